@@ -1,0 +1,15 @@
+# Writes OUTPUT, a C file that defines tj_embedded_files from the files under ROOT's templates/ and configs/.
+file(GLOB_RECURSE paths RELATIVE "${ROOT}" "${ROOT}/templates/*" "${ROOT}/configs/*")
+list(SORT paths)
+set(arrays "")
+set(table "")
+set(index 0)
+foreach(path IN LISTS paths)
+    file(READ "${ROOT}/${path}" hex HEX)
+    string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+    string(APPEND arrays "static const unsigned char file${index}[] = {${bytes}0};\n")
+    string(APPEND table "    {\"${path}\", (const char *)file${index}, sizeof file${index} - 1},\n")
+    math(EXPR index "${index} + 1")
+endforeach()
+file(WRITE "${OUTPUT}"
+     "#include \"support/embedded.h\"\n${arrays}const tj_embedded_file tj_embedded_files[] = {\n${table}    {0}};\n")

@@ -1,0 +1,26 @@
+/* A recipe: the kernels that one call launches under one tile. */
+#pragma once
+
+#include "codegen/kernel.h"
+
+typedef enum tj_step {
+    TJ_STEP_AMAX,     /* the tensor amax for an nvfp4 global scale that the caller does not give */
+    TJ_STEP_QUANTIZE, /* quantize_a, into the workspace */
+    TJ_STEP_ARRANGE,  /* a, rewritten into the workspace for wgmma */
+    TJ_STEP_MAIN,
+    TJ_STEP_COUNT
+} tj_step;
+
+/* A step that the call does not have has no template name. */
+typedef struct tj_recipe {
+    tj_tile tile;
+    tj_kernel kernels[TJ_STEP_COUNT];
+} tj_recipe;
+
+static inline bool tj_recipe_has(const tj_recipe *recipe, int step) { return recipe->kernels[step].template_name[0]; }
+
+/* `tile` is resolved. */
+tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);
+
+/* Bytes of workspace for `m` rows. */
+int64_t tj_recipe_workspace(const tj_problem *problem, const tj_recipe *recipe, int64_t m);

@@ -1,0 +1,41 @@
+/* A tile config, and the table of its keys. */
+#pragma once
+
+#include "support/buffer.h"
+
+typedef enum tj_family_id { TJ_GEMV, TJ_DIRECT, TJ_MMA, TJ_WGMMA, TJ_QUANTIZE, TJ_FAMILY_COUNT } tj_family_id;
+
+enum { TJ_UNSET = -1 };
+
+/* Every field is one key, and TJ_UNSET where the config leaves it out or its family has no such key. */
+typedef struct tj_tile {
+    int kernel; /* a tj_family_id */
+    int block_m, block_n, block_k, stages, warps;
+    int rep_m, rep_n, rep_k;
+    int a_first;
+    int split;    /* blocks of a cluster that divide K */
+    int resident; /* blocks that must fit on an SM together */
+    int arrange;  /* wgmma: a first pass rewrites a in the order that makes decoding b cheapest */
+    int prefetch; /* direct: steps of BLOCK_K that are requested into the L2 ahead of their use */
+} tj_tile;
+
+enum { TJ_TILE_KEY_COUNT = sizeof(tj_tile) / sizeof(int) };
+
+/* A key's index in the table of keys, which follows the struct's order. */
+#define TJ_KEY(field) ((int)(offsetof(tj_tile, field) / sizeof(int)))
+
+/* Where a tile was written, for errors. */
+typedef struct tj_tile_origin {
+    const char *file;             /* borrowed */
+    int line;                     /* of the mapping */
+    int lines[TJ_TILE_KEY_COUNT]; /* of each key; 0 where it is left out */
+} tj_tile_origin;
+
+/* A tile with every key left out. */
+tj_tile tj_tile_unset(void);
+const char *tj_tile_key_name(int key);
+int tj_tile_get(const tj_tile *tile, int key);
+void tj_tile_set(tj_tile *tile, int key, int value);
+
+/* Appends the keys that are set as one YAML flow mapping. */
+void tj_tile_print(const tj_tile *tile, tj_buffer *text);

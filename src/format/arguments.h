@@ -1,0 +1,10 @@
+/* Checks a call's arguments against its problem, and fills in their defaults. The CPU and the GPU share this. */
+#pragma once
+
+#include "format/problem.h"
+
+/* Copies `given` to `args` with every stride spelled out; the row stride of swizzled scales is their padded column
+ * count. Only the workspace is left unchecked. Runs on every execute, so it neither allocates nor takes long. */
+tilejit_status tj_gemm_arguments(const tj_problem *problem, const tilejit_gemm_args *given, tilejit_gemm_args *args);
+tilejit_status tj_quantize_arguments(const tj_problem *problem, const tilejit_quantize_args *given,
+                                     tilejit_quantize_args *args);

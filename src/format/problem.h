@@ -1,0 +1,38 @@
+/* A problem: the one description of an operation that every layer reads. */
+#pragma once
+
+#include "format/formats.h"
+
+typedef enum tj_op { TJ_OP_GEMM, TJ_OP_QUANTIZE, TJ_OP_DEQUANTIZE, TJ_OP_MOE, TJ_OP_COUNT } tj_op;
+
+/* Kernels index rows and K with 32-bit integers, with room to round up to a tile; byte offsets have 64 bits. */
+#define TJ_MAX_DIMENSION ((int64_t)0x7FF00000)
+enum { TJ_MAX_GROUPS = 1024 };
+
+/* Once normalized, defaults are filled in and what does not apply is zero, so equal problems have equal bytes. */
+typedef struct tj_problem {
+    int64_t m_first, m; /* every M from m_first to m; equal for a single M */
+    int64_t n, k, batch, groups, top_k, align;
+    tj_op op;
+    tilejit_format a, b, out, quantize_a, to;
+    tilejit_scale_layout a_scales, b_scales; /* a quantizer writes a_scales */
+    tilejit_weight_layout b_layout;
+    tilejit_scale_rule scale_rule;
+    tilejit_epilogue epilogue;
+    int prepare;
+} tj_problem;
+
+/* Fills in defaults, and refuses what tilejit cannot compute with a message that starts with the key at fault. */
+tilejit_status tj_problem_normalize(tj_problem *problem);
+
+/* Normalized problems from the public structs, of this release's size or another's. */
+tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *problem);
+tilejit_status tj_problem_from_quantize(const tilejit_quantize *quantize, tj_op op, tj_problem *problem);
+
+/* The format in which a enters the product. */
+static inline tilejit_format tj_product_a(const tj_problem *problem) {
+    return problem->quantize_a ? problem->quantize_a : problem->a;
+}
+static inline int64_t tj_out_columns(const tj_problem *problem) {
+    return problem->epilogue ? problem->n / 2 : problem->n;
+}

@@ -1,0 +1,22 @@
+/* The product on the CPU, in double precision. It shares no decode logic with the kernels. */
+#pragma once
+
+#include "format/arguments.h"
+
+typedef struct tj_expected {
+    double value;     /* before rounding to the output type */
+    double tolerance; /* how far a kernel's rounded result may be from it */
+} tj_expected;
+
+/* One output, for checks that sample. `args` has passed tj_gemm_arguments and points to host memory; `matrix` is the
+ * index in the batch, or the group that `row` belongs to. With quantize_a, `args` holds a already quantized, with
+ * `rows` scales. */
+tj_expected tj_reference_output(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix, int64_t row,
+                                int64_t column);
+
+/* Whether `got`, read from an output of type `out`, is within the bound; NaN and overflow to infinity included. */
+bool tj_expected_admits(tj_expected expected, tilejit_format out, double got);
+
+/* A bf16, f16 or f32 in memory. Storing rounds once, to nearest even. */
+double tj_load_float(tilejit_format format, const void *from);
+void tj_store_float(tilejit_format format, double value, void *to);

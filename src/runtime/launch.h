@@ -1,0 +1,18 @@
+/* What every execute does: check the plan and the workspace, and launch a kernel. */
+#pragma once
+
+#include "runtime/plan.h"
+
+typedef struct tj_grid {
+    int64_t blocks; /* along x; more than CUDA allows is an error */
+    int cluster;    /* blocks to a cluster; 0 or 1 for none */
+} tj_grid;
+
+/* Checks that the plan is for `op`, covers `m` and has its workspace, and finds the rung; NULL when m is 0. */
+tilejit_status tj_execute_begin(const tilejit_plan *plan, tj_op op, int64_t m, const void *workspace,
+                                size_t workspace_bytes, const tj_plan_rung **rung);
+
+/* Launches one step in the context, which the caller has entered. From sm_90 on a kernel may start before the one ahead
+ * of it ends, so each calls wait_for_earlier_kernels() before it touches memory. */
+tilejit_status tj_launch(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_step step, tj_grid grid,
+                         void **parameters, void *stream);

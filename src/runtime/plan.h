@@ -1,0 +1,40 @@
+/* A plan: for each range of M, a recipe with its kernels loaded. Every operation shares this type. */
+#pragma once
+
+#include "runtime/context.h"
+#include "runtime/select.h"
+
+typedef struct tj_loaded_recipe {
+    tj_recipe recipe;
+    CUfunction functions[TJ_STEP_COUNT];
+} tj_loaded_recipe;
+
+typedef struct tj_plan_rung {
+    int64_t m_last;
+    int64_t workspace_below; /* the most that any earlier rung needs */
+    tj_loaded_recipe loaded;
+    tj_buffer tile_text;
+} tj_plan_rung;
+
+struct tilejit_plan {
+    tilejit_context *context;
+    tj_problem problem;
+    tj_plan_rung *rungs;
+    int count;
+    bool has_fallback;
+    tj_loaded_recipe fallback;
+};
+
+typedef struct tj_plan_request {
+    tilejit_effort effort;
+    const tj_tile *tile;          /* as written; may be NULL */
+    const tj_tile_origin *origin; /* may be NULL */
+    int64_t max_workspace;
+} tj_plan_request;
+
+/* `problem` is normalized. */
+tilejit_status tj_plan_create(tilejit_context *context, const tj_problem *problem, const tj_plan_request *request,
+                              tilejit_plan **plan);
+
+/* NULL if the plan does not cover `m`. */
+const tj_plan_rung *tj_plan_rung_for(const tilejit_plan *plan, int64_t m);

@@ -1,0 +1,36 @@
+/* The one selector: a pure function of the problem, the tuning records and a GPU profile. */
+#pragma once
+
+#include "codegen/recipe.h"
+#include "codegen/space.h"
+#include "runtime/records.h"
+
+/* A run of M, from the rung before it up to m_last, and the tile that serves it. */
+typedef struct tj_rung {
+    int64_t m_last;
+    tj_tile tile;
+} tj_rung;
+
+/* All that a plan launches. `warm` compiles the same list, which is why a warmed server never compiles. */
+typedef struct tj_selection {
+    tj_rung *rungs;
+    int count;
+    bool has_fallback;
+    tj_tile fallback; /* takes any pointer and stride; an explicit tile has none */
+} tj_selection;
+
+typedef struct tj_selector {
+    const tj_gpu *gpu;
+    const tj_records *records;    /* may be NULL */
+    const tj_tile *tile;          /* as written, to use for every M; may be NULL */
+    const tj_tile_origin *origin; /* of `tile`; may be NULL */
+    int64_t max_workspace;        /* 0 sets no limit */
+} tj_selector;
+
+/* Covers problem->m_first to problem->m. */
+tilejit_status tj_select(const tj_selector *selector, const tj_problem *problem, tj_selection *selection);
+void tj_selection_free(tj_selection *selection);
+
+/* Appends the distinct legal tiles of `space`, resolved, cheapest first at problem->m. A NULL space is the short list,
+ * configs/tiles.yaml. */
+tilejit_status tj_rank_tiles(const tj_problem *problem, const tj_gpu *gpu, const tj_tiles *space, tj_tiles *ranked);

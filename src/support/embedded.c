@@ -1,0 +1,9 @@
+#include "support/embedded.h"
+
+#include <string.h>
+
+const tj_embedded_file *tj_embedded_find(const char *path) {
+    for (const tj_embedded_file *file = tj_embedded_files; file->path; ++file)
+        if (strcmp(file->path, path) == 0) return file;
+    return NULL;
+}
