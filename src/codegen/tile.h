@@ -1,7 +1,7 @@
 /* A tile config, and the table of its keys. */
 #pragma once
 
-#include "support/buffer.h"
+#include "codegen/values.h"
 
 typedef enum tj_family_id { TJ_GEMV, TJ_DIRECT, TJ_MMA, TJ_WGMMA, TJ_QUANTIZE, TJ_FAMILY_COUNT } tj_family_id;
 
@@ -36,6 +36,16 @@ tj_tile tj_tile_unset(void);
 const char *tj_tile_key_name(int key);
 int tj_tile_get(const tj_tile *tile, int key);
 void tj_tile_set(tj_tile *tile, int key, int value);
+
+extern const tj_names tj_tile_keys;
+const char *tj_tile_key_help(int key);
+const char *tj_family_name(tj_family_id family);
+
+/* One value, not a list. The caller adds the key and the place to an error. */
+tilejit_status tj_tile_key_parse(int key, const char *text, int *value);
+
+/* The keys that are set; returns how many. */
+int tj_tile_fields(const tj_tile *tile, tj_field fields[TJ_TILE_KEY_COUNT]);
 
 /* Appends the keys that are set as one YAML flow mapping. */
 void tj_tile_print(const tj_tile *tile, tj_buffer *text);

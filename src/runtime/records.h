@@ -3,6 +3,9 @@
 
 #include "codegen/family.h"
 
+/* Raise this when a change to the kernels makes older times incomparable. */
+enum { TJ_KERNELS_VERSION = 1 };
+
 /* The ranges of M that share a tile are one fixed ladder. These give the ends of the range that holds `m`; the last
  * range ends at TJ_MAX_DIMENSION. */
 int64_t tj_ladder_first(int64_t m);
@@ -11,15 +14,37 @@ int64_t tj_ladder_last(int64_t m);
 typedef struct tj_record {
     tj_problem problem; /* of one M */
     tj_tile tile;
-    char gpu[16]; /* a profile's name; empty for any GPU */
-    double us;    /* 0 if not measured */
-    int kernels;  /* the version of the kernels that were timed; 0 if unknown */
+    char gpu[16];      /* a profile's name; empty for any GPU */
+    double us;         /* 0 if not measured */
+    double default_us; /* of the untuned choice, in the same run; 0 if not measured */
+    int kernels;       /* the version of the kernels that were timed; 0 if unknown */
 } tj_record;
 
+/* A set with one record for each problem and GPU, which may stand in front of other sets. */
 typedef struct tj_records tj_records;
+
+/* Which of two records for one problem and GPU stays. */
+typedef enum tj_keep {
+    TJ_KEEP_FASTER, /* of the newer kernels, if they differ; a measured one before one that is not */
+    TJ_KEEP_LATEST
+} tj_keep;
+
+/* An empty set in front of `behind`, which may be NULL. It owns `behind` from then on, even if this fails. */
+tilejit_status tj_records_create(tj_records *behind, tj_records **records);
+void tj_records_free(tj_records *records);
+
+/* Adds to the front set. */
+tilejit_status tj_records_add(tj_records *records, const tj_record *added, int count, tj_keep keep);
+
+/* The front set's records, in a fixed order. Valid until it changes. */
+const tj_record *tj_records_list(const tj_records *records, int *count);
+
+/* The record of exactly this problem and GPU, legal or not, from the first set that has one; else NULL. */
+const tj_record *tj_records_get(const tj_records *records, const tj_problem *problem, const tj_gpu *gpu);
 
 /* The resolved tile of the best record for problem->m whose tile is legal. In order: the exact (M, N, K); the ladder's
  * range that holds M, at the same N and K; the nearest shape in that range with N and K within a factor of two.
+ * At each of the three, a set in front comes first. `records` may be NULL.
  * With `exact_m` false the first is skipped, and the answer holds for all of that range. */
 bool tj_records_find(const tj_records *records, const tj_problem *problem, const tj_gpu *gpu, bool exact_m,
                      tj_tile *tile);

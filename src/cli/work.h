@@ -1,0 +1,21 @@
+/* WORK, which most commands take: workload files, key=value words, or a model. Also problems and tiles as JSON. */
+#pragma once
+
+#include "codegen/tile.h"
+#include "codegen/workload.h"
+
+#include <jansson.h>
+
+typedef struct tj_work {
+    const char *const *arguments; /* all that are not options: files and words, in any order */
+    int count;
+    const char *model; /* --model; may be NULL */
+    int64_t tp, ep;    /* --tp and --ep; 0 where not given */
+} tj_work;
+
+/* Appends at least one problem, or fails. The caller frees `workload` either way. */
+tilejit_status tj_work_load(const tj_work *work, tj_workload *workload);
+
+/* New references; NULL without memory. */
+json_t *tj_problem_json(const tj_problem *problem);
+json_t *tj_tile_json(const tj_tile *tile);
