@@ -6,8 +6,18 @@
 /* Appends the file to `contents`. A file that is missing, a folder or above `limit` bytes is TILEJIT_ERROR_INVALID. */
 tilejit_status tj_file_read(const char *path, size_t limit, tj_buffer *contents);
 
-/* Writes under a unique temporary name and renames, so a failure leaves any old file as it was. */
+/* Writes under a unique temporary name and renames, so a failure leaves any old file as it was. A link is followed, an
+ * old file keeps its permissions, and a device or pipe is written in place. */
 tilejit_status tj_file_write(const char *path, const void *bytes, size_t size);
 
-/* Creates `path` and its missing parents. */
+/* The same for a file of the cache: it replaces whatever is there, and everyone may read it whatever the umask. */
+tilejit_status tj_file_publish(const char *path, const void *bytes, size_t size);
+
+/* Whether a name without its folder is one that these two write under. A killed process leaves such a file behind. */
+bool tj_file_is_temporary(const char *name);
+
+/* Creates `path` and its missing parents, which everyone may read and only the owner write. */
 tilejit_status tj_make_folders(const char *path);
+
+/* The value of an environment variable; NULL if it is unset or empty. */
+const char *tj_environment(const char *name);

@@ -1,0 +1,5 @@
+/* A clock for durations. */
+#pragma once
+
+/* Seconds from an arbitrary start. Never goes back. */
+double tj_seconds(void);
