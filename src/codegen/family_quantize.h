@@ -1,0 +1,24 @@
+/* The quantizers' family, and the quantizing kernels that a product with quantize_a launches first. */
+#pragma once
+
+#include "codegen/kernel.h"
+#include "templates/quantize_parameters.h"
+
+/* What computing a global scale needs: one partial maximum from each block of the amax kernel. */
+enum { TJ_AMAX_WORKSPACE_BYTES = TJ_AMAX_PARTIALS * sizeof(float) };
+
+/* The quantizer of a product with quantize_a. It writes packed elements and `rows` scales. */
+tj_problem tj_quantize_a_problem(const tj_problem *product);
+
+/* A resolved tile that serves any M well. It depends only on K, the formats and the scale layout. */
+tj_tile tj_quantize_default_tile(const tj_problem *problem, const tj_gpu *gpu);
+
+tj_kernel tj_amax_kernel(const tj_problem *problem, const tj_gpu *gpu);
+
+/* The tiles that cover one matrix. */
+typedef struct tj_tile_counts {
+    int64_t rows, columns;
+} tj_tile_counts;
+
+/* Those of a quantizer's or dequantizer's main kernel at `m` rows. They cover the scales' padding too. */
+tj_tile_counts tj_quantize_tile_counts(const tj_problem *problem, const tj_tile *tile, int64_t m);
