@@ -2,16 +2,26 @@
 #pragma once
 
 #include "format/formats.h"
+#include "support/numbers.h"
 
 typedef enum tj_op { TJ_OP_GEMM, TJ_OP_QUANTIZE, TJ_OP_DEQUANTIZE, TJ_OP_MOE, TJ_OP_COUNT } tj_op;
 
 /* Kernels index rows and K with 32-bit integers, with room to round up to a tile; byte offsets have 64 bits. */
 #define TJ_MAX_DIMENSION ((int64_t)0x7FF00000)
+#define TJ_MAX_ELEMENTS ((int64_t)1 << 48) /* of one operand */
 enum { TJ_MAX_GROUPS = 1024 };
+
+/* The formats that can meet in a product. */
+typedef struct tj_pair {
+    tilejit_format a, b;
+} tj_pair;
+
+enum { TJ_PAIR_COUNT = 8 };
+extern const tj_pair tj_pairs[TJ_PAIR_COUNT];
 
 /* Once normalized, defaults are filled in and what does not apply is zero, so equal problems have equal bytes. */
 typedef struct tj_problem {
-    int64_t m_first, m; /* every M from m_first to m; equal for a single M */
+    int64_t m_first, m; /* every M from m_first to m; equal for a single M, and m_first defaults to m */
     int64_t n, k, batch, groups, top_k, align;
     tj_op op;
     tilejit_format a, b, out, quantize_a, to;
@@ -29,10 +39,21 @@ tilejit_status tj_problem_normalize(tj_problem *problem);
 tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *problem);
 tilejit_status tj_problem_from_quantize(const tilejit_quantize *quantize, tj_op op, tj_problem *problem);
 
+/* The reverse. A problem of no rows becomes one of a single row, since any plan takes M = 0. */
+tilejit_gemm tj_gemm_of(const tj_problem *problem);
+tilejit_quantize tj_quantize_of(const tj_problem *problem);
+
 /* The format in which a enters the product. */
 static inline tilejit_format tj_product_a(const tj_problem *problem) {
     return problem->quantize_a ? problem->quantize_a : problem->a;
 }
 static inline int64_t tj_out_columns(const tj_problem *problem) {
     return problem->epilogue ? problem->n / 2 : problem->n;
+}
+static inline int64_t tj_b_matrices(const tj_problem *problem) {
+    return problem->groups ? problem->groups : problem->batch;
+}
+/* The elements in a row of a quantizer's q. */
+static inline int64_t tj_padded_k(const tj_problem *problem) {
+    return problem->align ? tj_round_up(problem->k, problem->align) : problem->k;
 }

@@ -1,0 +1,228 @@
+#include "format/arguments.h"
+
+#include "support/sized.h"
+
+#include <inttypes.h>
+
+/* One dimension of an array. A list of them runs from the innermost outwards. */
+typedef struct dimension {
+    const char *name; /* of its stride, after the array's name */
+    int64_t count, *stride;
+} dimension;
+
+enum { MOST_DIMENSIONS = 4 };
+
+/* `run` contiguous bytes of elements that each have `alignment` bytes, repeated along the dimensions. */
+typedef struct array {
+    const char *name;
+    const void *data;
+    int64_t alignment, run;
+    bool written;
+} array;
+
+static inline int64_t alignment_of(tilejit_format format) { return (tj_formats[format].bits + 7) / 8; }
+
+static inline tilejit_status check_address(const char *name, const void *data, int64_t alignment) {
+    if ((uintptr_t)data & (uintptr_t)(alignment - 1))
+        return TJ_INVALID("%s: the address is not a multiple of its element's %" PRId64 " bytes", name, alignment);
+    return TILEJIT_OK;
+}
+
+static tilejit_status refuse_stride(const char *array_name, const char *name, int64_t stride, int64_t alignment) {
+    if (stride < 0)
+        return TJ_INVALID("%s_%s_stride: %" PRId64 " is negative. Copy the array first.", array_name, name, stride);
+    if (stride % alignment)
+        return TJ_INVALID("%s_%s_stride: %" PRId64 " is not a multiple of the element's %" PRId64
+                          " bytes. Strides are in bytes.",
+                          array_name, name, stride, alignment);
+    return TJ_INVALID("%s_%s_stride: with %" PRId64 " bytes the array is larger than any memory", array_name, name,
+                      stride);
+}
+
+/* Yields the bytes that the dimension spans. The limit lets the spans of all dimensions be added without a check. */
+static inline tilejit_status check_stride(const char *array_name, const char *name, int64_t count, int64_t stride,
+                                          int64_t alignment, int64_t *span) {
+    if (stride < 0 || (stride & (alignment - 1)) || !tj_multiply(count, stride, span) ||
+        *span > INT64_MAX / (2 * (int64_t)MOST_DIMENSIONS))
+        return refuse_stride(array_name, name, stride, alignment);
+    return TILEJIT_OK;
+}
+
+/* No byte is written twice if each stride steps over all that the smaller strides reach. */
+static inline tilejit_status check_disjoint(const array *out, const dimension *dimensions, int count) {
+    for (int i = 0; i < count; i++) {
+        if (dimensions[i].count < 2) continue;
+        const int64_t stride = *dimensions[i].stride;
+        int64_t reach = out->run;
+        for (int j = 0; j < count; j++)
+            if (j != i && *dimensions[j].stride <= stride) reach += (dimensions[j].count - 1) * *dimensions[j].stride;
+        if (stride < reach)
+            return TJ_INVALID("%s_%s_stride: %" PRId64 " bytes make the output overlap itself. Use %" PRId64
+                              " or more; strides are in bytes.",
+                              out->name, dimensions[i].name, stride, reach);
+    }
+    return TILEJIT_OK;
+}
+
+static inline tilejit_status check_array(array operand, const dimension *dimensions, int count) {
+    bool empty = operand.run == 0;
+    int64_t packed = operand.run;
+    for (int i = 0; i < count; i++) {
+        const dimension *next = &dimensions[i];
+        if (*next->stride == 0 || next->count < 2) *next->stride = packed;
+        TJ_TRY(check_stride(operand.name, next->name, next->count, *next->stride, operand.alignment, &packed));
+        empty |= next->count == 0;
+    }
+    if (empty) return TILEJIT_OK;
+    if (!operand.data) return TJ_INVALID("%s: the pointer is NULL", operand.name);
+    TJ_TRY(check_address(operand.name, operand.data, operand.alignment));
+    return operand.written ? check_disjoint(&operand, dimensions, count) : TILEJIT_OK;
+}
+
+typedef struct matrices {
+    int64_t count, rows;
+    int64_t *row_stride, *batch_stride;
+} matrices;
+
+static inline tilejit_status check_matrices(array operand, matrices shape) {
+    const dimension dimensions[] = {{"row", shape.rows, shape.row_stride}, {"batch", shape.count, shape.batch_stride}};
+    return check_array(operand, dimensions, TJ_COUNT(dimensions));
+}
+
+/* Fills in the alignment and run of `scales`. */
+static inline tilejit_status check_scales(array scales, matrices shape, tilejit_format format,
+                                          tilejit_scale_layout layout, int64_t k) {
+    const int block = tj_formats[format].block;
+    scales.alignment = block ? 1 : sizeof(float);
+    scales.run = block ? (int32_t)k / block : (int64_t)sizeof(float);
+    if (layout != TILEJIT_SCALES_ROWS) {
+        const tj_scale_layout *padding = &tj_scale_layouts[layout];
+        scales.run = tj_round_up(scales.run, padding->pad_columns);
+        shape.rows = tj_round_up(shape.rows, padding->pad_rows);
+        if (*shape.row_stride && *shape.row_stride != scales.run)
+            return TJ_INVALID("%s_row_stride: %s scales have no row stride. Leave it 0.", scales.name, padding->name);
+    }
+    return check_matrices(scales, shape);
+}
+
+static inline tilejit_status check_m(const tj_problem *problem, int64_t m) {
+    if (m == 0 || (m >= problem->m_first && m <= problem->m)) return TILEJIT_OK;
+    return TJ_INVALID("m: %" PRId64 " is outside the planned %" PRId64 "..%" PRId64 ". Widen min_m and max_m.", m,
+                      problem->m_first, problem->m);
+}
+
+static tilejit_status check_a(const tj_problem *problem, tilejit_gemm_args *args) {
+    TJ_TRY(check_matrices((array){"a", args->a, alignment_of(problem->a), tj_row_bytes(problem->a, problem->k), false},
+                          (matrices){problem->batch, args->m, &args->a_row_stride, &args->a_batch_stride}));
+    if (problem->quantize_a != TILEJIT_FP8_ROW) args->scale_ub = NULL;
+    TJ_TRY(check_address("a_global_scale", args->a_global_scale, sizeof(float)));
+    TJ_TRY(check_address("scale_ub", args->scale_ub, sizeof(float)));
+    if (tj_is_quantized(problem->a))
+        return check_scales((array){.name = "a_scale", .data = args->a_scale},
+                            (matrices){problem->batch, args->m, &args->a_scale_row_stride, &args->a_scale_batch_stride},
+                            problem->a, problem->a_scales, problem->k);
+    args->a_scale = NULL;
+    args->a_scale_row_stride = args->a_scale_batch_stride = 0;
+    return TILEJIT_OK;
+}
+
+static tilejit_status check_b(const tj_problem *problem, tilejit_gemm_args *args) {
+    const int64_t count = tj_b_matrices(problem), n = problem->n, bytes = tj_row_bytes(problem->b, problem->k);
+    const bool transposed = problem->b_layout == TILEJIT_WEIGHTS_KN;
+    TJ_TRY(check_matrices((array){"b", args->b, 1, transposed ? n : bytes, false},
+                          (matrices){count, transposed ? bytes : n, &args->b_row_stride, &args->b_batch_stride}));
+    TJ_TRY(check_scales((array){.name = "b_scale", .data = args->b_scale},
+                        (matrices){count, n, &args->b_scale_row_stride, &args->b_scale_batch_stride}, problem->b,
+                        problem->b_scales, problem->k));
+    if (!args->b_global_scale) {
+        args->b_global_scale_row_stride = args->b_global_scale_batch_stride = 0;
+        return TILEJIT_OK;
+    }
+    int64_t span = 0;
+    TJ_TRY(check_stride("b_global_scale", "row", n, args->b_global_scale_row_stride, sizeof(float), &span));
+    TJ_TRY(check_stride("b_global_scale", "batch", count, args->b_global_scale_batch_stride, sizeof(float), &span));
+    return check_address("b_global_scale", args->b_global_scale, sizeof(float));
+}
+
+static tilejit_status check_bias(const tj_problem *problem, tilejit_gemm_args *args) {
+    if (!args->bias || !args->bias_format) args->bias_format = problem->out;
+    if (!args->bias) args->bias_batch_stride = 0;
+    if ((unsigned)args->bias_format >= TJ_FORMAT_COUNT || tj_is_quantized(args->bias_format))
+        return TJ_INVALID("bias_format: a bias is bf16, f16 or f32");
+    const int64_t alignment = alignment_of(args->bias_format);
+    int64_t span = 0;
+    TJ_TRY(check_stride("bias", "batch", tj_b_matrices(problem), args->bias_batch_stride, alignment, &span));
+    return check_address("bias", args->bias, alignment);
+}
+
+tilejit_status tj_gemm_arguments(const tj_problem *problem, const tilejit_gemm_args *given, tilejit_gemm_args *args) {
+    if (problem->op != TJ_OP_GEMM) return TJ_INVALID("plan: it is not a product's. Make it with tilejit_plan_gemm.");
+    TJ_TRY(tj_sized_copy("tilejit_gemm_args", given, args, sizeof *args));
+    if (args->flags & ~(uint32_t)TILEJIT_WEIGHTS_SETTLED)
+        return TJ_INVALID("flags: 0x%" PRIx32 " has a flag that is newer than this library", args->flags);
+    TJ_TRY(check_m(problem, args->m));
+    TJ_TRY(check_a(problem, args));
+    TJ_TRY(check_b(problem, args));
+    TJ_TRY(check_bias(problem, args));
+
+    if (args->offsets && !problem->groups) return TJ_INVALID("offsets: the product has no groups. Set groups.");
+    if (!args->offsets && problem->groups && args->m) return TJ_INVALID("offsets: a grouped product needs them");
+    TJ_TRY(check_address("offsets", args->offsets, sizeof(int32_t)));
+
+    const int64_t element = alignment_of(problem->out);
+    return check_matrices((array){"out", args->out, element, tj_out_columns(problem) * element, true},
+                          (matrices){problem->batch, args->m, &args->out_row_stride, &args->out_batch_stride});
+}
+
+static tilejit_status check_x(const tj_problem *problem, tilejit_quantize_args *args) {
+    if (!args->inner_batch) args->inner_batch = problem->batch;
+    if (args->inner_batch < 0 || problem->batch % args->inner_batch)
+        return TJ_INVALID("inner_batch: %" PRId64 " does not divide the batch of %" PRId64, args->inner_batch,
+                          problem->batch);
+    const int64_t element = alignment_of(problem->a);
+    const dimension dimensions[MOST_DIMENSIONS] = {
+        {"element", problem->k, &args->x_element_stride},
+        {"row", args->m, &args->x_row_stride},
+        {"batch", args->inner_batch, &args->x_batch_stride},
+        {"outer", problem->batch / args->inner_batch, &args->x_outer_stride},
+    };
+    return check_array((array){"x", args->x, element, element, problem->op == TJ_OP_DEQUANTIZE}, dimensions,
+                       MOST_DIMENSIONS);
+}
+
+static tilejit_status check_quantizer_options(const tj_problem *problem, tilejit_quantize_args *args) {
+    const tj_format *to = &tj_formats[problem->to];
+    const bool quantizing = problem->op == TJ_OP_QUANTIZE;
+    if (!to->global_scale) args->global_scale = NULL;
+    if (!to->global_scale || !quantizing) args->global_scale_out = NULL;
+    if (!to->row_scale || !quantizing) args->scale_ub = NULL;
+    if (!quantizing) args->valid_rows = NULL;
+
+    if (quantizing && to->global_scale && !args->global_scale && !args->global_scale_out && args->m && problem->k)
+        return TJ_INVALID("global_scale_out: the computed global scale needs a place. Give this or global_scale.");
+    if (args->valid_rows && !to->row_scale) return TJ_INVALID("valid_rows: %s takes no jagged batch", to->name);
+    if (!args->valid_rows_bytes) args->valid_rows_bytes = sizeof(int32_t);
+    if (args->valid_rows_bytes != sizeof(int32_t) && args->valid_rows_bytes != sizeof(int64_t))
+        return TJ_INVALID("valid_rows_bytes: a count has 4 or 8 bytes, not %" PRId64, args->valid_rows_bytes);
+
+    TJ_TRY(check_address("global_scale", args->global_scale, sizeof(float)));
+    TJ_TRY(check_address("global_scale_out", args->global_scale_out, sizeof(float)));
+    TJ_TRY(check_address("scale_ub", args->scale_ub, sizeof(float)));
+    return check_address("valid_rows", args->valid_rows, args->valid_rows_bytes);
+}
+
+tilejit_status tj_quantize_arguments(const tj_problem *problem, const tilejit_quantize_args *given,
+                                     tilejit_quantize_args *args) {
+    if (!problem->to) return TJ_INVALID("plan: it is a product's, not a quantizer's");
+    TJ_TRY(tj_sized_copy("tilejit_quantize_args", given, args, sizeof *args));
+    TJ_TRY(check_m(problem, args->m));
+    TJ_TRY(check_x(problem, args));
+
+    const bool written = problem->op == TJ_OP_QUANTIZE;
+    TJ_TRY(check_matrices((array){"q", args->q, 1, tj_row_bytes(problem->to, tj_padded_k(problem)), written},
+                          (matrices){problem->batch, args->m, &args->q_row_stride, &args->q_batch_stride}));
+    TJ_TRY(check_scales((array){.name = "scale", .data = args->scale, .written = written},
+                        (matrices){problem->batch, args->m, &args->scale_row_stride, &args->scale_batch_stride},
+                        problem->to, problem->a_scales, problem->k));
+    return check_quantizer_options(problem, args);
+}

@@ -1,0 +1,275 @@
+#include "format/problem.h"
+
+#include "support/numbers.h"
+#include "support/sized.h"
+
+#include <inttypes.h>
+
+const tj_pair tj_pairs[TJ_PAIR_COUNT] = {
+    {TILEJIT_BF16, TILEJIT_NVFP4},      {TILEJIT_BF16, TILEJIT_MXFP4},    {TILEJIT_F16, TILEJIT_NVFP4},
+    {TILEJIT_F16, TILEJIT_MXFP4},       {TILEJIT_NVFP4, TILEJIT_NVFP4},   {TILEJIT_MXFP4, TILEJIT_MXFP4},
+    {TILEJIT_FP8_ROW, TILEJIT_FP8_ROW}, {TILEJIT_FP8_ROW, TILEJIT_MXFP4},
+};
+
+static const char *name_of(tilejit_format format) { return tj_formats[format].name; }
+static bool is_float(tilejit_format format) { return format && !tj_is_quantized(format); }
+static bool has_16_bits(tilejit_format format) { return tj_formats[format].bits == 16; }
+
+/* Comes first: everything after it indexes tables with the enums, and multiplies two sizes without a check. */
+static tilejit_status check_ranges(const tj_problem *problem) {
+    const struct {
+        const char *key;
+        int64_t value, most;
+    } fields[] = {
+        {"op", (int)problem->op, TJ_OP_COUNT - 1},
+        {"a", (int)problem->a, TJ_FORMAT_COUNT - 1},
+        {"b", (int)problem->b, TJ_FORMAT_COUNT - 1},
+        {"out", (int)problem->out, TJ_FORMAT_COUNT - 1},
+        {"quantize_a", (int)problem->quantize_a, TJ_FORMAT_COUNT - 1},
+        {"to", (int)problem->to, TJ_FORMAT_COUNT - 1},
+        {"a_scales", (int)problem->a_scales, TJ_SCALE_LAYOUT_COUNT - 1},
+        {"b_scales", (int)problem->b_scales, TJ_SCALE_LAYOUT_COUNT - 1},
+        {"b_layout", (int)problem->b_layout, TJ_WEIGHT_LAYOUT_COUNT - 1},
+        {"scale_rule", (int)problem->scale_rule, TJ_SCALE_RULE_COUNT - 1},
+        {"epilogue", (int)problem->epilogue, TJ_EPILOGUE_COUNT - 1},
+        {"prepare", problem->prepare, 1},
+        {"m", problem->m, TJ_MAX_DIMENSION},
+        {"m", problem->m_first, TJ_MAX_DIMENSION},
+        {"n", problem->n, TJ_MAX_DIMENSION},
+        {"k", problem->k, TJ_MAX_DIMENSION},
+        {"batch", problem->batch, TJ_MAX_DIMENSION},
+        {"align", problem->align, TJ_MAX_DIMENSION},
+        {"groups", problem->groups, TJ_MAX_GROUPS},
+        {"top_k", problem->top_k, TJ_MAX_GROUPS},
+    };
+    for (int i = 0; i < TJ_COUNT(fields); i++)
+        if (fields[i].value < 0 || fields[i].value > fields[i].most)
+            return TJ_INVALID("%s: %" PRId64 " is out of range. Use 0 to %" PRId64 ".", fields[i].key, fields[i].value,
+                              fields[i].most);
+    if (problem->m_first > problem->m)
+        return TJ_INVALID("m: the range %" PRId64 "..%" PRId64 " is empty. Put the smaller count first.",
+                          problem->m_first, problem->m);
+    return TILEJIT_OK;
+}
+
+/* Leaves room for 4 bytes an element and for the padding of any scale layout. */
+static tilejit_status check_elements(const char *key, int64_t matrices, int64_t rows, int64_t columns) {
+    int64_t elements = 0;
+    if (tj_multiply(rows * columns, matrices, &elements) && elements <= TJ_MAX_ELEMENTS) return TILEJIT_OK;
+    return TJ_INVALID("%s: %" PRId64 "×%" PRId64 "×%" PRId64 " is more than 2^48 elements", key, matrices, rows,
+                      columns);
+}
+
+static tilejit_status check_multiple(const char *key, int64_t size, int multiple, const char *needed_by) {
+    if (size % multiple == 0) return TILEJIT_OK;
+    return TJ_INVALID("%s: %" PRId64 " is not a multiple of %d, as %s needs. Pad it with zeros to %" PRId64 ".", key,
+                      size, multiple, needed_by, tj_round_up(size, multiple));
+}
+
+static bool is_pair(tilejit_format a, tilejit_format b) {
+    for (int i = 0; i < TJ_PAIR_COUNT; i++)
+        if (tj_pairs[i].a == a && tj_pairs[i].b == b) return true;
+    return false;
+}
+
+static tilejit_status refuse_pair(const tj_problem *problem) {
+    const bool suggest_quantize_a = has_16_bits(problem->a);
+    const char *key = problem->quantize_a ? "quantize_a" : "a";
+    const char *separator = " Use ";
+    tj_set_error("%s: there is no product of %s × %s.", key, name_of(tj_product_a(problem)), name_of(problem->b));
+    for (int i = 0; i < TJ_PAIR_COUNT; i++) {
+        if (tj_pairs[i].b != problem->b) continue;
+        const bool quantized = suggest_quantize_a && tj_is_quantized(tj_pairs[i].a);
+        tj_set_error("%s%s%s=%s", tilejit_last_error(), separator, quantized ? "quantize_a" : "a",
+                     name_of(tj_pairs[i].a));
+        separator = " or ";
+    }
+    return TJ_INVALID("%s.", tilejit_last_error());
+}
+
+static tilejit_status check_operand_formats(const tj_problem *problem) {
+    if (!problem->a) return TJ_INVALID("a: the activations' format is missing. Give one, such as a=bf16.");
+    if (!problem->b) return TJ_INVALID("b: the weights' format is missing. Give one, such as b=nvfp4.");
+    if (!tj_is_quantized(problem->b))
+        return TJ_INVALID("b: %s is not a quantized format. Quantize the weights first.", name_of(problem->b));
+    if (problem->quantize_a && !tj_is_quantized(problem->quantize_a))
+        return TJ_INVALID("quantize_a: %s is not a quantized format. Leave it out.", name_of(problem->quantize_a));
+    if (problem->quantize_a && !has_16_bits(problem->a))
+        return TJ_INVALID("quantize_a: a is %s, and only bf16 and f16 are quantized within a product",
+                          name_of(problem->a));
+    if (!is_pair(tj_product_a(problem), problem->b)) return refuse_pair(problem);
+    if (problem->out && !is_float(problem->out))
+        return TJ_INVALID("out: a product cannot write %s. Use f16, bf16 or f32.", name_of(problem->out));
+    return TILEJIT_OK;
+}
+
+/* The keys name where the matrix's two sizes came from. */
+static tilejit_status check_weights(const tj_problem *problem, const char *n_key, int64_t n, const char *k_key,
+                                    int64_t k) {
+    TJ_TRY(check_multiple(k_key, k, tj_formats[problem->b].k_multiple, name_of(problem->b)));
+    const tj_weight_layout *layout = &tj_weight_layouts[problem->b_layout];
+    if (problem->b_layout && tj_formats[problem->b].bits != 4)
+        return TJ_INVALID("b_layout: %s is a layout of FP4 weights. Use nk for %s.", layout->name, name_of(problem->b));
+    if (n % layout->row_multiple || tj_row_bytes(problem->b, k) % layout->byte_multiple)
+        return TJ_INVALID("b_layout: %s needs %s to be a multiple of %d and %s of %d, not %" PRId64 " and %" PRId64
+                          ". Use nk.",
+                          layout->name, n_key, layout->row_multiple, k_key,
+                          layout->byte_multiple * 8 / tj_formats[problem->b].bits, n, k);
+    return check_elements(n_key, tj_b_matrices(problem), n, k);
+}
+
+static tilejit_status normalize_product(tj_problem *problem) {
+    TJ_TRY(check_operand_formats(problem));
+    if (!problem->out) problem->out = has_16_bits(problem->a) ? problem->a : TILEJIT_BF16;
+    if (!tj_formats[problem->a].block) problem->a_scales = TILEJIT_SCALES_ROWS;
+    if (!tj_formats[problem->b].block) problem->b_scales = TILEJIT_SCALES_ROWS;
+    if (problem->quantize_a != TILEJIT_MXFP4) problem->scale_rule = 0;
+    problem->to = TILEJIT_NO_FORMAT;
+    problem->align = 0;
+
+    if (problem->groups && problem->batch > 1)
+        return TJ_INVALID("groups: a grouped product cannot also have a batch. Leave one of them out.");
+    if (problem->groups && problem->a_scales)
+        return TJ_INVALID("a_scales: a grouped product cannot read %s scales for a. Use rows.",
+                          tj_scale_layouts[problem->a_scales].name);
+    if (problem->epilogue && problem->n % 2)
+        return TJ_INVALID("n: %" PRId64 " is odd, and %s takes columns in pairs of gate and up", problem->n,
+                          tj_epilogues[problem->epilogue].name);
+    TJ_TRY(check_weights(problem, "n", problem->n, "k", problem->k));
+    return check_elements("m", problem->batch, problem->m_first, tj_max(problem->n, problem->k));
+}
+
+static tilejit_status normalize_gemm(tj_problem *problem) {
+    if (problem->top_k) return TJ_INVALID("top_k: only a whole expert layer routes tokens. Add op=moe.");
+    return normalize_product(problem);
+}
+
+static tilejit_status normalize_moe(tj_problem *problem) {
+    if (!problem->groups) return TJ_INVALID("groups: an expert layer needs its count of experts");
+    if (problem->top_k < 1 || problem->top_k > problem->groups)
+        return TJ_INVALID("top_k: an expert layer sends each token to between 1 and %" PRId64 " experts, not %" PRId64,
+                          problem->groups, problem->top_k);
+    if (problem->a && !has_16_bits(problem->a))
+        return TJ_INVALID("a: an expert layer's tokens are bf16 or f16, not %s. Use quantize_a to quantize them.",
+                          name_of(problem->a));
+    if (problem->m_first * problem->top_k > TJ_MAX_DIMENSION)
+        return TJ_INVALID("m: m · top_k is above %" PRId64 " rows", TJ_MAX_DIMENSION);
+    if (!problem->epilogue) problem->epilogue = TILEJIT_EPILOGUE_SWIGLU;
+    TJ_TRY(normalize_product(problem));
+    /* The down projection. */
+    return check_weights(problem, "k", problem->k, "n/2", problem->n / 2);
+}
+
+static tilejit_status normalize_quantizer(tj_problem *problem) {
+    if (!problem->a) return TJ_INVALID("a: the unquantized type is missing. Give bf16, f16 or f32.");
+    if (!is_float(problem->a))
+        return TJ_INVALID("a: the unquantized type cannot be %s. Use bf16, f16 or f32.", name_of(problem->a));
+    if (!problem->to) return TJ_INVALID("to: the quantized format is missing. Give one, such as to=nvfp4.");
+    if (!tj_is_quantized(problem->to)) return TJ_INVALID("to: %s is not a quantized format", name_of(problem->to));
+
+    const tj_format *to = &tj_formats[problem->to];
+    const bool has_rule = problem->op == TJ_OP_QUANTIZE && problem->to == TILEJIT_MXFP4;
+    *problem = (tj_problem){.op = problem->op,
+                            .a = problem->a,
+                            .to = problem->to,
+                            .m_first = problem->m_first,
+                            .m = problem->m,
+                            .k = problem->k,
+                            .batch = problem->batch,
+                            .align = problem->align > 1 ? problem->align : 0,
+                            .a_scales = to->block ? problem->a_scales : TILEJIT_SCALES_ROWS,
+                            .scale_rule = has_rule ? problem->scale_rule : 0};
+
+    if (to->block) TJ_TRY(check_multiple("k", problem->k, to->block, to->name));
+    if (to->block && problem->align) return TJ_INVALID("align: %s rows are not padded. Leave it out.", to->name);
+    if (tj_padded_k(problem) > TJ_MAX_DIMENSION)
+        return TJ_INVALID("align: a padded row has more than %" PRId64 " elements", TJ_MAX_DIMENSION);
+    return check_elements("m", problem->batch, problem->m_first, tj_padded_k(problem));
+}
+
+tilejit_status tj_problem_normalize(tj_problem *problem) {
+    static tilejit_status (*const normalize[TJ_OP_COUNT])(tj_problem *) = {
+        [TJ_OP_GEMM] = normalize_gemm,
+        [TJ_OP_QUANTIZE] = normalize_quantizer,
+        [TJ_OP_DEQUANTIZE] = normalize_quantizer,
+        [TJ_OP_MOE] = normalize_moe,
+    };
+    TJ_TRY(check_ranges(problem));
+    if (!problem->m_first) problem->m_first = problem->m;
+    if (!problem->batch) problem->batch = 1;
+    return normalize[problem->op](problem);
+}
+
+static int64_t first_m(int64_t min_m) { return min_m ? min_m : 1; }
+static int64_t last_m(int64_t max_m) { return max_m ? tj_min(max_m, TJ_MAX_DIMENSION) : TJ_MAX_DIMENSION; }
+
+tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *problem) {
+    tilejit_gemm given;
+    TJ_TRY(tj_sized_copy("tilejit_gemm", gemm, &given, sizeof given));
+    if (given.reserved) return TJ_INVALID("reserved: it is set, but is newer than this library. Upgrade tilejit.");
+    *problem = (tj_problem){.op = TJ_OP_GEMM,
+                            .m_first = first_m(given.min_m),
+                            .m = last_m(given.max_m),
+                            .n = given.n,
+                            .k = given.k,
+                            .batch = given.batch,
+                            .groups = given.groups,
+                            .a = given.a,
+                            .b = given.b,
+                            .out = given.out,
+                            .quantize_a = given.quantize_a,
+                            .scale_rule = given.scale_rule,
+                            .a_scales = given.a_scales,
+                            .b_scales = given.b_scales,
+                            .b_layout = given.b_layout,
+                            .epilogue = given.epilogue};
+    return tj_problem_normalize(problem);
+}
+
+tilejit_status tj_problem_from_quantize(const tilejit_quantize *quantize, tj_op op, tj_problem *problem) {
+    tilejit_quantize given;
+    TJ_TRY(tj_sized_copy("tilejit_quantize", quantize, &given, sizeof given));
+    *problem = (tj_problem){.op = op,
+                            .m_first = first_m(given.min_m),
+                            .m = last_m(given.max_m),
+                            .k = given.k,
+                            .batch = given.batch,
+                            .align = given.align,
+                            .a = given.from,
+                            .to = given.to,
+                            .a_scales = given.scales,
+                            .scale_rule = given.scale_rule};
+    return tj_problem_normalize(problem);
+}
+
+tilejit_gemm tj_gemm_of(const tj_problem *problem) {
+    return (tilejit_gemm){.size = sizeof(tilejit_gemm),
+                          .min_m = problem->m_first,
+                          .max_m = tj_max(problem->m, 1),
+                          .n = problem->n,
+                          .k = problem->k,
+                          .batch = problem->batch,
+                          .groups = problem->groups,
+                          .a = problem->a,
+                          .b = problem->b,
+                          .out = problem->out,
+                          .quantize_a = problem->quantize_a,
+                          .scale_rule = problem->scale_rule,
+                          .a_scales = problem->a_scales,
+                          .b_scales = problem->b_scales,
+                          .b_layout = problem->b_layout,
+                          .epilogue = problem->epilogue};
+}
+
+tilejit_quantize tj_quantize_of(const tj_problem *problem) {
+    return (tilejit_quantize){.size = sizeof(tilejit_quantize),
+                              .min_m = problem->m_first,
+                              .max_m = tj_max(problem->m, 1),
+                              .k = problem->k,
+                              .batch = problem->batch,
+                              .align = problem->align,
+                              .from = problem->a,
+                              .to = problem->to,
+                              .scales = problem->a_scales,
+                              .scale_rule = problem->scale_rule};
+}
