@@ -103,18 +103,22 @@ static tilejit_status check_operand_formats(const tj_problem *problem) {
     return TILEJIT_OK;
 }
 
-/* The keys name where the matrix's two sizes came from. */
+tilejit_status tj_check_weight_layout(tilejit_format format, tilejit_weight_layout layout, const char *n_key, int64_t n,
+                                      const char *k_key, int64_t k) {
+    const tj_weight_layout *facts = &tj_weight_layouts[layout];
+    if (layout != TILEJIT_WEIGHTS_NK && tj_formats[format].bits != 4)
+        return TJ_INVALID("b_layout: %s is a layout of FP4 weights. Use nk for %s.", facts->name, name_of(format));
+    if (n % facts->row_multiple || tj_row_bytes(format, k) % facts->byte_multiple)
+        return TJ_INVALID("b_layout: %s needs %s to be a multiple of %d and %s of %d, not %" PRId64 " and %" PRId64
+                          ". Use nk.",
+                          facts->name, n_key, facts->row_multiple, k_key, 2 * facts->byte_multiple, n, k);
+    return TILEJIT_OK;
+}
+
 static tilejit_status check_weights(const tj_problem *problem, const char *n_key, int64_t n, const char *k_key,
                                     int64_t k) {
     TJ_TRY(check_multiple(k_key, k, tj_formats[problem->b].k_multiple, name_of(problem->b)));
-    const tj_weight_layout *layout = &tj_weight_layouts[problem->b_layout];
-    if (problem->b_layout && tj_formats[problem->b].bits != 4)
-        return TJ_INVALID("b_layout: %s is a layout of FP4 weights. Use nk for %s.", layout->name, name_of(problem->b));
-    if (n % layout->row_multiple || tj_row_bytes(problem->b, k) % layout->byte_multiple)
-        return TJ_INVALID("b_layout: %s needs %s to be a multiple of %d and %s of %d, not %" PRId64 " and %" PRId64
-                          ". Use nk.",
-                          layout->name, n_key, layout->row_multiple, k_key,
-                          layout->byte_multiple * 8 / tj_formats[problem->b].bits, n, k);
+    TJ_TRY(tj_check_weight_layout(problem->b, problem->b_layout, n_key, n, k_key, k));
     return check_elements(n_key, tj_b_matrices(problem), n, k);
 }
 

@@ -35,6 +35,10 @@ typedef struct tj_problem {
 /* Fills in defaults, and refuses what tilejit cannot compute with a message that starts with the key at fault. */
 tilejit_status tj_problem_normalize(tj_problem *problem);
 
+/* Whether n × k weights can have the layout. The keys name the two sizes in the message. */
+tilejit_status tj_check_weight_layout(tilejit_format format, tilejit_weight_layout layout, const char *n_key, int64_t n,
+                                      const char *k_key, int64_t k);
+
 /* Normalized problems from the public structs, of this release's size or another's. */
 tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *problem);
 tilejit_status tj_problem_from_quantize(const tilejit_quantize *quantize, tj_op op, tj_problem *problem);

@@ -10,12 +10,19 @@ typedef struct tj_expected {
 
 /* One output, for checks that sample. `args` has passed tj_gemm_arguments and points to host memory; `matrix` is the
  * index in the batch, or the group that `row` belongs to. With quantize_a, `args` holds a already quantized, with
- * `rows` scales. */
+ * `rows` scales and the strides of both. */
 tj_expected tj_reference_output(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix, int64_t row,
                                 int64_t column);
 
 /* Whether `got`, read from an output of type `out`, is within the bound; NaN and overflow to infinity included. */
 bool tj_expected_admits(tj_expected expected, tilejit_format out, double got);
+
+typedef struct tj_rows {
+    int64_t begin, end;
+} tj_rows;
+
+/* A group's rows, clamped to the `m` that exist whatever the offsets hold. */
+tj_rows tj_group_rows(const int32_t *offsets, int64_t group, int64_t m);
 
 /* A bf16, f16 or f32 in memory. Storing rounds once, to nearest even. */
 double tj_load_float(tilejit_format format, const void *from);

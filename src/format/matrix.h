@@ -1,0 +1,21 @@
+/* One matrix of any format and layout in host memory, read as doubles. */
+#pragma once
+
+#include "format/formats.h"
+
+typedef struct tj_matrix {
+    tilejit_format format;
+    tilejit_weight_layout layout;
+    tilejit_scale_layout scale_layout;
+    const uint8_t *elements, *scales;
+    int64_t row_stride, scale_row_stride;
+} tj_matrix;
+
+/* A run of elements that is a whole number of every format's blocks, and short enough for the stack. */
+enum { TJ_RUN = 512 };
+
+/* Writes element · scale, which is exact, for `count` columns from `first`. Both are whole numbers of blocks. */
+void tj_matrix_read(const tj_matrix *matrix, int64_t row, int64_t first, int64_t count, double *values);
+
+/* `base + offset`, where the base of an empty array may be NULL. */
+static inline uint8_t *tj_at(const void *base, int64_t offset) { return base ? (uint8_t *)base + offset : NULL; }

@@ -1,0 +1,261 @@
+#include "format/reference.h"
+
+#include "format/codes.h"
+#include "format/matrix.h"
+#include "format/quantize.h"
+#include "support/error.h"
+
+#include <stdlib.h>
+
+/* ---- Epilogues: gate · σ(slope · gate) · (up + shift), after clamping gate from above and up from both sides ---- */
+
+typedef struct activation {
+    bool interleaved;
+    double limit, slope, shift;
+} activation;
+
+static const activation activations[TJ_EPILOGUE_COUNT] = {
+    [TILEJIT_EPILOGUE_SWIGLU] = {.limit = INFINITY, .slope = 1},
+    [TILEJIT_EPILOGUE_SWIGLU_OSS] = {.interleaved = true, .limit = 7, .slope = 1.702, .shift = 1},
+};
+
+/* Unlike fmin and fmax, keeps a NaN. */
+static double clamp(double value, double low, double high) {
+    if (value < low) return low;
+    return value > high ? high : value;
+}
+
+static double activate(const activation *epilogue, double gate, double up, double sigmoid_error) {
+    gate = clamp(gate, -INFINITY, epilogue->limit);
+    const double sigmoid = 1 / (1 + exp(-epilogue->slope * gate)) + sigmoid_error;
+    return gate * sigmoid * (clamp(up, -epilogue->limit, epilogue->limit) + epilogue->shift);
+}
+
+/* The rows of b behind an output column: one, or with an epilogue the gate's and then up's. Returns how many. */
+static int b_rows_of(const tj_problem *problem, int64_t column, int64_t rows[2]) {
+    const bool interleaved = activations[problem->epilogue].interleaved;
+    rows[0] = interleaved ? 2 * column : column;
+    rows[1] = interleaved ? 2 * column + 1 : problem->n / 2 + column;
+    return problem->epilogue ? 2 : 1;
+}
+
+/* ---- The operands of one matrix of a batch, or of one group ---- */
+
+static tj_matrix matrix_a(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix) {
+    const int64_t index = problem->groups ? 0 : matrix;
+    return (tj_matrix){.format = tj_product_a(problem),
+                       .scale_layout = problem->a_scales,
+                       .elements = tj_at(args->a, index * args->a_batch_stride),
+                       .scales = tj_at(args->a_scale, index * args->a_scale_batch_stride),
+                       .row_stride = args->a_row_stride,
+                       .scale_row_stride = args->a_scale_row_stride};
+}
+
+static tj_matrix matrix_b(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix) {
+    return (tj_matrix){.format = problem->b,
+                       .layout = problem->b_layout,
+                       .scale_layout = problem->b_scales,
+                       .elements = tj_at(args->b, matrix * args->b_batch_stride),
+                       .scales = tj_at(args->b_scale, matrix * args->b_scale_batch_stride),
+                       .row_stride = args->b_row_stride,
+                       .scale_row_stride = args->b_scale_row_stride};
+}
+
+/* What turns a sum over K into a result. */
+typedef struct affine {
+    double scale, bias;
+} affine;
+
+static affine affine_of(const tilejit_gemm_args *args, int64_t matrix, int64_t b_row) {
+    const void *b_global = tj_at(args->b_global_scale,
+                                 matrix * args->b_global_scale_batch_stride + b_row * args->b_global_scale_row_stride);
+    const void *bias = tj_at(args->bias, matrix * args->bias_batch_stride + tj_row_bytes(args->bias_format, b_row));
+    return (affine){.scale = (args->a_global_scale ? *args->a_global_scale : 1) *
+                             (b_global ? tj_load_float(TILEJIT_F32, b_global) : 1),
+                    .bias = bias ? tj_load_float(args->bias_format, bias) : 0};
+}
+
+/* Independent partial sums let the compiler use vector instructions. Every K is a multiple of this. */
+enum { LANES = 8 };
+
+static inline double sum_products(const double *a, const double *b, int64_t count, bool magnitudes) {
+    double sums[LANES] = {0}, sum = 0;
+    for (int64_t i = 0; i < count; i += LANES)
+        for (int lane = 0; lane < LANES; lane++) {
+            const double product = a[i + lane] * b[i + lane];
+            sums[lane] += magnitudes ? fabs(product) : product;
+        }
+    for (int lane = 0; lane < LANES; lane++) sum += sums[lane];
+    return sum;
+}
+
+/* ---- One output, with its bound ---- */
+
+static const struct {
+    double unit_roundoff, smallest, largest;
+} output_types[TJ_FORMAT_COUNT] = {
+    [TILEJIT_BF16] = {0x1p-8, 0x1p-133, 0x1.FEp127},
+    [TILEJIT_F16] = {0x1p-11, 0x1p-24, 0x1.FFCp15},
+    [TILEJIT_F32] = {0x1p-24, 0x1p-149, FLT_MAX},
+};
+
+/* The share of the sum of magnitudes that a GPU's accumulators may lose. */
+static double accumulation_error(const tj_problem *problem) {
+    const tilejit_format a = tj_product_a(problem);
+    const bool fp8_tensor_cores = a == TILEJIT_FP8_ROW || a == TILEJIT_MXFP4;
+    return fp8_tensor_cores ? 0x1p-8 : 0x1p-13 * fmax(1, (double)problem->k / 8192);
+}
+
+static tj_expected expected_sum(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix, int64_t a_row,
+                                int64_t b_row) {
+    const tj_matrix a = matrix_a(problem, args, matrix), b = matrix_b(problem, args, matrix);
+    double a_values[TJ_RUN], b_values[TJ_RUN], sum = 0, magnitude = 0;
+    for (int64_t first = 0; first < problem->k; first += TJ_RUN) {
+        const int64_t count = tj_min(TJ_RUN, problem->k - first);
+        tj_matrix_read(&a, a_row, first, count, a_values);
+        tj_matrix_read(&b, b_row, first, count, b_values);
+        sum += sum_products(a_values, b_values, count, false);
+        magnitude += sum_products(a_values, b_values, count, true);
+    }
+    const affine finish = affine_of(args, matrix, b_row);
+    return (tj_expected){sum * finish.scale + finish.bias,
+                         accumulation_error(problem) * (magnitude * fabs(finish.scale) + fabs(finish.bias))};
+}
+
+/* The worst case is at an end of each input's interval, or where x · σ(x) has its minimum. */
+static tj_expected expected_activation(const activation *epilogue, tj_expected gate, tj_expected up) {
+    static const double minimum_at = -1.2784645427610738, sigmoid_error = 0x1p-13;
+    const double low = gate.value - gate.tolerance, high = gate.value + gate.tolerance;
+    const double gates[] = {low, high, clamp(minimum_at / epilogue->slope, low, high)};
+    tj_expected result = {activate(epilogue, gate.value, up.value, 0), 0};
+    for (int i = 0; i < TJ_COUNT(gates); i++)
+        for (int up_sign = -1; up_sign <= 1; up_sign += 2)
+            for (int sign = -1; sign <= 1; sign += 2) {
+                const double value =
+                    activate(epilogue, gates[i], up.value + up_sign * up.tolerance, sign * sigmoid_error);
+                result.tolerance = fmax(result.tolerance, fabs(value - result.value));
+            }
+    return result;
+}
+
+tj_expected tj_reference_output(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix, int64_t row,
+                                int64_t column) {
+    int64_t b_rows[2];
+    b_rows_of(problem, column, b_rows);
+    tj_expected result = expected_sum(problem, args, matrix, row, b_rows[0]);
+    double rounded = fabs(result.value);
+    if (problem->epilogue) {
+        const tj_expected up = expected_sum(problem, args, matrix, row, b_rows[1]);
+        result = expected_activation(&activations[problem->epilogue], result, up);
+        rounded = fabs(result.value) + result.tolerance;
+    }
+    result.tolerance += output_types[problem->out].unit_roundoff * rounded + output_types[problem->out].smallest;
+    return result;
+}
+
+bool tj_expected_admits(tj_expected expected, tilejit_format out, double got) {
+    if (isnan(expected.value)) return isnan(got);
+    if (isinf(expected.value)) return got == expected.value;
+    if (isinf(got)) return copysign(1, got) * expected.value + expected.tolerance > output_types[out].largest;
+    return fabs(got - expected.value) <= expected.tolerance;
+}
+
+/* ---- The whole product ---- */
+
+/* Rows of a that are decoded together: enough to make decoding b again for each panel a small cost. */
+enum { PANEL_ROWS = 64 };
+
+/* `scratch` has room for the panel's rows and one of b. */
+static void multiply_panel(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix, tj_rows panel,
+                           double *scratch) {
+    const tj_matrix a = matrix_a(problem, args, matrix), b = matrix_b(problem, args, matrix);
+    const int64_t k = problem->k, rows = panel.end - panel.begin;
+    double *b_values = scratch, *a_values = scratch + k;
+    for (int64_t i = 0; i < rows; i++) tj_matrix_read(&a, panel.begin + i, 0, k, a_values + i * k);
+
+    uint8_t *out = tj_at(args->out, (problem->groups ? 0 : matrix) * args->out_batch_stride);
+    for (int64_t column = 0; column < tj_out_columns(problem); column++) {
+        int64_t b_rows[2];
+        double results[2][PANEL_ROWS];
+        for (int side = 0, sides = b_rows_of(problem, column, b_rows); side < sides; side++) {
+            const affine finish = affine_of(args, matrix, b_rows[side]);
+            tj_matrix_read(&b, b_rows[side], 0, k, b_values);
+            for (int64_t i = 0; i < rows; i++)
+                results[side][i] = sum_products(a_values + i * k, b_values, k, false) * finish.scale + finish.bias;
+        }
+        for (int64_t i = 0; i < rows; i++) {
+            double value = results[0][i];
+            if (problem->epilogue) value = activate(&activations[problem->epilogue], value, results[1][i], 0);
+            tj_store_float(problem->out, value,
+                           out + (panel.begin + i) * args->out_row_stride + tj_row_bytes(problem->out, column));
+        }
+    }
+}
+
+tj_rows tj_group_rows(const int32_t *offsets, int64_t group, int64_t m) {
+    const int64_t begin = tj_min(tj_max(offsets[group], 0), m);
+    return (tj_rows){begin, tj_min(tj_max(offsets[group + 1], begin), m)};
+}
+
+static tilejit_status multiply(const tj_problem *problem, const tilejit_gemm_args *args) {
+    double *scratch = calloc((size_t)((tj_min(args->m, PANEL_ROWS) + 1) * tj_max(problem->k, 1)), sizeof *scratch);
+    if (!scratch) return TJ_OUT_OF_MEMORY();
+    for (int64_t matrix = 0; matrix < tj_b_matrices(problem); matrix++) {
+        const tj_rows rows = problem->groups ? tj_group_rows(args->offsets, matrix, args->m) : (tj_rows){0, args->m};
+        for (int64_t begin = rows.begin; begin < rows.end; begin += PANEL_ROWS)
+            multiply_panel(problem, args, matrix, (tj_rows){begin, tj_min(begin + PANEL_ROWS, rows.end)}, scratch);
+    }
+    free(scratch);
+    return TILEJIT_OK;
+}
+
+static tilejit_status quantize_and_multiply(const tj_problem *problem, tilejit_gemm_args args) {
+    tj_problem quantizer = {.op = TJ_OP_QUANTIZE,
+                            .a = problem->a,
+                            .to = problem->quantize_a,
+                            .m = args.m,
+                            .k = problem->k,
+                            .batch = problem->batch,
+                            .scale_rule = problem->scale_rule};
+    TJ_TRY(tj_problem_normalize(&quantizer));
+    const int64_t rows = problem->batch * args.m, q_bytes = rows * tj_row_bytes(quantizer.to, problem->k);
+    uint8_t *memory = malloc((size_t)(q_bytes + tj_scale_bytes(quantizer.to, TILEJIT_SCALES_ROWS, rows, problem->k)));
+    if (!memory) return TJ_OUT_OF_MEMORY();
+
+    float global_scale = 1;
+    tilejit_quantize_args step = {.size = sizeof step,
+                                  .m = args.m,
+                                  .x = tj_at(args.a, 0),
+                                  .x_row_stride = args.a_row_stride,
+                                  .x_batch_stride = args.a_batch_stride,
+                                  .q = memory,
+                                  .scale = memory + q_bytes,
+                                  .global_scale = args.a_global_scale,
+                                  .global_scale_out = &global_scale,
+                                  .scale_ub = args.scale_ub};
+    tilejit_status status = tj_quantize_arguments(&quantizer, &step, &step);
+    if (status == TILEJIT_OK) {
+        /* Rows that belong to no group may hold anything, so they have no say in the global scale. */
+        const int64_t used_rows = problem->groups ? tj_min(args.offsets[problem->groups], args.m) : args.m;
+        tj_quantize_on_host(&quantizer, &step, used_rows);
+        args.a = step.q;
+        args.a_row_stride = step.q_row_stride;
+        args.a_batch_stride = step.q_batch_stride;
+        args.a_scale = step.scale;
+        args.a_scale_row_stride = step.scale_row_stride;
+        args.a_scale_batch_stride = step.scale_batch_stride;
+        if (step.global_scale_out) args.a_global_scale = &global_scale;
+        status = multiply(problem, &args);
+    }
+    free(memory);
+    return status;
+}
+
+tilejit_status tilejit_reference_gemm(const tilejit_gemm *gemm, const tilejit_gemm_args *args) {
+    tj_problem problem;
+    tilejit_gemm_args checked;
+    TJ_TRY(tj_problem_from_gemm(gemm, &problem));
+    TJ_TRY(tj_gemm_arguments(&problem, args, &checked));
+    if (!checked.m || !problem.n) return TILEJIT_OK;
+    return problem.quantize_a && problem.k ? quantize_and_multiply(&problem, checked) : multiply(&problem, &checked);
+}
