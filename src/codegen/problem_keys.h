@@ -40,6 +40,10 @@ const char *tj_problem_key_help(int key);
 tilejit_status tj_problem_key_parse(int key, const char *text, tj_key_value *value);
 void tj_problem_set(tj_problem *problem, int key, tj_key_value value);
 
+/* Whether this is a size that the op cannot do without. Zero is a valid size, so only a reader can tell it is missing.
+ */
+bool tj_problem_needs(const tj_problem *problem, int key);
+
 /* The keys that give this normalized problem back, in the order to print them; returns how many. Those at their
  * default are left out, but for `op` and `out`. A range of M is text, such as "1..8192". */
 int tj_problem_fields(const tj_problem *problem, tj_field fields[TJ_PROBLEM_KEY_COUNT]);

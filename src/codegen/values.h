@@ -24,10 +24,15 @@ const char *tj_name_at(const tj_names *names, int row);
 /* Ignores case and surrounding blanks, and takes - and _ as one. */
 bool tj_same_name(const char *text, const char *name);
 
+/* The row that has this name or alias, or -1. */
+int tj_name_find(const char *text, const tj_names *names);
+
+#define TJ_MAX_REAL 1e12
+
 /* Each failure quotes the text and says what would do; the caller adds where. `noun` is what the names are: "key". */
 tilejit_status tj_parse_name(const char *text, const char *noun, const tj_names *names, int *row);
 tilejit_status tj_parse_integer(const char *text, int64_t least, int64_t most, int64_t *value);
-tilejit_status tj_parse_real(const char *text, double *value); /* finite, and not negative */
+tilejit_status tj_parse_real(const char *text, double *value); /* from 0 to TJ_MAX_REAL */
 tilejit_status tj_parse_switch(const char *text, bool *on);    /* true/false, yes/no, on/off or 1/0 */
 
 typedef enum tj_field_kind { TJ_FIELD_NUMBER, TJ_FIELD_SWITCH, TJ_FIELD_TEXT } tj_field_kind;
@@ -40,6 +45,7 @@ typedef struct tj_field {
     char text[48];  /* of every kind */
 } tj_field;
 
+/* A NULL `text` spells the number. */
 tj_field tj_make_field(const char *key, tj_field_kind kind, int64_t number, const char *text);
 
 /* Appends one YAML flow mapping. */

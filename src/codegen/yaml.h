@@ -6,6 +6,7 @@
 enum {
     TJ_YAML_MAX_BYTES = 32 << 20,
     TJ_YAML_MAX_DEPTH = 32,
+    TJ_YAML_MAX_KEYS = 64,      /* rows in a table of keys */
     TJ_YAML_MAX_NODES = 6000000 /* keys and values, with every alias counted at its full size */
 };
 
@@ -14,6 +15,7 @@ typedef enum tj_node_kind { TJ_NODE_NULL, TJ_NODE_SCALAR, TJ_NODE_LIST, TJ_NODE_
 typedef struct tj_node {
     tj_node_kind kind;
     int line;
+    bool has_anchor;             /* itself, or anything within it */
     const char *text;            /* of a scalar, in UTF-8; otherwise empty */
     const struct tj_node *first; /* a list's items, or a mapping's keys and values in turn */
     const struct tj_node *next;
@@ -38,6 +40,13 @@ tilejit_status tj_yaml_locate(const tj_yaml *yaml, const tj_node *node, const ch
  * key and a key given twice are errors. */
 tilejit_status tj_yaml_mapping(const tj_yaml *yaml, const tj_node *mapping, const tj_names *keys,
                                const tj_node **values);
+
+/* The same for a file's top level, where any other key may hold anchors for the rest of the file to use. */
+tilejit_status tj_yaml_top(const tj_yaml *yaml, const tj_names *keys, const tj_node **values);
+
+/* What a file lists, for tj_yaml_next: the value of its top-level `key`, or a bare list, or one bare mapping of
+ * `item_keys`. A file that lists nothing is an error. */
+tilejit_status tj_yaml_items(const tj_yaml *yaml, const char *key, const tj_names *item_keys, const tj_node **items);
 
 /* The value of one key that `mapping` itself spells out, whatever else it holds; NULL if there is none. */
 const tj_node *tj_yaml_find(const tj_node *mapping, const char *key);

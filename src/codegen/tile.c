@@ -1,0 +1,89 @@
+#include "codegen/tile.h"
+
+#include <string.h>
+
+/* Far above any legal value. It keeps the families' arithmetic on a user's numbers from overflowing 64 bits. */
+enum { MAX_VALUE = 65536 };
+
+typedef enum key_kind { POSITIVE, COUNT /* 0 or more */, SWITCH, FAMILY } key_kind;
+
+static const struct {
+    const char *name, *alias;
+    key_kind kind;
+    const char *help;
+} keys[] = {
+    [TJ_KEY(kernel)] = {"kernel", NULL, FAMILY, "the family; left out, the fastest that can run the tile as written"},
+    [TJ_KEY(block_m)] = {"BLOCK_M", "BLOCK_SIZE_M", POSITIVE, "rows of a to a block"},
+    [TJ_KEY(block_n)] = {"BLOCK_N", "BLOCK_SIZE_N", POSITIVE, "rows of b to a block"},
+    [TJ_KEY(block_k)] = {"BLOCK_K", "BLOCK_SIZE_K", POSITIVE, "elements of K to a stage"},
+    [TJ_KEY(stages)] = {"stages", "num_stages", POSITIVE, "depth of the load pipeline"},
+    [TJ_KEY(warps)] = {"warps", "num_warps", POSITIVE, "warps that compute; a producer warp is extra"},
+    [TJ_KEY(rep_m)] = {"rep_m", NULL, POSITIVE, "scale atoms to a stage along M; derived, or checked if given"},
+    [TJ_KEY(rep_n)] = {"rep_n", NULL, POSITIVE, "scale atoms to a stage along N; derived, or checked if given"},
+    [TJ_KEY(rep_k)] = {"rep_k", NULL, POSITIVE, "scale atoms to a stage along K; derived, or checked if given"},
+    [TJ_KEY(a_first)] = {"A_FIRST", NULL, SWITCH, "a hint that a is the tensor-core instruction's first operand"},
+    [TJ_KEY(split)] = {"split", NULL, POSITIVE, "blocks of a cluster that divide K"},
+    [TJ_KEY(resident)] = {"resident", NULL, POSITIVE, "blocks that must fit on an SM together"},
+    [TJ_KEY(arrange)] = {"arrange", NULL, SWITCH, "wgmma: a first pass rewrites a so that b is cheapest to decode"},
+    [TJ_KEY(prefetch)] = {"prefetch", NULL, COUNT, "direct: steps of BLOCK_K requested into the L2 ahead of use"},
+};
+_Static_assert(TJ_COUNT(keys) == TJ_TILE_KEY_COUNT, "each field of tj_tile needs a row");
+
+const tj_names tj_tile_keys = TJ_ALIASED_NAMES(keys);
+
+static const char *const families[TJ_FAMILY_COUNT] = {
+    [TJ_GEMV] = "gemv", [TJ_DIRECT] = "direct", [TJ_MMA] = "mma", [TJ_WGMMA] = "wgmma", [TJ_QUANTIZE] = "quantize"};
+
+const char *tj_tile_key_name(int key) { return keys[key].name; }
+const char *tj_tile_key_help(int key) { return keys[key].help; }
+const char *tj_family_name(tj_family_id family) { return families[family]; }
+
+int tj_tile_get(const tj_tile *tile, int key) {
+    int value;
+    memcpy(&value, (const char *)tile + (size_t)key * sizeof value, sizeof value);
+    return value;
+}
+
+void tj_tile_set(tj_tile *tile, int key, int value) {
+    memcpy((char *)tile + (size_t)key * sizeof value, &value, sizeof value);
+}
+
+tj_tile tj_tile_unset(void) {
+    tj_tile tile = {0};
+    for (int key = 0; key < TJ_TILE_KEY_COUNT; key++) tj_tile_set(&tile, key, TJ_UNSET);
+    return tile;
+}
+
+tilejit_status tj_tile_key_parse(int key, const char *text, int *value) {
+    if (keys[key].kind == FAMILY) return tj_parse_name(text, "family", &(tj_names)TJ_NAME_LIST(families), value);
+    if (keys[key].kind == SWITCH) {
+        bool on = false;
+        TJ_TRY(tj_parse_switch(text, &on));
+        *value = on;
+    } else {
+        int64_t number = 0;
+        TJ_TRY(tj_parse_integer(text, keys[key].kind == POSITIVE, MAX_VALUE, &number));
+        *value = (int)number;
+    }
+    return TILEJIT_OK;
+}
+
+int tj_tile_fields(const tj_tile *tile, tj_field fields[TJ_TILE_KEY_COUNT]) {
+    int count = 0;
+    for (int key = 0; key < TJ_TILE_KEY_COUNT; key++) {
+        const int value = tj_tile_get(tile, key);
+        if (value == TJ_UNSET) continue;
+        if (keys[key].kind == FAMILY)
+            fields[count++] = tj_make_field(keys[key].name, TJ_FIELD_TEXT, 0, families[value]);
+        else if (keys[key].kind == SWITCH)
+            fields[count++] = tj_make_field(keys[key].name, TJ_FIELD_SWITCH, value, value ? "true" : "false");
+        else
+            fields[count++] = tj_make_field(keys[key].name, TJ_FIELD_NUMBER, value, NULL);
+    }
+    return count;
+}
+
+void tj_tile_print(const tj_tile *tile, tj_buffer *text) {
+    tj_field fields[TJ_TILE_KEY_COUNT];
+    tj_fields_print(fields, tj_tile_fields(tile, fields), text);
+}

@@ -1,0 +1,241 @@
+/* Builds the tree from libyaml's events. Its own loader has no limits on nesting or aliases. */
+#include "codegen/yaml.h"
+
+#include "support/file.h"
+
+#include <search.h>
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+#include <yaml.h>
+
+enum { BLOCK_BYTES = 16384 };
+
+struct tj_yaml_block {
+    struct tj_yaml_block *next;
+    size_t used, size;
+    alignas(tj_node) char bytes[];
+};
+
+/* What a node comes to with its aliases expanded. */
+typedef struct extent {
+    int nodes, depth;
+} extent;
+
+typedef struct anchor {
+    const char *name;
+    const tj_node *node;
+    extent size;
+} anchor;
+
+typedef struct builder {
+    tj_yaml *yaml;
+    yaml_parser_t parser;
+    yaml_event_t event;
+    const char *text;
+    size_t size;
+    void *anchors; /* a search tree */
+    int nodes;
+} builder;
+
+static void *allocate(tj_yaml *yaml, size_t size) {
+    size = (size_t)tj_round_up((int64_t)size, alignof(tj_node));
+    struct tj_yaml_block *block = yaml->blocks;
+    if (!block || block->size - block->used < size) {
+        const size_t capacity = size > BLOCK_BYTES ? size : BLOCK_BYTES;
+        block = malloc(sizeof *block + capacity);
+        if (!block) return NULL;
+        *block = (struct tj_yaml_block){.next = yaml->blocks, .size = capacity};
+        yaml->blocks = block;
+    }
+    block->used += size;
+    return block->bytes + block->used - size;
+}
+
+static char *copy_text(tj_yaml *yaml, const yaml_char_t *text) {
+    const size_t size = strlen((const char *)text) + 1;
+    char *copy = allocate(yaml, size);
+    return copy ? memcpy(copy, text, size) : NULL;
+}
+
+static tilejit_status syntax_error(const builder *b) {
+    const yaml_parser_t *parser = &b->parser;
+    if (parser->error == YAML_MEMORY_ERROR || !parser->problem) return TJ_OUT_OF_MEMORY();
+    if (parser->error == YAML_READER_ERROR) {
+        int line = 1;
+        for (size_t i = 0; i < parser->problem_offset && i < b->size; i++) line += b->text[i] == '\n';
+        return TJ_INVALID("%s:%d: not YAML text: %s. Save it as UTF-8.", b->yaml->name, line, parser->problem);
+    }
+    const size_t line = parser->problem_mark.line + 1;
+    if (parser->buffer.pointer && *parser->buffer.pointer == '\t')
+        return TJ_INVALID("%s:%zu: YAML allows no tab here. Indent with spaces.", b->yaml->name, line);
+    if (!parser->context) return TJ_INVALID("%s:%zu: bad YAML: %s.", b->yaml->name, line, parser->problem);
+    return TJ_INVALID("%s:%zu: bad YAML: %s %s that starts on line %zu.", b->yaml->name, line, parser->problem,
+                      parser->context, parser->context_mark.line + 1);
+}
+
+static tilejit_status next_event(builder *b) {
+    yaml_event_delete(&b->event);
+    return yaml_parser_parse(&b->parser, &b->event) ? TILEJIT_OK : syntax_error(b);
+}
+
+static int compare_anchors(const void *a, const void *b) {
+    return strcmp(((const anchor *)a)->name, ((const anchor *)b)->name);
+}
+
+/* Anchors live in the document's blocks. */
+static void keep_anchor(void *unused) { (void)unused; }
+
+/* An anchor counts only once its node is complete, so no alias can make a cycle. */
+static tilejit_status define_anchor(builder *b, const char *name, tj_node *node, extent size) {
+    anchor *defined = allocate(b->yaml, sizeof *defined);
+    if (!defined) return TJ_OUT_OF_MEMORY();
+    *defined = (anchor){name, node, size};
+    anchor **slot = (anchor **)tsearch(defined, &b->anchors, compare_anchors);
+    if (!slot) return TJ_OUT_OF_MEMORY();
+    **slot = *defined;
+    node->has_anchor = true;
+    return TILEJIT_OK;
+}
+
+static tilejit_status read_alias(builder *b, tj_node *node, extent *size) {
+    const anchor wanted = {.name = (const char *)b->event.data.alias.anchor};
+    anchor **found = (anchor **)tfind(&wanted, &b->anchors, compare_anchors);
+    if (!found) return TJ_INVALID("%s:%d: *%.80s has no anchor before it.", b->yaml->name, node->line, wanted.name);
+    const tj_node *target = (*found)->node;
+    *node = (tj_node){.kind = target->kind, .line = node->line, .text = target->text, .first = target->first};
+    *size = (*found)->size;
+    b->nodes += size->nodes - 1;
+    return TILEJIT_OK;
+}
+
+static tilejit_status read_scalar(builder *b, tj_node *node) {
+    static const char *const nulls[] = {"", "~", "null"};
+    const char *text = (const char *)b->event.data.scalar.value;
+    if (strlen(text) != b->event.data.scalar.length)
+        return TJ_INVALID("%s:%d: this text holds a NUL character.", b->yaml->name, node->line);
+    if (b->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+        tj_name_find(text, &(tj_names)TJ_NAME_LIST(nulls)) >= 0)
+        return TILEJIT_OK;
+    node->kind = TJ_NODE_SCALAR;
+    node->text = copy_text(b->yaml, b->event.data.scalar.value);
+    return node->text ? TILEJIT_OK : TJ_OUT_OF_MEMORY();
+}
+
+static const yaml_char_t *anchor_of(const yaml_event_t *event) {
+    if (event->type == YAML_SCALAR_EVENT) return event->data.scalar.anchor;
+    if (event->type == YAML_SEQUENCE_START_EVENT) return event->data.sequence_start.anchor;
+    return event->type == YAML_MAPPING_START_EVENT ? event->data.mapping_start.anchor : NULL;
+}
+
+static tilejit_status check_limits(const builder *b, const tj_node *node, int depth) {
+    if (depth > TJ_YAML_MAX_DEPTH)
+        return TJ_INVALID("%s:%d: nested deeper than the limit of %d levels.", b->yaml->name, node->line,
+                          TJ_YAML_MAX_DEPTH);
+    if (b->nodes > TJ_YAML_MAX_NODES)
+        return TJ_INVALID("%s:%d: more than the limit of %d keys and values, with aliases expanded.", b->yaml->name,
+                          node->line, TJ_YAML_MAX_NODES);
+    return TILEJIT_OK;
+}
+
+/* Reads the node that the current event starts. Recursion ends at TJ_YAML_MAX_DEPTH. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static tilejit_status read_node(builder *b, int depth, tj_node **read, extent *size) {
+    tj_node *node = *read = allocate(b->yaml, sizeof *node);
+    const char *name = anchor_of(&b->event) ? copy_text(b->yaml, anchor_of(&b->event)) : "";
+    if (!node || !name) return TJ_OUT_OF_MEMORY();
+    *node = (tj_node){.line = (int)b->event.start_mark.line + 1, .text = ""};
+    *size = (extent){.nodes = 1};
+    b->nodes++;
+    if (b->event.type == YAML_ALIAS_EVENT) TJ_TRY(read_alias(b, node, size));
+    TJ_TRY(check_limits(b, node, depth + size->depth));
+    if (b->event.type == YAML_ALIAS_EVENT) return TILEJIT_OK;
+
+    if (b->event.type == YAML_SCALAR_EVENT) {
+        TJ_TRY(read_scalar(b, node));
+    } else {
+        node->kind = b->event.type == YAML_SEQUENCE_START_EVENT ? TJ_NODE_LIST : TJ_NODE_MAPPING;
+        for (const tj_node **link = &node->first;;) {
+            TJ_TRY(next_event(b));
+            if (b->event.type == YAML_SEQUENCE_END_EVENT || b->event.type == YAML_MAPPING_END_EVENT) break;
+            tj_node *child = NULL;
+            extent inner;
+            TJ_TRY(read_node(b, depth + 1, &child, &inner));
+            *size = (extent){size->nodes + inner.nodes, (int)tj_max(size->depth, inner.depth + 1)};
+            node->has_anchor |= child->has_anchor;
+            *link = child;
+            link = &child->next;
+        }
+    }
+    return *name ? define_anchor(b, name, node, *size) : TILEJIT_OK;
+}
+
+static tilejit_status read_stream(builder *b) {
+    static const tj_node nothing = {.line = 1, .text = ""};
+    b->yaml->root = &nothing;
+    do {
+        TJ_TRY(next_event(b));
+        if (b->event.type != YAML_DOCUMENT_START_EVENT) continue;
+        tj_node *root = NULL;
+        extent size;
+        TJ_TRY(next_event(b));
+        TJ_TRY(read_node(b, 0, &root, &size));
+        if (root->kind == TJ_NODE_NULL) continue;
+        if (b->yaml->root != &nothing)
+            return TJ_INVALID("%s:%d: a second YAML document. Keep one to a file.", b->yaml->name, root->line);
+        b->yaml->root = root;
+    } while (b->event.type != YAML_STREAM_END_EVENT);
+    return TILEJIT_OK;
+}
+
+/* Sets `not_utf8` if that is why it failed. */
+static tilejit_status build(const char *name, const char *text, size_t size, tj_yaml *yaml, bool *not_utf8) {
+    *yaml = (tj_yaml){.name = name};
+    builder b = {.yaml = yaml, .text = text, .size = size};
+    if (!yaml_parser_initialize(&b.parser)) return TJ_OUT_OF_MEMORY();
+    yaml_parser_set_input_string(&b.parser, (const unsigned char *)text, size);
+    /* libyaml tells UTF-16 only by its byte-order mark. */
+    if (size >= 2 && !text[0] != !text[1])
+        yaml_parser_set_encoding(&b.parser, text[0] ? YAML_UTF16LE_ENCODING : YAML_UTF16BE_ENCODING);
+    const tilejit_status status = read_stream(&b);
+    *not_utf8 = b.parser.error == YAML_READER_ERROR && b.parser.encoding == YAML_UTF8_ENCODING;
+    tdestroy(b.anchors, keep_anchor);
+    yaml_event_delete(&b.event);
+    yaml_parser_delete(&b.parser);
+    if (status) tj_yaml_free(yaml);
+    return status;
+}
+
+tilejit_status tj_yaml_parse(const char *name, const char *text, size_t size, tj_yaml *yaml) {
+    *yaml = (tj_yaml){.name = name};
+    if (size > TJ_YAML_MAX_BYTES) return TJ_INVALID("%s: above the limit of %d MiB.", name, TJ_YAML_MAX_BYTES >> 20);
+    bool not_utf8 = false;
+    tilejit_status status = build(name, text, size, yaml, &not_utf8);
+    if (!not_utf8) return status;
+
+    /* Every key and value is ASCII, so in a legacy code page only comments can differ. */
+    char *ascii = malloc(size);
+    if (!ascii) return TJ_OUT_OF_MEMORY();
+    for (size_t i = 0; i < size; i++) ascii[i] = (char)((unsigned char)text[i] < 0x80 ? text[i] : '?');
+    status = build(name, ascii, size, yaml, &not_utf8);
+    free(ascii);
+    return status;
+}
+
+tilejit_status tj_yaml_load(const char *path, tj_yaml *yaml) {
+    *yaml = (tj_yaml){.name = path};
+    tj_buffer text = {0};
+    tilejit_status status = tj_file_read(path, TJ_YAML_MAX_BYTES, &text);
+    if (!status) status = tj_yaml_parse(path, tj_buffer_text(&text), text.size, yaml);
+    tj_buffer_free(&text);
+    return status;
+}
+
+void tj_yaml_free(tj_yaml *yaml) {
+    while (yaml->blocks) {
+        struct tj_yaml_block *next = yaml->blocks->next;
+        free(yaml->blocks);
+        yaml->blocks = next;
+    }
+    yaml->root = NULL;
+}
