@@ -48,9 +48,19 @@ static tilejit_status find_functions(void *library) {
     return TILEJIT_OK;
 }
 
+/* Never closed: the driver starts threads of its own. */
+static void *open_library(void) { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL); }
+
+int tj_driver_installed_version(void) {
+    void *library = open_library();
+    CUresult (*get_version)(int *) = NULL;
+    if (library) *(void **)&get_version = dlsym(library, "cuDriverGetVersion");
+    int version = 0;
+    return get_version && get_version(&version) == CUDA_SUCCESS ? version : 0;
+}
+
 static tilejit_status load(void) {
-    /* Never closed: the driver starts threads of its own. */
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = open_library();
     if (!library) return TJ_FAIL(TILEJIT_ERROR_UNAVAILABLE, "no NVIDIA driver: %s", dlerror());
     TJ_TRY(find_functions(library));
     if (TJ_CUDA(cuInit, 0) || TJ_CUDA(cuDriverGetVersion, &tj_cuda.version))

@@ -84,6 +84,13 @@ extern tj_driver tj_cuda;
 /* Opens and initializes the driver. TILEJIT_ERROR_UNAVAILABLE if there is none, it is too old or it sees no GPU. */
 tilejit_status tj_driver_load(void);
 
+/* The installed driver's version, without initializing it; 0 if there is none. */
+int tj_driver_installed_version(void);
+
+/* The parts of a version of CUDA or NVRTC. */
+static inline int tj_major(int version) { return version / 1000; }
+static inline int tj_minor(int version) { return version % 1000 / 10; }
+
 /* Sets the message for a failed `call`. */
 void tj_cuda_explain(CUresult result, const char *call);
 

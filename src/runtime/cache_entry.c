@@ -1,0 +1,129 @@
+#include "runtime/cache_entry.h"
+
+#include "support/file.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "entries are stored little-endian");
+
+enum { FORMAT_VERSION = 1 };
+static const char magic[8] = "tilejit";
+static const char extension[] = ".kernel";
+static const char hex_digits[] = "0123456789abcdef";
+
+/* An entry is this, the description, the cubin, and a hash of all three. */
+typedef struct header {
+    char magic[sizeof magic];
+    uint32_t format, compiler, flaws;
+    uint32_t description_bytes;
+    uint64_t cubin_bytes;
+    tj_cache_key key; /* so that a renamed file cannot pass for another kernel */
+} header;
+
+static XXH128_canonical_t hash(const void *bytes, size_t size) {
+    XXH128_canonical_t canonical;
+    XXH128_canonicalFromHash(&canonical, XXH3_128bits(bytes, size));
+    return canonical;
+}
+
+/* The tag and the length keep one input from running into the next. */
+static void add_input(tj_buffer *inputs, const char *tag, const char *text) {
+    tj_buffer_printf(inputs, "%s %zu\n", tag, strlen(text));
+    tj_buffer_append(inputs, text, strlen(text));
+}
+
+tilejit_status tj_cache_key_of(const char *source, const char *arch, tj_cache_key *key) {
+    tj_buffer inputs = {0};
+    tj_buffer_printf(&inputs, "format %d\n", FORMAT_VERSION);
+    add_input(&inputs, "arch", arch);
+    for (const char *const *option = tj_nvrtc_options; *option; ++option) add_input(&inputs, "option", *option);
+    add_input(&inputs, "source", source);
+    const XXH128_canonical_t digest = hash(tj_buffer_text(&inputs), inputs.size);
+    memcpy(key->bytes, &digest, sizeof key->bytes);
+    const tilejit_status status = tj_buffer_status(&inputs);
+    tj_buffer_free(&inputs);
+    return status;
+}
+
+void tj_entry_name(tj_cache_key key, tj_buffer *name) {
+    for (size_t i = 0; i < sizeof key.bytes; ++i) tj_buffer_printf(name, "%02x", key.bytes[i]);
+    tj_buffer_printf(name, "%s", extension);
+}
+
+bool tj_entry_parse_name(const char *name, tj_cache_key *key) {
+    const size_t digits = strspn(name, hex_digits);
+    if (digits != 2 * sizeof key->bytes || strcmp(name + digits, extension) != 0) return false;
+    for (size_t i = 0; i < sizeof key->bytes; ++i)
+        key->bytes[i] = (unsigned char)(16 * (strchr(hex_digits, name[2 * i]) - hex_digits) +
+                                        (strchr(hex_digits, name[2 * i + 1]) - hex_digits));
+    return true;
+}
+
+tilejit_status tj_entry_encode(tj_cache_key key, const char *description, const tj_cubin *cubin, tj_buffer *bytes) {
+    header head = {.format = FORMAT_VERSION,
+                   .compiler = (uint32_t)cubin->compiler,
+                   .flaws = cubin->flaws,
+                   .description_bytes = (uint32_t)strlen(description),
+                   .cubin_bytes = cubin->image.size,
+                   .key = key};
+    memcpy(head.magic, magic, sizeof magic);
+    const size_t start = bytes->size;
+    tj_buffer_append(bytes, &head, sizeof head);
+    tj_buffer_append(bytes, description, head.description_bytes);
+    tj_buffer_append(bytes, cubin->image.data, cubin->image.size);
+    TJ_TRY(tj_buffer_status(bytes));
+    const XXH128_canonical_t checksum = hash(bytes->data + start, bytes->size - start);
+    tj_buffer_append(bytes, &checksum, sizeof checksum);
+    return tj_buffer_status(bytes);
+}
+
+/* What is wrong with an entry, or NULL. */
+static const char *damage(tj_cache_key key, const char *bytes, size_t size, header *head) {
+    if (size == 0) return "is empty";
+    if (size < sizeof *head + sizeof(XXH128_canonical_t)) return "is cut off";
+    memcpy(head, bytes, sizeof *head);
+    if (memcmp(head->magic, magic, sizeof magic) != 0) return "is not a cache entry";
+    if (head->format != FORMAT_VERSION) return "has another release's format";
+    const size_t summed = size - sizeof(XXH128_canonical_t), room = summed - sizeof *head;
+    if (head->description_bytes > room || head->cubin_bytes > room - head->description_bytes) return "is cut off";
+    const XXH128_canonical_t checksum = hash(bytes, summed);
+    if (memcmp(&checksum, bytes + summed, sizeof checksum) != 0) return "fails its checksum";
+    if (head->cubin_bytes == 0 || head->cubin_bytes != room - head->description_bytes) return "has wrong lengths";
+    if (memcmp(&head->key, &key, sizeof key) != 0) return "holds another kernel than its name says";
+    return NULL;
+}
+
+tilejit_status tj_entry_decode(tj_cache_key key, const void *bytes, size_t size, tj_cubin *cubin,
+                               tj_buffer *description) {
+    header head = {0};
+    const char *fault = damage(key, bytes, size, &head);
+    if (fault) return TJ_FAIL(TILEJIT_ERROR_IO, "%s", fault);
+    const char *text = (const char *)bytes + sizeof head;
+    cubin->compiler = (int)head.compiler;
+    cubin->flaws = head.flaws;
+    tj_buffer_append(&cubin->image, text + head.description_bytes, head.cubin_bytes);
+    if (description) tj_buffer_append(description, text, head.description_bytes);
+    return description && description->failed ? TJ_OUT_OF_MEMORY() : tj_buffer_status(&cubin->image);
+}
+
+tilejit_status tj_entry_read(const char *path, tj_cache_key key, tj_cubin *cubin, tj_buffer *description) {
+    struct stat about;
+    if (stat(path, &about) != 0)
+        return TJ_FAIL(errno == ENOENT || errno == ENOTDIR ? TILEJIT_ERROR_NOT_CACHED : TILEJIT_ERROR_IO, "%s: %s",
+                       path, strerror(errno));
+    /* Opening a pipe would wait for ever. */
+    if (!S_ISREG(about.st_mode)) return TJ_FAIL(TILEJIT_ERROR_IO, "%s: is not a regular file", path);
+    tj_buffer bytes = {0};
+    tilejit_status status = tj_file_read(path, TJ_ENTRY_LIMIT, &bytes);
+    if (status == TILEJIT_OK) {
+        status = tj_entry_decode(key, tj_buffer_text(&bytes), bytes.size, cubin, description);
+        if (status != TILEJIT_OK) tj_set_error("%s: %s", path, tilejit_last_error());
+    }
+    tj_buffer_free(&bytes);
+    return status == TILEJIT_ERROR_INVALID ? TILEJIT_ERROR_IO : status;
+}
