@@ -1,0 +1,16 @@
+// Every format, each with its decode.
+//
+// Kernels take eight elements of a row at a time. The tensor cores accept any order of K as long as both operands share
+// it, so all formats decode to the order that is cheapest for FP4: register j pairs element j with element j + 4.
+//
+// A format has:
+//   BITS, BLOCK, ROW_SCALE            an element's size; elements to a block scale, or 0; whether rows have a scale
+//   multipliers<T>(bytes)             two block scales as two T
+//   decode<T>(words, multiplier, out) eight elements as four pairs of T, given their multiplier in both halves
+//   GAIN                              what restores decoded elements to their values, applied to the fp32 sum
+#pragma once
+
+#include "formats/floats.cuh"
+#include "formats/fp8_row.cuh"
+#include "formats/mxfp4.cuh"
+#include "formats/nvfp4.cuh"

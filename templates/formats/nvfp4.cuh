@@ -1,0 +1,28 @@
+// nvfp4: E2M1 elements with an E4M3 scale to 16. A scaled element has six significant bits, so f16 and bf16 are exact.
+#pragma once
+
+#include "formats/elements.cuh"
+
+struct NVFP4 : ScaledE2M1<NVFP4> {
+    static constexpr int BLOCK = 16;
+
+    // A multiplier makes up for all but 2^7 of what spread_e2m1 loses; any more would overflow at the largest scale.
+    static constexpr float GAIN = 0x1p7f;
+
+    static INLINE float2 scales_to_floats(u32 bytes) { return e4m3_to_floats(bytes); }
+
+    template <class T>
+    static INLINE u32 multipliers(u32 bytes) {
+        if constexpr (same_type<T, F16>) {
+            return F16::multiply(e4m3_to_f16(bytes), 0x58005800); // 2^7
+        } else {
+            const float2 scales = scales_to_floats(bytes);
+            return truncate_to_bf16(scales.x * 0x1p119f, scales.y * 0x1p119f);
+        }
+    }
+
+    template <class T>
+    static INLINE u32 scale(u32 pair, u32 multiplier) {
+        return T::multiply(pair, multiplier);
+    }
+};
