@@ -64,6 +64,7 @@ static tilejit_status parse_range(const char *text, const char *dots, tj_key_val
     TJ_TRY(status);
     value->last = TJ_MAX_DIMENSION;
     if (!tj_same_name(dots, "..")) TJ_TRY(tj_parse_integer(dots + 2, 0, TJ_MAX_DIMENSION, &value->last));
+    if (value->first == 0 && value->last > 0) value->first = 1; /* every plan takes 0 rows */
     if (value->last >= value->first) return TILEJIT_OK;
     return TJ_INVALID("this range is empty. Write %" PRId64 "..%" PRId64 ".", value->last, value->first);
 }

@@ -6,6 +6,8 @@
 /* Raise this when a change to the kernels makes older times incomparable. */
 enum { TJ_KERNELS_VERSION = 1 };
 
+enum { TJ_MAX_RECORDS = 400000 };
+
 /* The ranges of M that share a tile are one fixed ladder. These give the ends of the range that holds `m`; the last
  * range ends at TJ_MAX_DIMENSION. */
 int64_t tj_ladder_first(int64_t m);
@@ -19,6 +21,8 @@ typedef struct tj_record {
     double default_us; /* of the untuned choice, in the same run; 0 if not measured */
     int kernels;       /* the version of the kernels that were timed; 0 if unknown */
 } tj_record;
+
+bool tj_record_serves(const tj_record *record, const tj_gpu *gpu);
 
 /* A set with one record for each problem and GPU, which may stand in front of other sets. */
 typedef struct tj_records tj_records;

@@ -10,6 +10,9 @@ enum { TJ_RECORDS_VERSION = 1 };
 tilejit_status tj_records_load(tj_records *records, const char *path);
 tilejit_status tj_records_parse(tj_records *records, const char *name, const char *text, size_t size);
 
+/* Appends the front set as the text of a tuning file. */
+tilejit_status tj_records_print(const tj_records *records, tj_buffer *text);
+
 /* Adds records to a file, which is created if need be. Writers take turns, each for a bounded wait, and lose nothing.
  * A file that cannot be read as records is left as it is. */
 tilejit_status tj_records_store(const char *path, const tj_record *added, int count, tj_keep keep);

@@ -1,0 +1,159 @@
+#include "runtime/records_file.h"
+
+#include "codegen/yaml.h"
+#include "support/clock.h"
+#include "support/embedded.h"
+#include "support/file.h"
+#include "support/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { LOCK_WAIT_SECONDS = 30, LOCK_POLL_NS = 3000000 };
+
+typedef tilejit_status (*file_writer)(const char *path, const void *bytes, size_t size);
+
+tilejit_status tj_records_load(tj_records *records, const char *path) {
+    tj_buffer text = {0};
+    tilejit_status status = tj_file_read(path, TJ_YAML_MAX_BYTES, &text);
+    if (!status) status = tj_records_parse(records, path, tj_buffer_text(&text), text.size);
+    tj_buffer_free(&text);
+    return status;
+}
+
+/* Locks the file that `path` names. The kernel drops the lock when its process dies, and since a writer renames a new
+ * file over the one it locked, whoever gets the lock next must check that it still has the right file. */
+static tilejit_status lock_file(const char *path, int *file) {
+    for (const double deadline = tj_seconds() + LOCK_WAIT_SECONDS; tj_seconds() < deadline;) {
+        *file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+        if (*file < 0) return TJ_FAIL(TILEJIT_ERROR_IO, "%s: cannot write: %s", path, strerror(errno));
+        struct stat locked, named;
+        if (flock(*file, LOCK_EX | LOCK_NB) == 0) {
+            if (fstat(*file, &locked) == 0 && stat(path, &named) == 0 && locked.st_ino == named.st_ino)
+                return TILEJIT_OK;
+        } else if (errno != EWOULDBLOCK && errno != EINTR && errno != ESTALE) {
+            tj_log(TILEJIT_LOG_WARN, "%s: cannot lock (%s), so give each writer a file of its own", path,
+                   strerror(errno));
+            return TILEJIT_OK;
+        }
+        close(*file);
+        nanosleep(&(struct timespec){.tv_nsec = LOCK_POLL_NS}, NULL);
+    }
+    return TJ_FAIL(TILEJIT_ERROR_IO, "%s: another process has held its lock for %d s. End it, or use another file.",
+                   path, LOCK_WAIT_SECONDS);
+}
+
+static tilejit_status rewrite(const char *path, bool has_old, const tj_record *added, int count, tj_keep keep,
+                              file_writer write_file) {
+    tj_records *records = NULL;
+    tj_buffer text = {0};
+    tilejit_status status = tj_records_create(NULL, &records);
+    if (!status && has_old) status = tj_records_load(records, path);
+    if (status == TILEJIT_ERROR_INVALID) tj_set_error("%s The file was left as it is.", tilejit_last_error());
+    if (!status) status = tj_records_add(records, added, count, keep);
+    if (!status) status = tj_records_print(records, &text);
+    if (!status && text.size > TJ_YAML_MAX_BYTES)
+        status = TJ_INVALID("%s: would pass the limit of %d MiB. Use another file.", path, TJ_YAML_MAX_BYTES >> 20);
+    if (!status) status = write_file(path, text.data, text.size);
+    tj_buffer_free(&text);
+    tj_records_free(records);
+    return status;
+}
+
+static tilejit_status store(const char *path, const tj_record *added, int count, tj_keep keep, file_writer write_file) {
+    struct stat about;
+    const bool existed = stat(path, &about) == 0;
+    if (existed && !S_ISREG(about.st_mode)) return rewrite(path, false, added, count, keep, write_file);
+    int file = -1;
+    TJ_TRY(lock_file(path, &file));
+    const tilejit_status status = rewrite(path, true, added, count, keep, write_file);
+    if (status && !existed && fstat(file, &about) == 0 && about.st_size == 0) unlink(path);
+    (void)flock(file, LOCK_UN); /* closing would not do, if a child forked meanwhile shares the descriptor */
+    close(file);
+    return status;
+}
+
+tilejit_status tj_records_store(const char *path, const tj_record *added, int count, tj_keep keep) {
+    return store(path, added, count, keep, tj_file_write);
+}
+
+void tj_records_cache_path(const char *cache_folder, const tj_gpu *gpu, tj_buffer *path) {
+    tj_buffer_printf(path, "%s/" TJ_RECORDS_FOLDER "/%s.yaml", cache_folder, gpu->name);
+}
+
+tilejit_status tj_records_store_cached(const char *cache_folder, const tj_gpu *gpu, const tj_record *added, int count,
+                                       tj_keep keep) {
+    tj_buffer folder = {0}, path = {0};
+    tj_buffer_printf(&folder, "%s/" TJ_RECORDS_FOLDER, cache_folder);
+    tj_records_cache_path(cache_folder, gpu, &path);
+    tilejit_status status = folder.failed ? TJ_OUT_OF_MEMORY() : tj_buffer_status(&path);
+    if (!status) status = tj_make_folders(folder.data);
+    if (!status) status = store(path.data, added, count, keep, tj_file_publish);
+    tj_buffer_free(&folder);
+    tj_buffer_free(&path);
+    return status;
+}
+
+static tilejit_status load_shipped(tj_records *records) {
+    for (const tj_embedded_file *file = tj_embedded_files; file->path; file++)
+        if (fnmatch("configs/tuning/*.yaml", file->path, 0) == 0)
+            TJ_TRY(tj_records_parse(records, file->path, file->text, file->size));
+    return TILEJIT_OK;
+}
+
+/* Nobody asked for this file by name, so a server starts without it. */
+static tilejit_status load_cached(tj_records *records, const char *cache_folder, const tj_gpu *gpu) {
+    tj_buffer path = {0};
+    tj_records_cache_path(cache_folder, gpu, &path);
+    tilejit_status status = tj_buffer_status(&path);
+    struct stat about;
+    if (!status && stat(path.data, &about) == 0 && S_ISREG(about.st_mode)) status = tj_records_load(records, path.data);
+    tj_buffer_free(&path);
+    if (status == TILEJIT_OK || status == TILEJIT_ERROR_MEMORY) return status;
+    tj_log(TILEJIT_LOG_WARN, "ignoring the cache's tuning records: %s", tilejit_last_error());
+    return TILEJIT_OK;
+}
+
+static tilejit_status load_named(tj_records *records, const char *path, const tj_gpu *gpu) {
+    TJ_TRY(tj_records_load(records, path));
+    int count = 0;
+    const tj_record *list = tj_records_list(records, &count);
+    for (int i = 0; i < count; i++)
+        if (tj_record_serves(&list[i], gpu)) return TILEJIT_OK;
+    if (count)
+        tj_log(TILEJIT_LOG_WARN, "%s: tuned on %s, with no record for %s, so it is not used there", path, list[0].gpu,
+               gpu->name);
+    return TILEJIT_OK;
+}
+
+/* Builds the stack from the back. */
+static tilejit_status open_sets(const tj_gpu *gpu, const char *tuning_file, const char *const *cache_folders,
+                                int folder_count, tj_records **records) {
+    TJ_TRY(tj_records_create(NULL, records));
+    TJ_TRY(load_shipped(*records));
+    for (int i = folder_count - 1; i >= 0; i--) {
+        TJ_TRY(tj_records_create(*records, records));
+        TJ_TRY(load_cached(*records, cache_folders[i], gpu));
+    }
+    if (tuning_file) {
+        TJ_TRY(tj_records_create(*records, records));
+        TJ_TRY(load_named(*records, tuning_file, gpu));
+    }
+    return tj_records_create(*records, records);
+}
+
+tilejit_status tj_records_open(const tj_gpu *gpu, const char *tuning_file, const char *const *cache_folders,
+                               int folder_count, tj_records **records) {
+    const tilejit_status status = open_sets(gpu, tuning_file, cache_folders, folder_count, records);
+    if (status) {
+        tj_records_free(*records);
+        *records = NULL;
+    }
+    return status;
+}
