@@ -8,10 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
+#include <utime.h>
+
+enum { SECONDS_PER_DAY = 86400 };
 
 struct tj_cache {
-    tj_buffer paths; /* each ended by a NUL */
+    char **folders;
     int count;
     bool first_left_out;
     atomic_bool warned;
@@ -26,51 +30,59 @@ static bool open_to_everyone(const char *path) {
 
 /* The path is made absolute, since a server may change its working folder later. A shell leaves the ~ of A:~/B, of a
  * quoted value and of a Dockerfile's ENV as it is. */
-static void add_folder(tj_cache *cache, const char *name, size_t size) {
-    const size_t start = cache->paths.size;
+static void append_absolute(const char *name, size_t size, tj_buffer *path) {
     const char *home = tj_environment("HOME");
     if (home && name[0] == '~' && (size == 1 || name[1] == '/')) {
-        tj_buffer_printf(&cache->paths, "%s", home);
+        tj_buffer_printf(path, "%s", home);
         ++name;
         --size;
     } else if (name[0] != '/') {
         char *working = getcwd(NULL, 0);
-        if (working) tj_buffer_printf(&cache->paths, "%s/", working);
+        if (working) tj_buffer_printf(path, "%s/", working);
         free(working);
     }
-    tj_buffer_append(&cache->paths, name, size);
-    tj_buffer_append(&cache->paths, "", 1);
-    if (cache->paths.failed) return;
-    if (!open_to_everyone(cache->paths.data + start)) {
-        ++cache->count;
-        return;
-    }
-    tj_log(TILEJIT_LOG_WARN,
-           "ignoring the cache %s: everyone can write to it, and kernels are code. Remove that permission (chmod o-w) "
-           "or set TILEJIT_TRUST_CACHE=1.",
-           cache->paths.data + start);
-    cache->paths.size = start;
-    if (cache->count == 0) cache->first_left_out = cache->warned = true;
+    tj_buffer_append(path, name, size);
 }
 
-static void add_list(tj_cache *cache, const char *list) {
+static tilejit_status add_folder(tj_cache *cache, const char *name, size_t size) {
+    tj_buffer path = {0};
+    append_absolute(name, size, &path);
+    char **folders = path.failed ? NULL : reallocarray(cache->folders, (size_t)cache->count + 1, sizeof *folders);
+    if (folders) cache->folders = folders;
+    if (folders && !open_to_everyone(path.data)) {
+        folders[cache->count++] = path.data;
+        return TILEJIT_OK;
+    }
+    if (folders) {
+        tj_log(TILEJIT_LOG_WARN,
+               "ignoring the cache %s: everyone can write to it, and kernels are code. Remove that permission (chmod "
+               "o-w) or set TILEJIT_TRUST_CACHE=1.",
+               path.data);
+        if (cache->count == 0) cache->first_left_out = cache->warned = true;
+    }
+    tj_buffer_free(&path);
+    return folders ? TILEJIT_OK : TJ_OUT_OF_MEMORY();
+}
+
+static tilejit_status add_list(tj_cache *cache, const char *list) {
     while (*list) {
         const size_t size = strcspn(list, ":");
-        if (size) add_folder(cache, list, size);
+        if (size) TJ_TRY(add_folder(cache, list, size));
         list += size + (list[size] == ':');
     }
+    return TILEJIT_OK;
 }
 
-static void add_default(tj_cache *cache) {
+static tilejit_status add_default(tj_cache *cache) {
     const char *xdg = tj_environment("XDG_CACHE_HOME"), *home = tj_environment("HOME");
     tj_buffer path = {0};
     if (xdg && xdg[0] == '/')
         tj_buffer_printf(&path, "%s/tilejit", xdg);
     else if (home)
         tj_buffer_printf(&path, "%s/.cache/tilejit", home);
-    if (path.size) add_folder(cache, path.data, path.size);
-    cache->paths.failed |= path.failed;
+    const tilejit_status status = path.size ? add_folder(cache, path.data, path.size) : tj_buffer_status(&path);
     tj_buffer_free(&path);
+    return status;
 }
 
 tilejit_status tj_cache_open(const char *folders, tj_cache **cache) {
@@ -78,29 +90,28 @@ tilejit_status tj_cache_open(const char *folders, tj_cache **cache) {
     tj_cache *opened = calloc(1, sizeof *opened);
     if (!opened) return TJ_OUT_OF_MEMORY();
     if (!folders || !*folders) folders = tj_environment("TILEJIT_CACHE_DIR");
-    if (folders)
-        add_list(opened, folders);
+    const tilejit_status status = folders ? add_list(opened, folders) : add_default(opened);
+    if (status == TILEJIT_OK)
+        *cache = opened;
     else
-        add_default(opened);
-    if (opened->paths.failed) {
         tj_cache_close(opened);
-        return TJ_OUT_OF_MEMORY();
-    }
-    *cache = opened;
-    return TILEJIT_OK;
+    return status;
 }
 
 void tj_cache_close(tj_cache *cache) {
     if (!cache) return;
-    tj_buffer_free(&cache->paths);
+    for (int i = 0; i < cache->count; ++i) free(cache->folders[i]);
+    free(cache->folders);
     free(cache);
 }
 
 const char *tj_cache_folder(const tj_cache *cache, int index) {
-    if (index >= cache->count) return NULL;
-    const char *path = cache->paths.data;
-    for (int i = 0; i < index; ++i) path += strlen(path) + 1;
-    return path;
+    return index < cache->count ? cache->folders[index] : NULL;
+}
+
+const char *const *tj_cache_folders(const tj_cache *cache, int *count) {
+    *count = cache->count;
+    return (const char *const *)cache->folders;
 }
 
 const char *tj_cache_written_folder(const tj_cache *cache) {
@@ -128,20 +139,27 @@ static tilejit_status entry_path(const char *folder, tj_cache_key key, tj_buffer
     return tj_buffer_status(path);
 }
 
-static bool load_from(const char *folder, tj_cache_key key, int compiler, tj_cubin *cubin) {
+/* Pruning goes by the time of last use. Many mounts keep no access times, so that is the modification time, moved at
+ * most once a day. */
+static void mark_used(const char *path) {
+    struct stat about;
+    if (stat(path, &about) == 0 && time(NULL) - about.st_mtime > SECONDS_PER_DAY) (void)utime(path, NULL);
+}
+
+static bool load_from(const char *folder, bool written, tj_cache_key key, tj_cubin *cubin) {
     tj_buffer path = {0};
     tilejit_status status = entry_path(folder, key, &path);
     if (status == TILEJIT_OK) status = tj_entry_read(path.data, key, cubin, NULL);
     if (status == TILEJIT_ERROR_IO) tj_log(TILEJIT_LOG_WARN, "ignoring a cache entry: %s", tilejit_last_error());
+    if (status == TILEJIT_OK && written) mark_used(path.data);
+    if (status != TILEJIT_OK) tj_cubin_free(cubin);
     tj_buffer_free(&path);
-    if (status == TILEJIT_OK && (compiler == 0 || cubin->compiler == compiler)) return true;
-    tj_cubin_free(cubin);
-    return false;
+    return status == TILEJIT_OK;
 }
 
-bool tj_cache_load(const tj_cache *cache, tj_cache_key key, int compiler, tj_cubin *cubin) {
+bool tj_cache_load(const tj_cache *cache, tj_cache_key key, tj_cubin *cubin) {
     for (int i = 0; i < cache->count; ++i)
-        if (load_from(tj_cache_folder(cache, i), key, compiler, cubin)) return true;
+        if (load_from(tj_cache_folder(cache, i), i == 0 && !cache->first_left_out, key, cubin)) return true;
     return false;
 }
 

@@ -12,6 +12,7 @@ void tj_cache_close(tj_cache *cache);
 
 /* The folders that are read, in order, as absolute paths; NULL past the last. They may not exist. */
 const char *tj_cache_folder(const tj_cache *cache, int index);
+const char *const *tj_cache_folders(const tj_cache *cache, int *count);
 
 /* The one that is written: the first of the list. NULL if that was left out, or there is none. */
 const char *tj_cache_written_folder(const tj_cache *cache);
@@ -22,8 +23,8 @@ tilejit_status tj_cache_prepare(const tj_cache *cache, const char **folder);
 /* Logs tilejit_last_error() as the reason that this cache keeps nothing: a warning, the first time. */
 void tj_cache_warn_unwritable(tj_cache *cache);
 
-/* False on a miss, which a damaged entry is too, and one from another compiler unless `compiler` is 0. */
-bool tj_cache_load(const tj_cache *cache, tj_cache_key key, int compiler, tj_cubin *cubin);
+/* False on a miss, which a damaged entry is too. */
+bool tj_cache_load(const tj_cache *cache, tj_cache_key key, tj_cubin *cubin);
 
 /* `description` is one line for `cache list`. */
 tilejit_status tj_cache_store(const tj_cache *cache, tj_cache_key key, const char *description, const tj_cubin *cubin);

@@ -3,9 +3,11 @@
 
 #include "codegen/kernel.h"
 #include "runtime/driver.h"
+#include "runtime/nvrtc.h"
 #include "runtime/records.h"
 
 const tj_gpu *tj_context_gpu(const tilejit_context *context);
+const tj_device *tj_context_device(const tilejit_context *context);
 
 /* The device's real count, which may shape a launch but never the choice of a kernel. */
 int tj_context_sms(const tilejit_context *context);
@@ -18,6 +20,9 @@ void tj_context_leave(bool pushed);
  * user allows it, NVRTC; else TILEJIT_ERROR_NOT_CACHED. Threads may call it together, and compile in parallel. */
 tilejit_status tj_context_function(tilejit_context *context, const tj_kernel *kernel, bool may_compile,
                                    CUfunction *function);
+
+/* The TJ_FLAW_* of a kernel that tj_context_function has given. */
+unsigned tj_context_flaws(tilejit_context *context, const tj_kernel *kernel);
 
 /* The records stay as they are between these two calls. */
 const tj_records *tj_context_lock_records(tilejit_context *context);

@@ -1,0 +1,70 @@
+#include "runtime/cubin.h"
+
+#include "support/clock.h"
+#include "support/log.h"
+
+/* What follows from a kernel. */
+typedef struct generated {
+    const char *arch;
+    tj_buffer source, description;
+    tj_cache_key key;
+} generated;
+
+static tilejit_status generate(const tj_kernel *kernel, generated *code) {
+    code->arch = kernel->arch;
+    tj_kernel_describe(kernel, &code->description);
+    TJ_TRY(tj_buffer_status(&code->description));
+    TJ_TRY(tj_kernel_source(kernel, &code->source));
+    TJ_TRY(tj_buffer_status(&code->source));
+    return tj_cache_key_of(tj_buffer_text(&code->source), code->arch, &code->key);
+}
+
+/* Why the kernel must be compiled, or NULL if `cubin` now holds it. */
+static const char *look_up(const tj_cubin_request *request, tj_cache_key key, tj_cubin *cubin) {
+    if (request->policy == TJ_CUBIN_REPLACE) return "the driver rejected its cached cubin";
+    if (!tj_cache_load(request->cache, key, cubin)) return "not in the cache";
+    const tj_nvrtc *nvrtc = NULL;
+    if (request->policy != TJ_CUBIN_WARM || tj_nvrtc_load(request->nvrtc, &nvrtc) != TILEJIT_OK ||
+        tj_nvrtc_version(nvrtc) == cubin->compiler)
+        return NULL;
+    tj_cubin_free(cubin);
+    return "cached by another version of NVRTC";
+}
+
+static tilejit_status compile(const tj_cubin_request *request, const generated *code, const char *cause,
+                              tj_cubin *cubin) {
+    const char *description = tj_buffer_text(&code->description);
+    if (request->policy == TJ_CUBIN_CACHED) return TJ_FAIL(TILEJIT_ERROR_NOT_CACHED, "%s: %s", description, cause);
+    if (tj_nvrtc_forbidden(request->nvrtc))
+        return TJ_FAIL(TILEJIT_ERROR_NOT_CACHED, "%s: %s, and TILEJIT_NVRTC=none forbids compiling", description,
+                       cause);
+    const tj_nvrtc *nvrtc = NULL;
+    TJ_TRY(tj_nvrtc_load(request->nvrtc, &nvrtc));
+
+    const double start = tj_seconds();
+    const tilejit_status status = tj_nvrtc_compile(nvrtc, tj_buffer_text(&code->source), code->arch, cubin, NULL, NULL);
+    if (status != TILEJIT_OK) return TJ_FAIL(status, "%s: %s", description, tilejit_last_error());
+    tj_log(TILEJIT_LOG_INFO, "compiled %s in %d ms (%s)%s%s", description, (int)(1e3 * (tj_seconds() - start)), cause,
+           cubin->flaws ? "; it " : "", tj_flaws_text(cubin->flaws));
+    return TILEJIT_OK;
+}
+
+static tilejit_status store(const tj_cubin_request *request, const generated *code, const tj_cubin *cubin) {
+    const tilejit_status status = tj_cache_store(request->cache, code->key, tj_buffer_text(&code->description), cubin);
+    if (status == TILEJIT_OK || request->policy == TJ_CUBIN_WARM) return status;
+    tj_cache_warn_unwritable(request->cache);
+    return TILEJIT_OK;
+}
+
+tilejit_status tj_cubin_get(const tj_cubin_request *request, const tj_kernel *kernel, tj_cubin *cubin, bool *compiled) {
+    generated code = {0};
+    tilejit_status status = generate(kernel, &code);
+    const char *cause = status == TILEJIT_OK ? look_up(request, code.key, cubin) : NULL;
+    if (cause) status = compile(request, &code, cause, cubin);
+    if (compiled) *compiled = cause && status == TILEJIT_OK;
+    if (cause && status == TILEJIT_OK) status = store(request, &code, cubin);
+    if (!cause && status == TILEJIT_OK) tj_log(TILEJIT_LOG_DEBUG, "found %s in the cache", code.description.data);
+    tj_buffer_free(&code.source);
+    tj_buffer_free(&code.description);
+    return status;
+}
