@@ -6,6 +6,7 @@
 /* clang-format off */
 #define TJ_COMMANDS(X) \
     X(info) \
+    X(shapes) \
     /* end */
 /* clang-format on */
 

@@ -1,5 +1,7 @@
 #include "cli/work.h"
 
+#include "cli/model_problems.h"
+
 #include <string.h>
 #include <unistd.h>
 
@@ -11,6 +13,9 @@ static bool is_word(const char *argument) {
 
 static tilejit_status add_problems(const tj_work *work, const tj_pattern *words, int files, tj_workload *workload) {
     if (!work->model && (work->tp || work->ep)) return TJ_INVALID("--tp and --ep divide a model. Give --model too.");
+    if (work->model && files)
+        return TJ_INVALID("--model takes the place of a workload file. Beside it, give only key=value words.");
+    if (work->model) return tj_model_problems(work->model, work->tp, work->ep, words, workload);
     if (!work->count)
         return TJ_INVALID("nothing to work on. Give a workload file, --model, or words such as "
                           "a=bf16 b=nvfp4 m=16 n=4096 k=4096.");
@@ -18,6 +23,12 @@ static tilejit_status add_problems(const tj_work *work, const tj_pattern *words,
     for (int i = 0; i < work->count; i++)
         if (!is_word(work->arguments[i])) TJ_TRY(tj_workload_load(workload, work->arguments[i], words));
     return TILEJIT_OK;
+}
+
+tilejit_status tj_work_from(const tj_invocation *invocation, tj_work *work) {
+    *work = (tj_work){invocation->arguments, invocation->count, .model = tj_option_text(invocation, "--model")};
+    TJ_TRY(tj_option_integer(invocation, "--tp", 1, TJ_MAX_MODEL_DEGREE, &work->tp));
+    return tj_option_integer(invocation, "--ep", 1, TJ_MAX_MODEL_DEGREE, &work->ep);
 }
 
 tilejit_status tj_work_load(const tj_work *work, tj_workload *workload) {

@@ -1,6 +1,7 @@
 /* WORK, which most commands take: workload files, key=value words, or a model. Also problems and tiles as JSON. */
 #pragma once
 
+#include "cli/command.h"
 #include "codegen/tile.h"
 #include "codegen/workload.h"
 
@@ -12,6 +13,16 @@ typedef struct tj_work {
     const char *model; /* --model; may be NULL */
     int64_t tp, ep;    /* --tp and --ep; 0 where not given */
 } tj_work;
+
+/* clang-format off */
+#define TJ_MODEL_OPTIONS \
+    {"--model", "PATH", "take the problems from a model's folder or config.json", NULL}, \
+    {"--tp", "N", "the model's tensor-parallel degree", NULL}, \
+    {"--ep", "N", "divide the number of experts by N, instead of their width", NULL}
+/* clang-format on */
+
+/* The WORK of a command that has TJ_MODEL_OPTIONS. It borrows from the invocation. */
+tilejit_status tj_work_from(const tj_invocation *invocation, tj_work *work);
 
 /* Appends at least one problem, or fails. The caller frees `workload` either way. */
 tilejit_status tj_work_load(const tj_work *work, tj_workload *workload);

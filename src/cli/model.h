@@ -1,0 +1,32 @@
+/* The quantized linear layers of a model, as one rank of a server holds them, from its config.json. */
+#pragma once
+
+#include "format/formats.h"
+
+enum { TJ_MAX_MODEL_LAYERS = 1024, TJ_MAX_MODEL_DEGREE = 4096 };
+
+typedef struct tj_model_options {
+    const char *path;       /* a folder, or config.json itself */
+    int64_t tp, ep;         /* degrees of tensor and expert parallelism; at least 1 */
+    tilejit_format weights; /* replaces the config's formats, if given */
+} tj_model_options;
+
+/* With both `groups` and an epilogue, this is a gate_up that describes a whole expert layer. */
+typedef struct tj_model_shape {
+    const char *name; /* such as "qkv" or "experts' down" */
+    int64_t n, k;
+    int64_t groups, top_k;     /* 0 outside routed experts */
+    tilejit_epilogue epilogue; /* a gate_up's activation, if tilejit can fuse it */
+    tilejit_format weights;
+} tj_model_shape;
+
+/* Latent attention has six shapes and each of three kinds of MLP has two, in any format. */
+enum { TJ_MAX_MODEL_SHAPES = 12 * TJ_FORMAT_COUNT };
+
+typedef struct tj_model {
+    tilejit_format activations; /* the model's 16-bit type */
+    tj_model_shape shapes[TJ_MAX_MODEL_SHAPES];
+    int count; /* at least 1 */
+} tj_model;
+
+tilejit_status tj_model_read(const tj_model_options *options, tj_model *model);

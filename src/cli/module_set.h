@@ -1,0 +1,28 @@
+/* Lists of module names, globs and `re:` patterns, as a quantization config has for exclusions and targets. */
+#pragma once
+
+#include "cli/json_file.h"
+
+/* The names under which one linear layer may appear, since libraries nest a multimodal model's text differently. */
+typedef struct tj_module {
+    const char *const *names;
+    int count;
+} tj_module;
+
+/* Starts as {0}, which is empty. */
+typedef struct tj_module_set {
+    json_t *names; /* an object, for its hash table: a list may name every expert of every layer */
+    json_t *globs, *regexes;
+} tj_module_set;
+
+/* How an entry matched; a more specific one is greater. */
+typedef enum tj_match { TJ_MATCH_NONE, TJ_MATCH_CLASS, TJ_MATCH_PATTERN, TJ_MATCH_NAME } tj_match;
+
+/* Adds the entries under `key`. With `bare_regexes`, as in transformers, a regular expression needs no `re:`. */
+tilejit_status tj_module_set_add(tj_module_set *set, const tj_json_section *section, const char *key,
+                                 bool bare_regexes);
+
+/* An entry covers the children of what it matches. Work is taken from `*steps`, and running out fails. */
+tilejit_status tj_module_set_match(const tj_module_set *set, const tj_module *module, int64_t *steps, tj_match *match);
+
+void tj_module_set_free(tj_module_set *set);
