@@ -1,0 +1,76 @@
+#include "cli/job.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+void tj_job_free(tj_job *job) {
+    for (int i = 0; i < job->count; i++) free(job->bindings[i].owned);
+    job->count = 0;
+}
+
+tilejit_status tj_job_settle(const tj_job *job, tj_problem_key key, int64_t *size, const tj_tensor *source,
+                             int64_t found) {
+    if (tj_pattern_has(job->words, key) && *size != found)
+        return TJ_TENSOR_INVALID(source, "gives %s=%" PRId64 ", but a word says %" PRId64 ". Leave the word out.",
+                                 tj_name_at(&tj_problem_keys, (int)key), found, *size);
+    *size = found;
+    return TILEJIT_OK;
+}
+
+/* Takes `owned`, which replaces the tensor's data unless it is NULL. */
+static tilejit_status add_binding(tj_job *job, tj_tensor tensor, void *owned, bool written, void *pointer) {
+    if (job->count == TJ_MAX_BINDINGS) {
+        free(owned);
+        return TJ_INVALID("an operation has at most %d tensors", TJ_MAX_BINDINGS);
+    }
+    if (owned) tensor.data = owned;
+    memcpy(pointer, (const void *)&tensor.data, sizeof tensor.data);
+    job->bindings[job->count++] = (tj_binding){tensor, pointer, owned, written};
+    return TILEJIT_OK;
+}
+
+/* Gives `tensor` a type and the bytes that go with it, and returns that many zeros. */
+static void *allocate(tj_tensor *tensor, tj_dtype dtype) {
+    const int64_t count = tj_shape_count(tensor->shape);
+    tensor->dtype = dtype;
+    if (count < 0 || !tj_multiply(count, tj_dtypes[dtype].bytes, &tensor->bytes)) return NULL;
+    return calloc((size_t)tj_max(tensor->bytes, 1), 1);
+}
+
+tilejit_status tj_job_read(tj_job *job, const tj_tensor *tensor, void *pointer) {
+    if (!tensor->present) return TILEJIT_OK;
+    /* Older writers do not align their tensors. */
+    if ((uintptr_t)tensor->data % (uintptr_t)tj_dtypes[tensor->dtype].bytes == 0)
+        return add_binding(job, *tensor, NULL, false, pointer);
+    tj_tensor aligned = *tensor;
+    void *copy = allocate(&aligned, tensor->dtype);
+    if (!copy) return TJ_OUT_OF_MEMORY();
+    memcpy(copy, tensor->data, (size_t)tensor->bytes);
+    return add_binding(job, aligned, copy, false, pointer);
+}
+
+tilejit_status tj_job_read_floats(tj_job *job, const tj_tensor *tensor, bool reciprocals, void *pointer) {
+    if (!tensor->present) return TILEJIT_OK;
+    if (!tj_is_float(tensor->dtype)) return TJ_TENSOR_INVALID(tensor, "expected a floating-point type, such as F32");
+    tj_tensor converted = *tensor;
+    float *values = allocate(&converted, TJ_DTYPE_F32);
+    if (!values) return TJ_OUT_OF_MEMORY();
+    for (int64_t i = 0, count = tj_shape_count(tensor->shape); i < count; i++) {
+        const float value = (float)tj_tensor_float(tensor, i);
+        values[i] = reciprocals ? 1 / value : value;
+    }
+    return add_binding(job, converted, values, false, pointer);
+}
+
+tilejit_status tj_job_read_scalar(tj_job *job, const tj_tensor *tensor, void *pointer) {
+    if (tensor->present && tj_shape_count(tensor->shape) != 1)
+        return TJ_TENSOR_INVALID(tensor, "expected one value, of the shape [] or [1]");
+    return tj_job_read_floats(job, tensor, false, pointer);
+}
+
+tilejit_status tj_job_write(tj_job *job, const char *name, tj_dtype dtype, tj_shape shape, void *pointer) {
+    tj_tensor output = {.name = name, .shape = shape, .present = true};
+    void *zeros = allocate(&output, dtype);
+    return zeros ? add_binding(job, output, zeros, true, pointer) : TJ_OUT_OF_MEMORY();
+}

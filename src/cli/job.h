@@ -1,0 +1,66 @@
+/* One operation on the tensors of files: its problem, its arguments, and the memory behind each of their pointers. */
+#pragma once
+
+#include "cli/layer.h"
+#include "codegen/workload.h"
+
+/* A tensor, and the pointer among the job's arguments that a device is to aim at its own copy of it. */
+typedef struct tj_binding {
+    tj_tensor tensor; /* its data is aligned, and the pointer starts out aimed at it */
+    void *pointer;
+    void *owned; /* the data, where the job allocated it */
+    bool written;
+} tj_binding;
+
+enum { TJ_MAX_BINDINGS = 16 };
+
+/* Points into itself, so it is never copied. */
+typedef struct tj_job {
+    const tj_pattern *words;
+    const tj_safetensors *input;
+    const tj_operand_tensors *weights; /* from a checkpoint; NULL to take them from `input` */
+
+    tj_problem problem;
+    tilejit_gemm_args gemm;
+    tilejit_quantize_args quantize;
+    tj_binding bindings[TJ_MAX_BINDINGS];
+    int count;
+} tj_job;
+
+typedef struct tj_workspace {
+    void *data;
+    size_t bytes;
+} tj_workspace;
+
+typedef struct tj_operation {
+    /* `problem` holds the words. Completes it from the tensors, checks those, and binds them and the outputs. */
+    tilejit_status (*bind)(tj_job *job);
+    tilejit_status (*reference)(const tj_job *job);
+    tilejit_status (*plan)(const tj_job *job, tilejit_context *context, const tilejit_plan_options *options,
+                           tilejit_plan **plan);
+    tilejit_status (*execute)(const tj_job *job, const tilejit_plan *plan, tj_workspace workspace);
+} tj_operation;
+
+extern const tj_operation tj_gemm_operation, tj_quantize_operation;
+
+/* Runs a bound job on a GPU, and leaves the results in the outputs' host memory. `tile_file` may be NULL. */
+tilejit_status tj_job_run_on_gpu(tj_job *job, const tj_operation *operation, int device, const char *tile_file);
+void tj_job_free(tj_job *job);
+
+/* ---- For `bind`. `pointer` is the address of a pointer in the job's arguments; an absent tensor leaves it NULL. ----
+ */
+
+/* Sets a size of the problem to what `source` shows, unless a word says otherwise. */
+tilejit_status tj_job_settle(const tj_job *job, tj_problem_key key, int64_t *size, const tj_tensor *source,
+                             int64_t found);
+
+tilejit_status tj_job_read(tj_job *job, const tj_tensor *tensor, void *pointer);
+
+/* Binds a tensor of any floating-point type as fp32 values, or as their reciprocals. */
+tilejit_status tj_job_read_floats(tj_job *job, const tj_tensor *tensor, bool reciprocals, void *pointer);
+
+/* The same for a tensor of one value. */
+tilejit_status tj_job_read_scalar(tj_job *job, const tj_tensor *tensor, void *pointer);
+
+/* Adds an output, which starts as zeros. */
+tilejit_status tj_job_write(tj_job *job, const char *name, tj_dtype dtype, tj_shape shape, void *pointer);

@@ -1,0 +1,247 @@
+/* A product of tensors: a and b with their scales, a bias and offsets in; `out` out. */
+#include "cli/job.h"
+
+#include <inttypes.h>
+
+/* ---- Formats ---- */
+
+static bool can_hold(const tj_operand_tensors *operand, tilejit_format format) {
+    return tj_holds_elements(operand->elements.dtype, format) &&
+           (!tj_is_quantized(format) || tj_holds_scales(operand->scales.dtype, format));
+}
+
+/* The format is the one that a word gives, or else the only one that the types allow. */
+static tilejit_status settle_format(const char *key, const tj_operand_tensors *operand, tilejit_format *format) {
+    const tj_tensor *elements = &operand->elements;
+    if (!elements->present) return TJ_TENSOR_INVALID(elements, "the file has no such tensor, and a product needs it");
+    if (*format && operand->format && *format != operand->format)
+        return TJ_TENSOR_INVALID(elements, "holds %s weights, but a word says %s=%s. Leave the word out.",
+                                 tj_formats[operand->format].name, key, tj_formats[*format].name);
+    if (!*format) *format = operand->format;
+    if (!*format) {
+        int matches = 0;
+        for (int other = TILEJIT_NO_FORMAT + 1; other < TJ_FORMAT_COUNT; other++) {
+            if (!can_hold(operand, (tilejit_format)other)) continue;
+            *format = (tilejit_format)other;
+            matches++;
+        }
+        if (matches != 1)
+            return TJ_TENSOR_INVALID(elements, "its format is not clear from its type and %s. Give %s=FORMAT.",
+                                     operand->scales.name, key);
+    }
+
+    const char *name = tj_formats[*format].name;
+    if (!tj_holds_elements(elements->dtype, *format))
+        return TJ_TENSOR_INVALID(elements, "%s=%s needs elements of type %s%s", key, name,
+                                 tj_dtypes[tj_storages[*format].elements].name,
+                                 tj_is_float(elements->dtype) ? ". quantize_a= or op=quantize quantizes these." : "");
+    if (!can_hold(operand, *format))
+        return TJ_TENSOR_INVALID(&operand->scales, "%s=%s needs this tensor, with scales of type %s", key, name,
+                                 tj_dtypes[tj_storages[*format].scales].name);
+    if (elements->shape.rank != 2 && elements->shape.rank != 3)
+        return TJ_TENSOR_INVALID(elements, "expected a matrix, or a batch of matrices");
+    return TILEJIT_OK;
+}
+
+static tilejit_status refuse_layouts_of_checkpoint(tj_job *job) {
+    const bool asked = job->problem.b_scales && tj_pattern_has(job->words, TJ_PROBLEM_B_SCALES);
+    if (asked || job->problem.b_layout)
+        return TJ_INVALID("%s: a checkpoint's weights are nk, with rows scales. Leave the word out.",
+                          asked ? "b_scales" : "b_layout");
+    job->problem.b_scales = TILEJIT_SCALES_ROWS;
+    return TILEJIT_OK;
+}
+
+/* ---- Sizes ---- */
+
+static int64_t elements_in(int64_t bytes_or_elements, tilejit_format format) {
+    return tj_formats[format].bits == 4 ? 2 * tj_min(bytes_or_elements, INT64_MAX / 2) : bytes_or_elements;
+}
+
+static tilejit_status settle_groups(tj_job *job, const tj_tensor *a, const tj_tensor *b, const tj_tensor *offsets) {
+    const int64_t matrices = tj_size_from_end(b->shape, 3);
+    if (!matrices) return TJ_TENSOR_INVALID(b, "holds no matrix");
+    if (offsets->present) {
+        if (a->shape.rank != 2) return TJ_TENSOR_INVALID(a, "with offsets, expected one matrix of all groups' rows");
+        if (offsets->dtype != TJ_DTYPE_I32) return TJ_TENSOR_INVALID(offsets, "expected the type I32");
+        TJ_TRY(tj_tensor_expect_shape(offsets, (tj_shape){1, {tj_min(matrices, INT64_MAX - 1) + 1}}));
+    } else if (b->shape.rank == 3 && tj_size_from_end(a->shape, 3) != matrices) {
+        return TJ_TENSOR_INVALID(
+            b, "holds %" PRId64 " matrices, so a needs as many, or `offsets` to share out its rows", matrices);
+    }
+    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_GROUPS, &job->problem.groups, b, offsets->present ? matrices : 0));
+    return tj_job_settle(job, TJ_PROBLEM_BATCH, &job->problem.batch, b, offsets->present ? 1 : matrices);
+}
+
+static tilejit_status settle_sizes(tj_job *job, const tj_tensor *a, const tj_tensor *b) {
+    tj_problem *problem = &job->problem;
+    const bool transposed = problem->b_layout == TILEJIT_WEIGHTS_KN;
+    const int64_t a_k = elements_in(tj_size_from_end(a->shape, 1), problem->a);
+    const int64_t b_k = elements_in(tj_size_from_end(b->shape, transposed ? 2 : 1), problem->b);
+    if (a_k != b_k) return TJ_TENSOR_INVALID(b, "has K = %" PRId64 ", but a has K = %" PRId64, b_k, a_k);
+
+    int64_t m = tj_size_from_end(a->shape, 2);
+    if (a->shape.rank > b->shape.rank) {
+        /* Matrices of a that all meet one b are the rows of one product. */
+        if (tj_formats[problem->a].block && problem->a_scales)
+            return TJ_TENSOR_INVALID(b, "one b serves a batch of a only with a_scales=rows");
+        m = tj_shape_count(tj_shape_drop(a->shape, 1));
+    }
+    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_M, &problem->m, a, m));
+    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_N, &problem->n, b, tj_size_from_end(b->shape, transposed ? 1 : 2)));
+    return tj_job_settle(job, TJ_PROBLEM_K, &problem->k, a, a_k);
+}
+
+/* ---- Binding ---- */
+
+/* `rows` is the operand's shape without K. */
+static tilejit_status bind_scales(tj_job *job, const tj_tensor *scales, tilejit_format format,
+                                  tilejit_scale_layout layout, tj_shape rows, const void **pointer,
+                                  int64_t *batch_stride) {
+    const tj_format *facts = &tj_formats[format];
+    if (facts->row_scale) {
+        if (!tj_shape_equal(scales->shape, tj_shape_append(rows, 1))) TJ_TRY(tj_tensor_expect_shape(scales, rows));
+        return tj_job_read_floats(job, scales, false, (void *)pointer);
+    }
+    if (!facts->block) return TILEJIT_OK;
+    if (layout == TILEJIT_SCALES_ROWS) {
+        TJ_TRY(tj_tensor_expect_shape(scales, tj_shape_append(rows, job->problem.k / facts->block)));
+    } else {
+        /* Some producers pad further than the layout needs, so the buffer's length gives the spacing. */
+        const int64_t matrices = tj_size_from_end(rows, 2);
+        const int64_t least = tj_scale_bytes(format, layout, tj_size_from_end(rows, 1), job->problem.k);
+        *batch_stride = scales->bytes / matrices;
+        if (*batch_stride < least || scales->bytes % matrices)
+            return TJ_TENSOR_INVALID(scales, "%s scales need %" PRId64 " equal parts of at least %" PRId64 " bytes",
+                                     tj_scale_layouts[layout].name, matrices, least);
+    }
+    return tj_job_read(job, scales, (void *)pointer);
+}
+
+/* The strides that spread a tensor over b's matrices and rows, as NumPy would broadcast it. */
+static tilejit_status broadcast(const tj_job *job, const tj_tensor *tensor, tj_shape shape, int64_t element_bytes,
+                                int64_t *row_stride, int64_t *batch_stride) {
+    const int64_t rows = tj_size_from_end(shape, 1), matrices = tj_size_from_end(shape, 2);
+    if (shape.rank > 2 || (rows != 1 && rows != job->problem.n) ||
+        (matrices != 1 && matrices != tj_b_matrices(&job->problem)))
+        return TJ_TENSOR_INVALID(tensor, "does not broadcast to b's [%" PRId64 ", %" PRId64 "] matrices and rows",
+                                 tj_b_matrices(&job->problem), job->problem.n);
+    *row_stride = rows > 1 ? element_bytes : 0;
+    *batch_stride = matrices > 1 ? rows * element_bytes : 0;
+    return TILEJIT_OK;
+}
+
+static tilejit_status bind_global_scale(tj_job *job, const tj_operand_tensors *b) {
+    tilejit_gemm_args *args = &job->gemm;
+    tj_shape shape = b->global_scale.shape;
+    /* Checkpoints keep a value for each row as a column. */
+    if (b->elements.shape.rank == 2 && tj_size_from_end(shape, 1) == 1) shape = tj_shape_drop(shape, 1);
+    TJ_TRY(broadcast(job, &b->global_scale, shape, sizeof(float), &args->b_global_scale_row_stride,
+                     &args->b_global_scale_batch_stride));
+    return tj_job_read_floats(job, &b->global_scale, b->global_scale_divides, (void *)&args->b_global_scale);
+}
+
+static tilejit_status bind_bias(tj_job *job, const tj_tensor *bias) {
+    if (!bias->present) return TILEJIT_OK;
+    if (tj_size_from_end(bias->shape, 1) != job->problem.n)
+        return TJ_TENSOR_INVALID(bias, "expected a value for each of b's %" PRId64 " rows", job->problem.n);
+    tilejit_gemm_args *args = &job->gemm;
+    const tilejit_format native = tj_dtypes[bias->dtype].format;
+    args->bias_format = native ? native : TILEJIT_F32;
+    int64_t row_stride = 0;
+    TJ_TRY(
+        broadcast(job, bias, bias->shape, tj_row_bytes(args->bias_format, 1), &row_stride, &args->bias_batch_stride));
+    return native ? tj_job_read(job, bias, (void *)&args->bias)
+                  : tj_job_read_floats(job, bias, false, (void *)&args->bias);
+}
+
+typedef struct inputs {
+    tj_operand_tensors a, b;
+    tj_tensor offsets, scale_ub;
+} inputs;
+
+static tilejit_status find_inputs(const tj_job *job, inputs *found) {
+    const struct {
+        const char *name;
+        tj_tensor *tensor;
+        bool of_weights;
+    } wanted[] = {
+        {"a", &found->a.elements, false},
+        {"a_scale", &found->a.scales, false},
+        {"a_global_scale", &found->a.global_scale, false},
+        {"scale_ub", &found->scale_ub, false},
+        {"offsets", &found->offsets, false},
+        {"bias", &found->b.bias, false},
+        {"b", &found->b.elements, true},
+        {"b_scale", &found->b.scales, true},
+        {"b_global_scale", &found->b.global_scale, true},
+    };
+    for (int i = 0; i < TJ_COUNT(wanted); i++)
+        if (!job->weights || !wanted[i].of_weights)
+            TJ_TRY(tj_safetensors_find(job->input, wanted[i].name, wanted[i].tensor));
+    if (job->weights) {
+        const tj_tensor own_bias = found->b.bias;
+        found->b = *job->weights;
+        if (!found->b.bias.present) found->b.bias = own_bias;
+    }
+    return TILEJIT_OK;
+}
+
+static tilejit_status bind_inputs(tj_job *job, const inputs *in) {
+    const tj_problem *problem = &job->problem;
+    tilejit_gemm_args *args = &job->gemm;
+    const tj_shape a_rows = tj_shape_drop(in->a.elements.shape, 1);
+    const tj_shape b_rows = tj_shape_append(tj_shape_drop(in->b.elements.shape, 2), problem->n);
+
+    TJ_TRY(tj_job_read(job, &in->a.elements, (void *)&args->a));
+    TJ_TRY(bind_scales(job, &in->a.scales, problem->a, problem->a_scales, a_rows, &args->a_scale,
+                       &args->a_scale_batch_stride));
+    TJ_TRY(tj_job_read_scalar(job, &in->a.global_scale, (void *)&args->a_global_scale));
+    TJ_TRY(tj_job_read_scalar(job, &in->scale_ub, (void *)&args->scale_ub));
+    TJ_TRY(tj_job_read(job, &in->b.elements, (void *)&args->b));
+    TJ_TRY(bind_scales(job, &in->b.scales, problem->b, problem->b_scales, b_rows, &args->b_scale,
+                       &args->b_scale_batch_stride));
+    TJ_TRY(bind_global_scale(job, &in->b));
+    TJ_TRY(bind_bias(job, &in->b.bias));
+    return tj_job_read(job, &in->offsets, (void *)&args->offsets);
+}
+
+static tilejit_status bind_gemm(tj_job *job) {
+    tj_problem *problem = &job->problem;
+    if (problem->to) return TJ_INVALID("to: a product writes no quantized format. Add op=quantize, or use out=.");
+    inputs in = {0};
+    TJ_TRY(find_inputs(job, &in));
+    if (job->weights) TJ_TRY(refuse_layouts_of_checkpoint(job));
+    TJ_TRY(settle_format("a", &in.a, &problem->a));
+    TJ_TRY(settle_format("b", &in.b, &problem->b));
+    TJ_TRY(settle_groups(job, &in.a.elements, &in.b.elements, &in.offsets));
+    TJ_TRY(settle_sizes(job, &in.a.elements, &in.b.elements));
+    TJ_TRY(tj_problem_normalize(problem));
+
+    job->gemm = (tilejit_gemm_args){.size = sizeof job->gemm, .m = problem->m};
+    TJ_TRY(bind_inputs(job, &in));
+    const tj_shape out = tj_shape_append(tj_shape_drop(in.a.elements.shape, 1), tj_out_columns(problem));
+    return tj_job_write(job, "out", tj_storages[problem->out].elements, out, (void *)&job->gemm.out);
+}
+
+/* ---- Running ---- */
+
+static tilejit_status reference_gemm(const tj_job *job) {
+    const tilejit_gemm gemm = tj_gemm_of(&job->problem);
+    return tilejit_reference_gemm(&gemm, &job->gemm);
+}
+
+static tilejit_status plan_gemm(const tj_job *job, tilejit_context *context, const tilejit_plan_options *options,
+                                tilejit_plan **plan) {
+    const tilejit_gemm gemm = tj_gemm_of(&job->problem);
+    return tilejit_plan_gemm(context, &gemm, options, plan);
+}
+
+static tilejit_status execute_gemm(const tj_job *job, const tilejit_plan *plan, tj_workspace workspace) {
+    tilejit_gemm_args args = job->gemm;
+    args.workspace = workspace.data;
+    args.workspace_bytes = workspace.bytes;
+    return tilejit_execute_gemm(plan, &args, NULL);
+}
+
+const tj_operation tj_gemm_operation = {bind_gemm, reference_gemm, plan_gemm, execute_gemm};

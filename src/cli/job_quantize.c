@@ -1,0 +1,88 @@
+/* A quantizer on tensors: `x` in; `q`, `scale` and for nvfp4 `global_scale` out. */
+#include "cli/job.h"
+
+#include <inttypes.h>
+
+static tilejit_status settle_problem(tj_job *job, const tj_tensor *x) {
+    tj_problem *problem = &job->problem;
+    if (!x->present) return TJ_TENSOR_INVALID(x, "the file has no such tensor, and a quantizer needs it");
+    const tilejit_format type = tj_dtypes[x->dtype].format;
+    if (!type || !x->shape.rank) return TJ_TENSOR_INVALID(x, "expected rows of BF16, F16 or F32");
+    if (problem->a && problem->a != type)
+        return TJ_TENSOR_INVALID(x, "a word says a=%s. Leave the word out.", tj_formats[problem->a].name);
+    problem->a = type;
+
+    const int64_t batch = tj_shape_count(tj_shape_drop(x->shape, 2));
+    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_BATCH, &problem->batch, x, batch));
+    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_M, &problem->m, x, batch ? tj_size_from_end(x->shape, 2) : 0));
+    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_K, &problem->k, x, tj_size_from_end(x->shape, 1)));
+    return tj_problem_normalize(problem);
+}
+
+static tilejit_status bind_valid_rows(tj_job *job, const tj_tensor *x) {
+    tj_tensor counts;
+    TJ_TRY(tj_safetensors_find(job->input, "valid_rows", &counts));
+    if (!counts.present) return TILEJIT_OK;
+    const int64_t matrices = tj_shape_count(tj_shape_drop(x->shape, 2));
+    if ((counts.dtype != TJ_DTYPE_I32 && counts.dtype != TJ_DTYPE_I64) || tj_shape_count(counts.shape) != matrices)
+        return TJ_TENSOR_INVALID(&counts, "expected an I32 or I64 for each of x's %" PRId64 " matrices", matrices);
+    job->quantize.valid_rows_bytes = tj_dtypes[counts.dtype].bytes;
+    return tj_job_read(job, &counts, (void *)&job->quantize.valid_rows);
+}
+
+static tilejit_status bind_scalar(tj_job *job, const char *name, const float **pointer) {
+    tj_tensor scalar;
+    TJ_TRY(tj_safetensors_find(job->input, name, &scalar));
+    return tj_job_read_scalar(job, &scalar, (void *)pointer);
+}
+
+static tj_shape shape_of_scales(const tj_problem *problem, tj_shape x) {
+    const int block = tj_formats[problem->to].block;
+    if (!block) return tj_shape_drop(x, 1);
+    if (problem->a_scales == TILEJIT_SCALES_ROWS) return tj_shape_append(tj_shape_drop(x, 1), problem->k / block);
+    const tj_scale_layout *layout = &tj_scale_layouts[problem->a_scales];
+    const tj_shape rows = tj_shape_append(tj_shape_drop(x, 2), tj_round_up(problem->m, layout->pad_rows));
+    return tj_shape_append(rows, tj_round_up(problem->k / block, layout->pad_columns));
+}
+
+static tilejit_status bind_quantize(tj_job *job) {
+    if (job->weights) return TJ_INVALID("--weight: a quantizer takes no weights. Put the tensor in --in, as x.");
+    const tj_problem *problem = &job->problem;
+    tilejit_quantize_args *args = &job->quantize;
+    tj_tensor x;
+    TJ_TRY(tj_safetensors_find(job->input, "x", &x));
+    TJ_TRY(settle_problem(job, &x));
+
+    *args = (tilejit_quantize_args){.size = sizeof *args, .m = problem->m};
+    TJ_TRY(tj_job_read(job, &x, (void *)&args->x));
+    TJ_TRY(bind_scalar(job, "global_scale", &args->global_scale));
+    TJ_TRY(bind_scalar(job, "scale_ub", &args->scale_ub));
+    TJ_TRY(bind_valid_rows(job, &x));
+
+    const tj_storage *storage = &tj_storages[problem->to];
+    const tj_shape q = tj_shape_append(tj_shape_drop(x.shape, 1), tj_row_bytes(problem->to, tj_padded_k(problem)));
+    TJ_TRY(tj_job_write(job, "q", storage->elements, q, (void *)&args->q));
+    TJ_TRY(tj_job_write(job, "scale", storage->scales, shape_of_scales(problem, x.shape), (void *)&args->scale));
+    if (!tj_formats[problem->to].global_scale) return TILEJIT_OK;
+    return tj_job_write(job, "global_scale", TJ_DTYPE_F32, (tj_shape){0}, (void *)&args->global_scale_out);
+}
+
+static tilejit_status reference_quantize(const tj_job *job) {
+    const tilejit_quantize quantize = tj_quantize_of(&job->problem);
+    return tilejit_reference_quantize(&quantize, &job->quantize);
+}
+
+static tilejit_status plan_quantize(const tj_job *job, tilejit_context *context, const tilejit_plan_options *options,
+                                    tilejit_plan **plan) {
+    const tilejit_quantize quantize = tj_quantize_of(&job->problem);
+    return tilejit_plan_quantize(context, &quantize, options, plan);
+}
+
+static tilejit_status execute_quantize(const tj_job *job, const tilejit_plan *plan, tj_workspace workspace) {
+    tilejit_quantize_args args = job->quantize;
+    args.workspace = workspace.data;
+    args.workspace_bytes = workspace.bytes;
+    return tilejit_execute_quantize(plan, &args, NULL);
+}
+
+const tj_operation tj_quantize_operation = {bind_quantize, reference_quantize, plan_quantize, execute_quantize};
