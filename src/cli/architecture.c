@@ -1,10 +1,11 @@
 #include "cli/architecture.h"
 
+#include "codegen/values.h"
 #include "support/buffer.h"
 #include "support/numbers.h"
 
+#include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #define LLAMA_EXPERTS .expert_gate_up = {"gate_proj", "up_proj"}, .expert_down = {"down_proj"}
 
@@ -42,7 +43,9 @@ static const tj_architecture architectures[] = {
 static bool has_word(const char *words, const char *word) {
     for (size_t length = 0; *words; words += length + (words[length] == ' ')) {
         length = strcspn(words, " ");
-        if (length == strlen(word) && strncasecmp(words, word, length) == 0) return true;
+        char known[32];
+        (void)snprintf(known, sizeof known, "%.*s", (int)length, words);
+        if (tj_same_name(word, known)) return true;
     }
     return false;
 }

@@ -15,7 +15,8 @@ typedef struct tj_architecture {
         int64_t value;
     } defaults[4]; /* for keys that its configs may leave out */
     bool latent_attention;
-    bool gelu; /* its activation when the config names none, instead of SiLU */
+    bool stacked_experts; /* one module holds them all, so their names have no index */
+    bool gelu;            /* its activation when the config names none, instead of SiLU */
 
     /* Module names, where they differ from Llama's. */
     tj_fused qkv, gate_up;
@@ -25,7 +26,6 @@ typedef struct tj_architecture {
     tj_fused expert_gate_up, expert_down;
     const char *shared_experts;
     const char *dense_width, *shared_width; /* keys, where they are not the usual ones */
-    bool stacked_experts;                   /* one module holds them all, so their names have no index */
     int expert_width_multiple;              /* a rank's share is padded to this */
     tilejit_epilogue expert_epilogue;       /* whatever activation the config names */
 } tj_architecture;

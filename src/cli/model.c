@@ -3,13 +3,13 @@
 #include "cli/architecture.h"
 #include "cli/regex.h"
 #include "cli/scheme.h"
+#include "codegen/values.h"
 #include "support/buffer.h"
 #include "support/numbers.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 
 /* Sizes are at most this, so that no product of two of them overflows. */
@@ -230,7 +230,7 @@ static tilejit_status read_layer_kinds(reader *r) {
         return TJ_JSON_INVALID(r->config, "num_hidden_layers", "the limit is %d", TJ_MAX_MODEL_LAYERS);
     const char *count_key = expert_count_key(r);
     const bool has_experts = r->architecture.expert_down[0] != NULL;
-    TJ_TRY(read_optional(r, count_key, 0, &r->experts));
+    TJ_TRY(tj_json_integer(r->config, count_key, 0, TJ_MAX_MODEL_EXPERTS, &r->experts));
     if (has_experts && !tj_json_get(r->config, count_key))
         return TJ_JSON_INVALID(r->config, count_key, "missing, and so are num_experts and n_routed_experts");
     if (!has_experts && r->experts > 1)
@@ -251,7 +251,7 @@ static tilejit_status read_layer_kinds(reader *r) {
 static tilejit_status read_epilogue(reader *r) {
     const char *activation = r->architecture.gelu ? "gelu" : "silu";
     TJ_TRY(tj_json_string(r->config, either(r, "hidden_activation", "hidden_act"), &activation));
-    const bool silu = strcasecmp(activation, "silu") == 0 || strcasecmp(activation, "swish") == 0;
+    const bool silu = tj_same_name(activation, "silu") || tj_same_name(activation, "swish");
     r->epilogue = silu ? TILEJIT_EPILOGUE_SWIGLU : TILEJIT_EPILOGUE_NONE;
     return TILEJIT_OK;
 }
@@ -263,7 +263,7 @@ static tilejit_status read_activations(const tj_json_section *root, const tj_jso
         TJ_TRY(tj_json_string(sections[i], "torch_dtype", &type));
         TJ_TRY(tj_json_string(sections[i], "dtype", &type));
     }
-    const bool half = strcasecmp(type, "float16") == 0 || strcasecmp(type, "torch.float16") == 0;
+    const bool half = tj_same_name(type, "float16") || tj_same_name(type, "torch.float16");
     model->activations = half ? TILEJIT_F16 : TILEJIT_BF16;
     return TILEJIT_OK;
 }

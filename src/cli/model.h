@@ -3,7 +3,7 @@
 
 #include "format/formats.h"
 
-enum { TJ_MAX_MODEL_LAYERS = 1024, TJ_MAX_MODEL_DEGREE = 4096 };
+enum { TJ_MAX_MODEL_LAYERS = 1024, TJ_MAX_MODEL_EXPERTS = 4096, TJ_MAX_MODEL_DEGREE = 4096 };
 
 typedef struct tj_model_options {
     const char *path;       /* a folder, or config.json itself */

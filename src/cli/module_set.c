@@ -5,18 +5,20 @@
 #include <fnmatch.h>
 #include <string.h>
 
+enum { MAX_ENTRY_BYTES = 4096 };
 static const char REGEX_PREFIX[] = "re:";
 
 static tilejit_status add_regex(tj_module_set *set, json_t *pattern) {
     if (json_array_append_new(set->regexes, pattern) != 0) return TJ_OUT_OF_MEMORY();
-    int64_t steps = 2 * (int64_t)json_string_length(pattern) + 2;
-    steps *= TJ_REGEX_MAX_NAME;
+    /* Only to find faults, while the key is known. With no name to match, few steps do. */
+    int64_t steps = ((int64_t)json_string_length(pattern) + 1) * TJ_REGEX_MAX_NAME;
     bool matches = false;
     return tj_regex_match(json_string_value(pattern), "", &steps, &matches);
 }
 
 static tilejit_status add_entry(tj_module_set *set, json_t *entry, bool bare_regexes) {
     const char *text = json_string_value(entry);
+    if (strlen(text) > MAX_ENTRY_BYTES) return TJ_INVALID("longer than %d bytes", MAX_ENTRY_BYTES);
     if (strncmp(text, REGEX_PREFIX, strlen(REGEX_PREFIX)) == 0)
         return add_regex(set, json_string(text + strlen(REGEX_PREFIX)));
     /* Without `re:`, a match must end where a part of the name does. */
@@ -30,7 +32,7 @@ tilejit_status tj_module_set_add(tj_module_set *set, const tj_json_section *sect
                                  bool bare_regexes) {
     json_t *list = tj_json_get(section, key);
     if (!list) return TILEJIT_OK;
-    if (!set->names) *set = (tj_module_set){json_object(), json_array(), json_array()};
+    if (!set->names) *set = (tj_module_set){.names = json_object(), .globs = json_array(), .regexes = json_array()};
     if (!set->names || !set->globs || !set->regexes) return TJ_OUT_OF_MEMORY();
     const size_t count = json_is_array(list) ? json_array_size(list) : 1;
     for (size_t i = 0; i < count; i++) {
@@ -74,18 +76,23 @@ static tilejit_status regex_covers(const char *pattern, const tj_module *module,
     return TILEJIT_OK;
 }
 
-tilejit_status tj_module_set_match(const tj_module_set *set, const tj_module *module, int64_t *steps, tj_match *match) {
+tilejit_status tj_module_set_match(tj_module_set *set, const tj_module *module, int64_t *steps, tj_match *match) {
     enum { STEPS_TO_LOOK_UP = 16 };
     bool found = false;
     *match = TJ_MATCH_NONE;
     *steps -= STEPS_TO_LOOK_UP;
     for (int i = 0; set->names && i < module->count && !found; i++) found = is_named(set, module->names[i]);
     if (found) *match = TJ_MATCH_NAME;
-    for (size_t g = 0; g < json_array_size(set->globs) && !found && *steps > 0; g++)
-        for (int i = 0; i < module->count && !found; i++)
-            found = glob_covers(json_string_value(json_array_get(set->globs, g)), module->names[i], steps);
-    for (size_t r = 0; r < json_array_size(set->regexes) && !found; r++)
-        TJ_TRY(regex_covers(json_string_value(json_array_get(set->regexes, r)), module, steps, &found));
+    const size_t globs = json_array_size(set->globs), regexes = json_array_size(set->regexes);
+    for (size_t g = 0; g < globs && !found && *steps > 0; g++) {
+        const char *glob = json_string_value(json_array_get(set->globs, set->last_glob));
+        for (int i = 0; i < module->count && !found; i++) found = glob_covers(glob, module->names[i], steps);
+        if (!found) set->last_glob = (set->last_glob + 1) % globs;
+    }
+    for (size_t i = 0; i < regexes && !found; i++) {
+        TJ_TRY(regex_covers(json_string_value(json_array_get(set->regexes, set->last_regex)), module, steps, &found));
+        if (!found) set->last_regex = (set->last_regex + 1) % regexes;
+    }
     if (*steps <= 0) return TJ_INVALID("the patterns take too long to match");
     if (found && !*match) *match = TJ_MATCH_PATTERN;
     if (!found && json_object_get(set->names, "Linear")) *match = TJ_MATCH_CLASS;

@@ -13,6 +13,7 @@ typedef struct tj_module {
 typedef struct tj_module_set {
     json_t *names; /* an object, for its hash table: a list may name every expert of every layer */
     json_t *globs, *regexes;
+    size_t last_glob, last_regex; /* where a search starts, since neighbouring modules tend to match the same entry */
 } tj_module_set;
 
 /* How an entry matched; a more specific one is greater. */
@@ -23,6 +24,6 @@ tilejit_status tj_module_set_add(tj_module_set *set, const tj_json_section *sect
                                  bool bare_regexes);
 
 /* An entry covers the children of what it matches. Work is taken from `*steps`, and running out fails. */
-tilejit_status tj_module_set_match(const tj_module_set *set, const tj_module *module, int64_t *steps, tj_match *match);
+tilejit_status tj_module_set_match(tj_module_set *set, const tj_module *module, int64_t *steps, tj_match *match);
 
 void tj_module_set_free(tj_module_set *set);

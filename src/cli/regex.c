@@ -36,15 +36,21 @@ static bool accept(matcher *m, const char *text) {
 
 static positions any_character(const matcher *m) { return position(m->length) - 1; }
 
-static positions in_range(const matcher *m, char first, char last) {
+static positions in_range(matcher *m, char first, char last) {
+    m->steps -= 2;
     positions found = 0;
     for (int i = 0; i < m->length; i++)
         if (m->name[i] >= first && m->name[i] <= last) found |= position(i);
     return found;
 }
 
-static positions word_characters(const matcher *m) {
+static positions word_characters(matcher *m) {
     return in_range(m, '0', '9') | in_range(m, 'a', 'z') | in_range(m, 'A', 'Z') | in_range(m, '_', '_');
+}
+
+static positions word_boundaries(matcher *m) {
+    const positions word = word_characters(m);
+    return word ^ word << 1;
 }
 
 static bool accept_named_class(matcher *m, positions *found) {
@@ -80,7 +86,6 @@ static positions read_class(matcher *m) {
     const bool negated = accept(m, "^");
     positions found = 0, named = 0;
     do {
-        m->steps--;
         if (accept_named_class(m, &named)) {
             found |= named;
             continue;
@@ -140,8 +145,8 @@ static positions match_atom(matcher *m, positions from) {
     if (accept(m, ".")) return (from & any_character(m)) << 1;
     if (accept(m, "^") || accept(m, "\\A")) return from & position(0);
     if (accept(m, "$") || accept(m, "\\Z")) return from & (position(m->length) | in_range(m, '.', '.'));
-    if (accept(m, "\\b")) return from & (word_characters(m) ^ word_characters(m) << 1);
-    if (accept(m, "\\B")) return from & ~(word_characters(m) ^ word_characters(m) << 1);
+    if (accept(m, "\\b")) return from & word_boundaries(m);
+    if (accept(m, "\\B")) return from & ~word_boundaries(m);
     if (accept_named_class(m, &named)) return (from & named) << 1;
     if (strchr("*+?", *m->at)) return fail(m, "a *, + or ? has nothing to repeat");
     const char c = read_literal(m);

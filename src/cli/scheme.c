@@ -1,18 +1,18 @@
 #include "cli/scheme.h"
 
+#include "codegen/values.h"
 #include "support/buffer.h"
 #include "support/numbers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #define REMEDY "Give b=nvfp4, b=mxfp4 or b=fp8-row for the format that the weights will have."
 
-/* A few seconds' worth; excluding all of DeepSeek-R1's experts with a glob for each layer takes a tenth of it. */
-enum { MATCHING_STEPS = 200000000 };
+/* A few seconds' worth, and enough to exclude each of DeepSeek-R1's 45,000 expert matrices by a pattern. */
+enum { MATCHING_STEPS = 20000000 };
 
 /* A scheme that tilejit lacks is an error only for a layer that needs it, so the group keeps the latest message. */
 static tilejit_status defer_error(tj_scheme_group *group) {
@@ -34,7 +34,7 @@ static tilejit_status read_modelopt(const tj_json_section *config, tj_scheme *sc
     TJ_TRY(tj_module_set_add(&scheme->excluded, config, "exclude_modules", false));
     tj_scheme_group *group = &scheme->groups[0];
     for (int i = 0; i < TJ_COUNT(algorithms); i++)
-        if (strcasecmp(algorithm, algorithms[i].name) == 0) group->weights = algorithms[i].weights;
+        if (tj_same_name(algorithm, algorithms[i].name)) group->weights = algorithms[i].weights;
     if (group->weights == TILEJIT_NVFP4) TJ_TRY(tj_json_integer(config, "group_size", 1, INT32_MAX, &block));
     if (group->weights && block == 16) return TILEJIT_OK;
     if (group->weights)
@@ -52,11 +52,11 @@ static tilejit_status read_operand(const tj_json_section *operand, const char *r
     TJ_TRY(tj_json_string(operand, "strategy", &strategy));
     TJ_TRY(tj_json_integer(operand, "num_bits", 1, 64, &bits));
     const int64_t block = tj_max(0, tj_json_whole_number(tj_json_get(operand, "group_size")));
-    const bool is_float = strcasecmp(type, "float") == 0;
+    const bool is_float = tj_same_name(type, "float");
     *format = TILEJIT_NO_FORMAT;
     if (is_float && bits == 4 && block == 16) *format = TILEJIT_NVFP4;
     if (is_float && bits == 4 && block == 32) *format = TILEJIT_MXFP4;
-    if (is_float && bits == 8 && strcasecmp(strategy, row_strategy) == 0) *format = TILEJIT_FP8_ROW;
+    if (is_float && bits == 8 && tj_same_name(strategy, row_strategy)) *format = TILEJIT_FP8_ROW;
     if (!*format)
         tj_json_set_error(operand->parent, operand->key,
                           "%" PRId64 "-bit %s with strategy %s and group_size %" PRId64
@@ -114,7 +114,7 @@ static const struct {
 
 static tilejit_status read_method(const tj_json_section *config, const char *method, tj_scheme *scheme) {
     for (int i = 0; i < TJ_COUNT(methods); i++) {
-        if (strcasecmp(method, methods[i].name) != 0) continue;
+        if (!tj_same_name(method, methods[i].name)) continue;
         scheme->groups[0].weights = methods[i].weights;
         return methods[i].read(config, scheme);
     }
@@ -165,7 +165,7 @@ static tilejit_status find_group(tj_scheme *scheme, const tj_module *module, con
     TJ_TRY(tj_module_set_match(&scheme->excluded, module, &scheme->steps, &match));
     if (match) return TILEJIT_OK;
     for (int i = 0; i < scheme->group_count; i++) {
-        const tj_scheme_group *group = &scheme->groups[i];
+        tj_scheme_group *group = &scheme->groups[i];
         match = TJ_MATCH_CLASS;
         if (group->targets.names) TJ_TRY(tj_module_set_match(&group->targets, module, &scheme->steps, &match));
         if (match <= best) continue;

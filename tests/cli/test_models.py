@@ -1,0 +1,394 @@
+"""`shapes` and --model: from a model's config.json to its problems."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+MODELS = Path(__file__).resolve().parents[1] / "data" / "models"
+# [N, K, groups] by model and tensor-parallel degree. The configs keep only the keys that decide these.
+SHAPES = json.loads((MODELS / "shapes.json").read_text())
+
+DENSE = {
+    "model_type": "llama",
+    "hidden_size": 256,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "intermediate_size": 1024,
+    "quantization_config": {"quant_method": "mxfp4"},
+}
+EXPERTS = {**DENSE, "model_type": "qwen3_moe", "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 192}
+QKV, O_PROJ, GATE_UP, DOWN = (768, 256, 0), (256, 512, 0), (2048, 256, 0), (256, 1024, 0)
+ATTENTION, MLP, ROUTED = {QKV, O_PROJ}, {GATE_UP, DOWN}, {(384, 256, 8), (256, 192, 8)}
+
+NVFP4 = {"type": "float", "num_bits": 4, "strategy": "tensor_group", "group_size": 16}
+MXFP4 = {"type": "float", "num_bits": 4, "strategy": "group", "group_size": 32}
+FP8 = {"type": "float", "num_bits": 8, "strategy": "channel", "group_size": None}
+INT4 = {"type": "int", "num_bits": 4, "strategy": "group", "group_size": 32}
+
+
+def shape(problem):
+    return problem["n"], problem["k"], problem.get("groups", 0)
+
+
+def group(weights, activations=None, targets=("Linear",)):
+    return {"weights": weights, "input_activations": activations, "targets": targets}
+
+
+def compressed(*groups, ignore=()):
+    named = {f"group_{i}": each for i, each in enumerate(groups)}
+    return {"quant_method": "compressed-tensors", "config_groups": named, "ignore": ignore}
+
+
+class Model:
+    """A folder whose config.json each call writes anew, from a base and the keys that differ."""
+
+    def __init__(self, tilejit, folder):
+        self.tilejit, self.folder = tilejit, folder
+
+    def save(self, config, **keys):
+        data = config if isinstance(config, bytes) else json.dumps({**config, **keys}).encode()
+        (self.folder / "config.json").write_bytes(data)
+        return "shapes", "--model", self.folder
+
+    def problems(self, config, *arguments, **keys):
+        return self.tilejit.json(*self.save(config, **keys), *arguments)
+
+    def shapes(self, config, *arguments, **keys):
+        return set(map(shape, self.problems(config, *arguments, **keys)))
+
+    def error(self, config, *arguments, **keys):
+        done = self.tilejit(*self.save(config, **keys), *arguments, status=2)
+        assert not done.stdout
+        return done.stderr
+
+
+@pytest.fixture
+def model(tilejit, tmp_path):
+    folder = tmp_path / 'a "model" %s=1'
+    folder.mkdir()
+    return Model(tilejit, folder)
+
+
+# ---- Shapes ----
+
+
+@pytest.mark.parametrize(("name", "tp"), [(name, tp) for name in SHAPES for tp in SHAPES[name]])
+def test_published_models_give_their_shapes_and_no_others(tilejit, name, tp):
+    words = [] if "fp4" in name or "oss" in name else ["b=nvfp4"]
+    problems = tilejit.json("shapes", "--model", MODELS / name, "--tp", tp, *words)
+    assert set(map(shape, problems)) == set(map(tuple, SHAPES[name][tp]))
+    assert len({json.dumps(problem) for problem in problems}) == len(problems)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_the_workload_file_reads_back_to_the_same_problems(tilejit, tmp_path, name):
+    arguments = ("shapes", "--model", MODELS / name / "config.json", "b=mxfp4,fp8-row")
+    (tmp_path / "work.yaml").write_text(tilejit(*arguments).stdout)
+    assert tilejit.json("shapes", tmp_path / "work.yaml") == tilejit.json(*arguments)
+
+
+def test_each_shape_covers_every_token_count_with_and_without_prepare_and_epilogue(model):
+    problems = model.problems(EXPERTS, mlp_only_layers=[3])
+    expected = [(s, "1..16384" if s in ROUTED else "1..8192", "none") for s in ATTENTION | MLP | ROUTED]
+    expected += [(GATE_UP, "1..8192", "swiglu"), ((384, 256, 8), "1..16384", "swiglu")]
+    found = [(shape(p), p["m"], p.get("epilogue", "none"), p.get("prepare", False)) for p in problems]
+    assert sorted(found) == sorted((*each, prepare) for each in expected for prepare in (False, True))
+
+
+@pytest.mark.parametrize(("name", "epilogues"), [("gpt-oss-20b", {None, "swiglu-oss"}), ("gemma-3-27b", {None})])
+def test_the_epilogue_is_the_models_own_activation_or_none(tilejit, name, epilogues):
+    assert {p.get("epilogue") for p in tilejit.json("shapes", "--model", MODELS / name, "b=mxfp4")} == epilogues
+
+
+def test_words_replace_keys_and_leave_no_repeats(model):
+    problems = model.problems(DENSE, "m=1,16", "prepare=no", "epilogue=none", "a=f16", "quantize_a=mxfp4")
+    common = {"op": "gemm", "a": "f16", "quantize_a": "mxfp4", "b": "mxfp4", "out": "f16"}
+    assert problems == [{**common, "m": m, "n": n, "k": k} for n, k, _ in (QKV, O_PROJ, GATE_UP, DOWN) for m in (1, 16)]
+
+
+def test_null_means_absent(model):
+    assert model.shapes(DENSE, head_dim=None, num_key_value_heads=None) == {(768, 256, 0), (256, 256, 0)} | MLP
+
+
+def test_gemma_3_fills_in_what_its_text_config_leaves_out(model):
+    text = {"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240}
+    expected = {(4096, 2560, 0), (2560, 2048, 0), (20480, 2560, 0), (2560, 10240, 0)}
+    assert model.shapes({"model_type": "gemma3", "text_config": text}, "b=nvfp4") == expected
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({}, ROUTED),
+        ({"first_k_dense_replace": 1}, MLP | ROUTED),
+        ({"first_k_dense_replace": 12}, MLP),
+        ({"moe_layer_freq": 2}, MLP | ROUTED),
+        ({"decoder_sparse_step": 2}, MLP | ROUTED),
+        ({"decoder_sparse_step": 2, "moe_layer_freq": 2}, MLP),
+        ({"mlp_only_layers": [12]}, ROUTED),
+        ({"num_experts": 0}, MLP),
+        ({"n_shared_experts": 2}, ROUTED | {(768, 256, 0), (256, 384, 0)}),
+        ({"shared_expert_intermediate_size": 64}, ROUTED | {(128, 256, 0), (256, 64, 0)}),
+    ],
+)
+def test_an_expert_model_lists_only_the_kinds_of_mlp_that_it_has(model, keys, expected):
+    assert model.shapes(EXPERTS, **keys) == ATTENTION | expected
+
+
+def test_llama_4_interleaves_wider_dense_layers_and_shares_an_expert(model):
+    keys = {"num_local_experts": 8, "num_experts_per_tok": 1, "interleave_moe_layer_step": 2}
+    text = {**DENSE, **keys, "model_type": "llama4_text", "intermediate_size": 192, "intermediate_size_mlp": 1024}
+    shared = {(384, 256, 0), (256, 192, 0)}
+    assert model.shapes({"model_type": "llama4", "text_config": text}) == ATTENTION | MLP | ROUTED | shared
+
+
+def test_latent_attention_without_a_query_rank_projects_queries_from_the_hidden_size(model):
+    sizes = {"kv_lora_rank": 96, "qk_nope_head_dim": 32, "qk_rope_head_dim": 16, "v_head_dim": 64}
+    found = model.shapes(EXPERTS, model_type="deepseek_v2", q_lora_rank=None, **sizes)
+    assert found == {(384, 256, 0), (112, 256, 0), (768, 96, 0), (256, 512, 0)} | ROUTED
+
+
+def test_ep_divides_the_experts_and_tp_the_rest(model):
+    found = model.shapes(EXPERTS, "--tp", 2, "--ep", 4, shared_expert_intermediate_size=64)
+    assert found == {(384, 256, 0), (256, 256, 0), (64, 256, 0), (256, 32, 0), (384, 256, 2), (256, 192, 2)}
+
+
+def test_gpt_oss_pads_a_ranks_share_of_an_expert(tilejit):
+    problems = tilejit.json("shapes", "--model", MODELS / "gpt-oss-20b", "--tp", 8)
+    assert set(map(shape, problems)) == {(768, 2880, 32), (2880, 384, 32)}
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "message"),
+    [
+        (DENSE, ["--tp", 3], "num_attention_heads: --tp 3 does not divide 8"),
+        ({**DENSE, "num_attention_heads": 12}, ["--tp", 3], "num_key_value_heads: --tp 3 does not divide 2"),
+        ({**DENSE, "intermediate_size": 1026}, ["--tp", 4], "intermediate_size: --tp 4 does not divide 1026"),
+        (EXPERTS, ["--tp", 4], "experts' down as --tp splits it: k"),
+        (EXPERTS, ["--ep", 3], "num_experts: --ep 3 does not divide 8"),
+        (DENSE, ["--ep", 2], "no experts"),
+        (DENSE, ["--tp", 0], "--tp"),
+        (DENSE, ["work.yaml"], "--model takes the place of a workload file"),
+        ({**DENSE, "model_type": "gpt2", "architectures": ["GPT2Model"]}, [], "model_type: gpt2 (GPT2Model) is not"),
+        ({**DENSE, "model_type": None}, [], "model_type: missing"),
+        ({**DENSE, "num_local_experts": 8}, [], "num_local_experts"),
+        ({**DENSE, "head_dim": None, "num_attention_heads": 6}, [], "head_dim: missing"),
+        ({"text_config": {**DENSE, "hidden_size": None}}, [], "config.json: text_config.hidden_size: missing"),
+        ({**EXPERTS, "num_experts_per_tok": 9}, [], "num_experts_per_tok: more than the 8 experts"),
+        ({**EXPERTS, "num_experts": 2048}, [], "groups"),
+        ({**EXPERTS, "moe_layer_freq": 0}, [], "moe_layer_freq"),
+        ({**DENSE, "num_hidden_layers": 1025}, [], "num_hidden_layers: the limit is 1024"),
+    ],
+)
+def test_what_cannot_be_derived_is_named(model, config, arguments, message):
+    assert message in model.error(config, *arguments)
+
+
+# ---- Formats ----
+
+
+@pytest.mark.parametrize(
+    ("scheme", "b"),
+    [
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "nvfp4"),
+        ({"quant_method": "modelopt", "quant_algo": "W4A16_NVFP4"}, "nvfp4"),
+        ({"quant_method": "modelopt", "quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"}, "fp8-row"),
+        (compressed(group(NVFP4, NVFP4)), "nvfp4"),
+        (compressed(group(MXFP4)), "mxfp4"),
+        (compressed(group(FP8, {**FP8, "strategy": "token"})), "fp8-row"),
+        ({"quant_method": "MXFP4"}, "mxfp4"),
+        ({"quant_method": "fbgemm_fp8"}, "fp8-row"),
+    ],
+)
+def test_the_scheme_gives_the_weights_and_only_fp8_quantizes_activations(model, scheme, b):
+    problems = model.problems(DENSE, quantization_config=scheme, dtype="float16")
+    assert {(p["a"], p.get("quantize_a"), p["b"]) for p in problems} == {("f16", b if b == "fp8-row" else None, b)}
+
+
+@pytest.mark.parametrize(("word", "pair"), [("b=nvfp4", ("bf16", "nvfp4")), ("a=fp8-row", ("fp8-row", "fp8-row"))])
+def test_a_word_that_makes_quantizing_needless_drops_it(model, word, pair):
+    problems = model.problems(DENSE, word, quantization_config={"quant_method": "fbgemm_fp8"})
+    assert {(p["a"], p["b"], p.get("quantize_a")) for p in problems} == {(*pair, None)}
+
+
+@pytest.mark.parametrize(
+    ("scheme", "message"),
+    [
+        (None, "not quantized"),
+        ({"quant_method": "awq"}, "quantization_config.quant_method: awq is not"),
+        ({"quant_method": "modelopt", "quant_algo": "FP8"}, "quant_algo: FP8 is not"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 32}, "group_size"),
+        (compressed(group(INT4)), "config_groups.group_0.weights: 4-bit int"),
+        (compressed(group(FP8, {**FP8, "strategy": "tensor"})), "input_activations: 8-bit float with strategy tensor"),
+        (compressed(), "no group quantizes weights"),
+    ],
+)
+def test_another_scheme_is_named_and_needs_b(model, scheme, message):
+    error = model.error(DENSE, quantization_config=scheme)
+    assert message in error
+    assert "b=" in error
+    assert model.shapes(DENSE, "b=nvfp4", quantization_config=scheme) == ATTENTION | MLP
+
+
+def test_hf_quant_config_counts_only_without_a_quantization_config(model):
+    beside = {"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["model.layers.*.mlp*"]}}
+    (model.folder / "hf_quant_config.json").write_text(json.dumps(beside), encoding="utf-16")
+    found = {(shape(p), p["b"]) for p in model.problems(DENSE, quantization_config=None)}
+    assert found == {(QKV, "nvfp4"), (O_PROJ, "nvfp4")}
+    assert {p["b"] for p in model.problems(DENSE)} == {"mxfp4"}
+
+
+def test_a_layer_takes_the_format_of_the_group_that_names_it_most_closely(model):
+    groups = group(FP8), group(NVFP4, targets=["re:.*mlp.*"]), group(MXFP4, targets=["model.layers.3.mlp.down_proj"])
+    problems = model.problems(DENSE, quantization_config=compressed(*groups, group(INT4, targets=["lm_head"])))
+    expected = {(QKV, "fp8-row"), (O_PROJ, "fp8-row"), (GATE_UP, "nvfp4"), (DOWN, "nvfp4"), (DOWN, "mxfp4")}
+    assert {(shape(p), p["b"]) for p in problems} == expected
+
+
+def test_a_layer_that_no_group_targets_is_left_out(model):
+    assert model.shapes(DENSE, quantization_config=compressed(group(NVFP4, targets=["re:.*mlp"]))) == MLP
+
+
+# ---- Exclusions ----
+
+
+@pytest.mark.parametrize(
+    ("ignore", "dropped"),
+    [
+        (["mlp.gate", "mlp.up", "*.mlp.down", "proj", "lm_head", ""], set()),
+        (["down_proj"], {DOWN}),
+        (["self_attn"], ATTENTION),
+        (["q_proj", "k_proj"], set()),
+        (["*.[qkv]_proj"], {QKV}),
+        (["model.layers.*.mlp"], MLP),
+        (["model.layers.?.mlp"], set()),
+        ([f"model.layers.{i}.self_attn.o_proj" for i in range(12)], {O_PROJ}),
+        ([f"model.layers.{i}.self_attn.o_proj" for i in range(11)], set()),
+        (["re:.*self_attn$"], ATTENTION),
+        (["re:self_attn"], set()),
+        (["re:.*mlp.gate$", "up_proj"], set()),
+    ],
+)
+def test_a_shape_goes_only_when_every_layer_excludes_all_its_parts(model, ignore, dropped):
+    assert model.shapes(DENSE, quantization_config=compressed(group(NVFP4), ignore=ignore)) == ATTENTION ^ MLP ^ dropped
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"model\.layers\.\d+\.mlp\.(?:gate|up)_proj",
+        r"model[.]layers[.]\d[.]mlp",
+        r"model.layers.[0-9]{1,2}.self_attn.[^o]",
+        r".*?\b(o|down)_\w+$",
+        r"^(?!.*mlp).*",
+        r"(?=.*attn)(\w+\.){4}o",
+        r".*(?<!down)_proj",
+        r".*(?<=n)_proj|x",
+        r"(((.*)*)*)*z",
+    ],
+)
+def test_patterns_match_as_in_python(model, pattern):
+    parts = {
+        QKV: "self_attn.q self_attn.k self_attn.v",
+        O_PROJ: "self_attn.o",
+        GATE_UP: "mlp.gate mlp.up",
+        DOWN: "mlp.down",
+    }
+    names = {s: [f"model.layers.{i}.{part}_proj" for i in range(12) for part in parts[s].split()] for s in parts}
+    # Python would backtrack without end on the last, which no name matches.
+    kept = {s for s in names if "z" in pattern or not all(re.match(pattern, name) for name in names[s])}
+    assert model.shapes(DENSE, quantization_config=compressed(group(NVFP4), ignore=["re:" + pattern])) == kept
+
+
+def test_modules_to_not_convert_takes_patterns_without_a_prefix(model):
+    scheme = {"quant_method": "mxfp4", "modules_to_not_convert": [r"model\.layers\.\d+\.(self_attn|mlp\.down)"]}
+    assert model.shapes(DENSE, quantization_config=scheme) == MLP
+
+
+@pytest.mark.parametrize("prefix", ["model", "language_model.model", "model.language_model"])
+def test_a_multimodal_models_layers_are_found_under_any_of_their_names(model, prefix):
+    scheme = compressed(group(NVFP4), ignore=[f"{prefix}.layers.*.self_attn", "re:(?!model.l).*down", "vision_tower*"])
+    assert model.shapes({"model_type": "llava", "text_config": DENSE}, quantization_config=scheme) == MLP
+
+
+@pytest.mark.parametrize(("experts", "kept"), [(8, {(384, 256, 8)}), (7, ROUTED)])
+def test_experts_go_only_when_each_is_excluded(model, experts, kept):
+    ignore = ["mlp.gate", "shared_expert", *(f"*.experts.{i}.down_proj" for i in range(experts))]
+    scheme = compressed(group(NVFP4), ignore=ignore)
+    assert model.shapes(EXPERTS, quantization_config=scheme, shared_expert_intermediate_size=64) == ATTENTION | kept
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("model", "excludes every"),
+        (7, "ignore: expected a list of module names"),
+        ("re:(mlp", '"re:(mlp": a ( is not closed'),
+        ("re:mlp)", "has no ("),
+        ("re:[a-", "a [ is not closed"),
+        ("re:*mlp", "nothing to repeat"),
+        (r"re:(a)\1", "back-references"),
+        ("re:(?i)mlp", "flags"),
+        ("re:" + "(" * 1000, "nest more than 32"),
+        ("*" * 4097, "longer than 4096"),
+        ("re:" + "(" * 9 + ".?" + "){99}" * 9, "too long"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_exclusion_is_named(model, entry, message):
+    assert message in model.error(DENSE, quantization_config=compressed(group(NVFP4), ignore=[entry]))
+
+
+@pytest.mark.parametrize("form", ["model.layers.{}.mlp.experts", "*.{}.mlp.experts*", r"re:.*\.{}\.mlp\.experts.*"])
+def test_the_largest_models_exclusions_fit_the_limit_on_matching(model, form):
+    config = json.loads((MODELS / "deepseek-r1" / "config.json").read_text())
+    scheme = compressed(group(NVFP4), ignore=[form.format(layer) for layer in range(61)])
+    assert model.shapes(config, quantization_config=scheme) == {
+        (n, k, g) for n, k, g in SHAPES["deepseek-r1"]["1"] if not g
+    }
+
+
+# ---- Files ----
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_any_unicode_encoding_gives_the_same_problems(model, encoding, mark):
+    text = json.dumps({**DENSE, "_name_or_path": "modèle 🦙"}, indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    assert model.problems((mark + text).encode(encoding)) == model.problems(DENSE)
+
+
+def test_values_as_people_and_python_write_them_give_the_same_problems(model):
+    loose = {"hidden_size": "256", "head_dim": 64.0, "model_type": " Llama ", "seed": 10**30, "note": 'a "NaN'}
+    loose["limits"] = [float("nan"), float("inf"), -float("inf")]
+    assert model.problems({key.upper(): value for key, value in {**DENSE, **loose}.items()}) == model.problems(DENSE)
+
+
+@pytest.mark.parametrize("value", [0, -256, 256.5, 2**64 + 256, "big", True, [256], float("inf")])
+def test_a_size_that_is_no_positive_whole_number_is_refused(model, value):
+    assert "config.json: hidden_size: expected a whole number" in model.error(DENSE, hidden_size=value)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "config.json: the file is empty"),
+        (b"[]", "expected a JSON object"),
+        (b'{\n"hidden_size": 4', "config.json:2: not valid JSON"),
+        (b'{"hidden_size": 4, "hidden_size": 8}', "duplicate"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"[" * 100000, "depth"),
+        (b"{}" + b" " * (8 << 20), "limit"),
+    ],
+    ids=lambda value: str(value[:12]),
+)
+def test_a_file_that_is_no_config_is_named(model, data, message):
+    assert message in model.error(data)
+
+
+def test_a_folder_without_a_config_is_named(tilejit, tmp_path):
+    assert str(tmp_path / "config.json") in tilejit("shapes", "--model", tmp_path, status=2).stderr
