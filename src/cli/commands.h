@@ -7,6 +7,7 @@
 #define TJ_COMMANDS(X) \
     X(info) \
     X(shapes) \
+    X(keys) \
     /* end */
 /* clang-format on */
 

@@ -46,6 +46,14 @@ tilejit_status tj_work_load(const tj_work *work, tj_workload *workload) {
     return status;
 }
 
+tilejit_status tj_work_read(const tj_invocation *invocation, tj_workload *workload) {
+    tj_work work = {
+        .arguments = invocation->arguments, .count = invocation->count, .model = tj_option_text(invocation, "--model")};
+    TJ_TRY(tj_option_integer(invocation, "--tp", 1, TJ_MAX_DIMENSION, &work.tp));
+    TJ_TRY(tj_option_integer(invocation, "--ep", 1, TJ_MAX_DIMENSION, &work.ep));
+    return tj_work_load(&work, workload);
+}
+
 static json_t *value_json(const tj_field *field) {
     if (field->kind == TJ_FIELD_NUMBER) return json_integer(field->number);
     return field->kind == TJ_FIELD_SWITCH ? json_boolean(field->number) : json_string(field->text);

@@ -7,6 +7,17 @@
 
 #include <jansson.h>
 
+/* Rows for a command's table of options, and a paragraph for its --help. */
+/* clang-format off */
+#define TJ_WORK_OPTIONS \
+    {"--model", "PATH", "the problems of a model: its folder or its config.json", NULL}, \
+    {"--tp", "N", "with --model: the tensor-parallel degree", NULL}, \
+    {"--ep", "N", "with --model: the expert-parallel degree", NULL}
+/* clang-format on */
+#define TJ_WORK_HELP                                                                                                   \
+    "WORK is a workload file, --model, or words such as a=bf16 b=nvfp4 m=1,16 n=4096 k=4096.\n"                        \
+    "Words beside a file or a model override its keys. `tilejit keys` lists the keys.\n"
+
 typedef struct tj_work {
     const char *const *arguments; /* all that are not options: files and words, in any order */
     int count;
@@ -26,6 +37,9 @@ tilejit_status tj_work_from(const tj_invocation *invocation, tj_work *work);
 
 /* Appends at least one problem, or fails. The caller frees `workload` either way. */
 tilejit_status tj_work_load(const tj_work *work, tj_workload *workload);
+
+/* The same, from the arguments of a command that has TJ_WORK_OPTIONS. */
+tilejit_status tj_work_read(const tj_invocation *invocation, tj_workload *workload);
 
 /* New references; NULL without memory. */
 json_t *tj_problem_json(const tj_problem *problem);

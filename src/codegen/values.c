@@ -3,7 +3,6 @@
 #include "support/names.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -44,18 +43,13 @@ int tj_name_find(const char *text, const tj_names *names) {
 
 /* NULL if no name is near enough to be what was meant. */
 static const char *nearest_name(const char *text, const tj_names *names) {
-    const size_t length = strlen(text);
-    if (length > QUOTED_BYTES) return NULL;
-    const char *nearest = NULL;
-    int least = (int)(length + 3) / 2;
-    for (int i = 0; i < 2 * names->count; i++) {
-        const char *name = cell(i % 2 ? names->aliases : names->names, names->stride, i / 2);
-        const int distance = name ? tj_name_distance(text, name) : INT_MAX;
-        if (distance >= least || distance >= (int)length) continue;
-        least = distance;
-        nearest = name;
+    tj_nearest nearest = {.word = text};
+    for (int row = 0; row < names->count; row++) {
+        const char *name = tj_name_at(names, row), *alias = cell(names->aliases, names->stride, row);
+        if (name) tj_nearest_offer(&nearest, name);
+        if (alias) tj_nearest_offer(&nearest, alias);
     }
-    return nearest;
+    return nearest.name;
 }
 
 tilejit_status tj_parse_name(const char *text, const char *noun, const tj_names *names, int *row) {

@@ -1,0 +1,27 @@
+/* `tilejit keys`: the keys of problems and tile configs, from the tables that parse them. */
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/work.h"
+
+static tilejit_status print_keys(const char *of, const tj_names *names, const char *(*help)(int key), bool json) {
+    if (!json) tj_print("keys of a %s:\n", of);
+    for (int key = 0; key < names->count; key++) {
+        if (json)
+            TJ_TRY(tj_print_json(json_pack("{ss ss ss}", "of", of, "key", tj_name_at(names, key), "help", help(key))));
+        else
+            tj_print("  %-12s%s\n", tj_name_at(names, key), help(key));
+    }
+    return TILEJIT_OK;
+}
+
+static tilejit_status keys(const tj_invocation *invocation) {
+    TJ_TRY(print_keys("problem", &tj_problem_keys, tj_problem_key_help, invocation->json));
+    return print_keys("tile", &tj_tile_keys, tj_tile_key_help, invocation->json);
+}
+
+const tj_command tj_keys_command = {
+    .name = "keys",
+    .summary = "List the keys of a problem and of a tile config.",
+    .options = (const tj_option[]){TJ_JSON_OPTION, {0}},
+    .run = keys,
+};
