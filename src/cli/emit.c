@@ -119,7 +119,7 @@ const tj_command tj_emit_command = {
                                    {"--gpu", "NAME", "or a GPU, such as h200", NULL},
                                    {"--as", "FORM", "cuda (default), ptx or cubin", NULL},
                                    TJ_OUTPUT_OPTION("where to write; default: standard output"),
-                                   TJ_WORK_OPTIONS,
+                                   TJ_MODEL_OPTIONS,
                                    {0}},
     .run = emit,
 };

@@ -250,7 +250,7 @@ const tj_command tj_warm_command = {
             {"--max-workspace", "BYTES", "the cap that the server's plans will set", NULL},
             {"--jobs", "N", "kernels to compile at once; default: one to a core", "-j"},
             {"--check", NULL, "compile and write nothing; name each miss, and fail if there is one", NULL},
-            TJ_WORK_OPTIONS,
+            TJ_MODEL_OPTIONS,
             TJ_JSON_OPTION,
             {0}},
     .run = warm,

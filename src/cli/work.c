@@ -47,10 +47,8 @@ tilejit_status tj_work_load(const tj_work *work, tj_workload *workload) {
 }
 
 tilejit_status tj_work_read(const tj_invocation *invocation, tj_workload *workload) {
-    tj_work work = {
-        .arguments = invocation->arguments, .count = invocation->count, .model = tj_option_text(invocation, "--model")};
-    TJ_TRY(tj_option_integer(invocation, "--tp", 1, TJ_MAX_DIMENSION, &work.tp));
-    TJ_TRY(tj_option_integer(invocation, "--ep", 1, TJ_MAX_DIMENSION, &work.ep));
+    tj_work work;
+    TJ_TRY(tj_work_from(invocation, &work));
     return tj_work_load(&work, workload);
 }
 

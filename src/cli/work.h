@@ -7,13 +7,7 @@
 
 #include <jansson.h>
 
-/* Rows for a command's table of options, and a paragraph for its --help. */
-/* clang-format off */
-#define TJ_WORK_OPTIONS \
-    {"--model", "PATH", "the problems of a model: its folder or its config.json", NULL}, \
-    {"--tp", "N", "with --model: the tensor-parallel degree", NULL}, \
-    {"--ep", "N", "with --model: the expert-parallel degree", NULL}
-/* clang-format on */
+/* A paragraph for a command's --help. */
 #define TJ_WORK_HELP                                                                                                   \
     "WORK is a workload file, --model, or words such as a=bf16 b=nvfp4 m=1,16 n=4096 k=4096.\n"                        \
     "Words beside a file or a model override its keys. `tilejit keys` lists the keys.\n"
@@ -38,7 +32,7 @@ tilejit_status tj_work_from(const tj_invocation *invocation, tj_work *work);
 /* Appends at least one problem, or fails. The caller frees `workload` either way. */
 tilejit_status tj_work_load(const tj_work *work, tj_workload *workload);
 
-/* The same, from the arguments of a command that has TJ_WORK_OPTIONS. */
+/* Both steps in one. */
 tilejit_status tj_work_read(const tj_invocation *invocation, tj_workload *workload);
 
 /* New references; NULL without memory. */
