@@ -7,6 +7,11 @@ enum {
     TJ_BLOCK_PIECE = 16     // the same when quantizing to FP4, where a thread has a whole nvfp4 block
 };
 
+// For n below 2^31, n / value is n · multiplier >> shift.
+typedef struct tj_divisor {
+    unsigned value, multiplier, shift;
+} tj_divisor;
+
 // Strides are in bytes. x is [batch / inner_batch, inner_batch, m, k]; q and scale are [batch, m, ...].
 typedef struct tj_quantize_parameters {
     unsigned char *x, *q, *scale;
@@ -22,8 +27,9 @@ typedef struct tj_quantize_parameters {
     const void *valid_rows;
 
     unsigned m, k, padded_k;
-    unsigned batch, inner_batch;
-    unsigned row_tiles, column_tiles; // of one matrix
+    unsigned batch, tiles;
+    tj_divisor inner_batch;
+    tj_divisor row_tiles, column_tiles; // of one matrix
     int valid_rows_bytes;
-    int x_vectors, q_vectors; // whether every piece is whole, contiguous and aligned for its widest access
+    int vectors; // whether every piece of x and q is whole, contiguous and aligned for its widest access
 } tj_quantize_parameters;
