@@ -6,6 +6,9 @@
 /* clang-format off */
 #define TJ_COMMANDS(X) \
     X(info) \
+    X(emit) \
+    X(warm) \
+    X(merge) \
     X(shapes) \
     X(keys) \
     /* end */

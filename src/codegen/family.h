@@ -19,6 +19,8 @@ bool tj_refuse(tj_refusal *refusal, int key, const char *format, ...) TJ_PRINTF(
 typedef struct tj_resources {
     int threads;
     int shared_bytes; /* dynamic */
+    /* Of a computing thread and of a producer's, where they trade registers; else 0. */
+    int registers, producer_registers;
 } tj_resources;
 
 typedef struct tj_family {
@@ -40,6 +42,9 @@ bool tj_tile_try(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile);
 /* The same, with an error that names file, line, key and remedy. `origin` may be NULL. */
 tilejit_status tj_tile_resolve(const tj_problem *problem, const tj_gpu *gpu, const tj_tile_origin *origin,
                                tj_tile *tile);
+
+/* False if a resolved tile needs rows to be padded, so that only a caller who asks for it should get it. */
+bool tj_takes_packed_operands(const tj_problem *problem, const tj_tile *tile);
 
 /* Estimated microseconds of a resolved tile at problem->m. */
 double tj_tile_cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);

@@ -7,6 +7,7 @@ typedef struct tj_gpu {
     char name[16];  /* as --gpu spells it */
     char arch[12];  /* NVRTC's target, such as "sm_90a" */
     int capability; /* 90 for 9.0 */
+    int generation; /* 0; or for tests 800, to use only the conversions that sm_80 has */
     int sms;
     int shared_per_block; /* bytes that a block may ask for */
     int shared_per_sm;

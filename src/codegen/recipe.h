@@ -22,5 +22,17 @@ static inline bool tj_recipe_has(const tj_recipe *recipe, int step) { return rec
 /* `tile` is resolved. */
 tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);
 
+/* Where the steps keep their results, as offsets from the workspace's start. The amax's partial maxima are at 0. */
+typedef struct tj_workspace {
+    int64_t global_scale, quantized, quantized_scales;
+    int64_t arranged, arranged_row_bytes;
+    int64_t bytes;
+} tj_workspace;
+
+/* The workspace of a resolved tile for `m` rows. */
+tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int64_t m);
+
 /* Bytes of workspace for `m` rows. */
-int64_t tj_recipe_workspace(const tj_problem *problem, const tj_recipe *recipe, int64_t m);
+static inline int64_t tj_recipe_workspace(const tj_problem *problem, const tj_recipe *recipe, int64_t m) {
+    return tj_workspace_of(problem, &recipe->tile, m).bytes;
+}

@@ -25,7 +25,9 @@ static const struct {
     [TJ_KEY(split)] = {"split", NULL, POSITIVE, "blocks of a cluster that divide K"},
     [TJ_KEY(resident)] = {"resident", NULL, POSITIVE, "blocks that must fit on an SM together"},
     [TJ_KEY(arrange)] = {"arrange", NULL, SWITCH, "wgmma: a first pass rewrites a so that b is cheapest to decode"},
-    [TJ_KEY(prefetch)] = {"prefetch", NULL, COUNT, "direct: steps of BLOCK_K requested into the L2 ahead of use"},
+    [TJ_KEY(prefetch)] = {"prefetch", NULL, COUNT, "direct, gemv: steps of BLOCK_K requested into the L2 early"},
+    [TJ_KEY(warps_n)] = {"warps_n", NULL, POSITIVE, "mma, direct: ways in which the warps divide BLOCK_N"},
+    [TJ_KEY(decode_k)] = {"decode_k", NULL, POSITIVE, "wgmma: elements of K decoded for one batch of instructions"},
 };
 _Static_assert(TJ_COUNT(keys) == TJ_TILE_KEY_COUNT, "each field of tj_tile needs a row");
 

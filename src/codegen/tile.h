@@ -16,7 +16,9 @@ typedef struct tj_tile {
     int split;    /* blocks of a cluster that divide K */
     int resident; /* blocks that must fit on an SM together */
     int arrange;  /* wgmma: a first pass rewrites a in the order that makes decoding b cheapest */
-    int prefetch; /* direct: steps of BLOCK_K that are requested into the L2 ahead of their use */
+    int prefetch; /* direct, gemv: steps of BLOCK_K that are requested into the L2 ahead of their use */
+    int warps_n;  /* mma, direct: ways in which the warps divide BLOCK_N */
+    int decode_k; /* wgmma: elements of K that are decoded for one batch of instructions */
 } tj_tile;
 
 enum { TJ_TILE_KEY_COUNT = sizeof(tj_tile) / sizeof(int) };

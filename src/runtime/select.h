@@ -14,7 +14,7 @@ typedef struct tj_rung {
 /* All that a plan launches. `warm` compiles the same list, which is why a warmed server never compiles. */
 typedef struct tj_selection {
     tj_rung *rungs;
-    int count;
+    int count, capacity;
     bool has_fallback;
     tj_tile fallback; /* takes any pointer and stride; an explicit tile has none */
 } tj_selection;

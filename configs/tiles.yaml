@@ -1,0 +1,7 @@
+# The short list: the tiles that the cost model picks from where there is no tuning record. Each entry is a search
+# space. `split` only shapes the launch, so its values share one kernel.
+tiles:
+  - {kernel: gemv, BLOCK_M: [1, 4], BLOCK_N: [1, 4], warps: [1, 2, 4]}
+  - {kernel: direct, BLOCK_M: [8, 16], BLOCK_N: 64, BLOCK_K: 2048, warps: 8, resident: [1, 2], split: [1, 2, 4]}
+  - {kernel: wgmma, BLOCK_M: [32, 64, 128, 256], split: [1, 2, 3, 4]}
+  - {kernel: mma, BLOCK_M: [32, 64, 128], BLOCK_N: [64, 128], stages: 2}

@@ -1,0 +1,79 @@
+/* The direct family: templates/direct.cu. */
+#include "codegen/product.h"
+
+#include "support/numbers.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { STEP = 128 };
+
+static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
+static int runs(const tj_tile *tile) { return (tile->block_m + 7) / 8; }
+static int warps_k(const tj_tile *tile) { return tile->warps / tile->warps_n; }
+
+static int planes(const tj_problem *problem) {
+    return tj_product_a(problem) == TILEJIT_F16 && tj_compute_format(problem, TJ_DIRECT) == TILEJIT_BF16 ? 2 : 1;
+}
+
+/* The staged tokens, whose place the sums take at the end. */
+static int64_t shared_bytes(const tj_problem *problem, const tj_tile *tile) {
+    const int64_t token = planes(problem) * (2 * (int64_t)tile->block_k + 128) + 64;
+    return tj_max(tile->block_m * token, (int64_t)tile->warps * 32 * row_tiles(tile) * runs(tile) * 16);
+}
+
+static bool check_warps(const tj_tile *tile, tj_refusal *refusal) {
+    if (tile->warps % tile->warps_n || tile->block_n % (16 * tile->warps_n))
+        return tj_refuse(refusal, TJ_KEY(warps_n),
+                         "%d must divide both the %d warps and the %d runs of 16 rows. Use 1.", tile->warps_n,
+                         tile->warps, tile->block_n / 16);
+    const int lap = STEP * warps_k(tile) * tile->stages;
+    if (tile->block_k % lap == 0) return true;
+    return tj_refuse(refusal, TJ_KEY(block_k),
+                     "%d warps along K with %d stages take %d at a time. Use a multiple of it.", warps_k(tile),
+                     tile->stages, lap);
+}
+
+static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
+    tj_default(&tile->block_m, 16);
+    tj_default(&tile->block_n, 32);
+    tj_default(&tile->stages, 2);
+    tj_default(&tile->warps, 8);
+    tj_default(&tile->warps_n, tile->block_n % 32 || tile->warps % (tile->block_n / 32) ? 1 : tile->block_n / 32);
+    tj_default(&tile->split, 1);
+    tj_default(&tile->resident, 1);
+    tj_default(&tile->prefetch, 1);
+    if (!tj_check_whole_pieces(problem, tile, refusal) || !tj_check_choice(tile, TJ_KEY(block_m), 1, 32, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(block_n), 16, 512, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(stages), 1, 8, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(prefetch), 1, 8, refusal) || !tj_check_split(gpu, tile, refusal) ||
+        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(decode_k), refusal))
+        return false;
+    tj_default(&tile->block_k, STEP * warps_k(tile) * tile->stages);
+    if (!check_warps(tile, refusal) || !tj_check_threads(gpu, tile, 32 * tile->warps, refusal)) return false;
+
+    const int slice = 2 * (tj_formats[problem->b].bits + 1);
+    const int registers = row_tiles(tile) * (slice * tile->stages + 4 * runs(tile) + 4) + 4 * runs(tile) + 24;
+    if (!tj_check_registers(tile, registers, tj_register_limit(32 * tile->warps, tile->resident), refusal))
+        return false;
+    if (shared_bytes(problem, tile) <= tj_shared_limit(gpu, tile)) return true;
+    return tj_refuse(refusal, TJ_KEY(block_k),
+                     "%d×%d tokens need %" PRId64 " KiB of shared memory; a block has %d KiB on %s. Use a smaller one.",
+                     tile->block_m, tile->block_k, tj_ceil_div(shared_bytes(problem, tile), 1024),
+                     tj_shared_limit(gpu, tile) / 1024, gpu->arch);
+}
+
+static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
+    return (tj_resources){.threads = 32 * tile->warps, .shared_bytes = (int)shared_bytes(problem, tile)};
+}
+
+static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    const tj_product_work work = tj_product_work_of(problem, tile);
+    const double k = (double)tj_ceil_div(tj_ceil_div(problem->k, STEP), tile->split) * STEP;
+    const double cycles = tile->block_n * k / 256 * (5 + 1.5 * runs(tile) * planes(problem)) + work.tokens * k / 20;
+    const double turns = ceil(work.tiles * tile->split / tj_concurrent_blocks(gpu, tile->split, 1));
+    return 2 + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), turns * cycles / (gpu->clock_ghz * 1e3));
+}
+
+const tj_family tj_direct_family = {"direct", resolve, resources, cost};

@@ -1,0 +1,61 @@
+/* The gemv family: templates/gemv.cu. */
+#include "codegen/product.h"
+
+#include "support/numbers.h"
+
+#include <math.h>
+
+enum { WARP_K = 1024 }; /* 32 elements to a lane */
+
+static int block_rows(const tj_tile *tile) { return tile->block_m * tile->block_n; }
+static int teams(const tj_tile *tile) { return tile->warps / (tile->block_k / WARP_K); }
+
+static bool check_problem(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
+    if (tj_product_a(problem) != problem->b || !tj_formats[problem->b].block)
+        return tj_refuse(refusal, TJ_KEY(kernel), "gemv needs both operands in one FP4 format. Use direct.");
+    if (problem->groups || problem->epilogue)
+        return tj_refuse(refusal, TJ_KEY(kernel), "gemv has no groups and no epilogues. Use direct.");
+    if (problem->m > 1 && problem->n > 1)
+        return tj_refuse(refusal, TJ_KEY(kernel), "gemv needs m=1 or n=1. Use direct for a few rows.");
+    if (tile->block_m == 1 ? problem->m > 1 : tile->block_n != 1 || problem->n > 1)
+        return tj_refuse(refusal, TJ_KEY(block_m),
+                         "one side of a gemv tile is the vector. Use BLOCK_M: 1 for m=1, or BLOCK_N: 1 for n=1.");
+    return tj_check_whole_pieces(problem, tile, refusal);
+}
+
+static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
+    tj_default(&tile->block_m, problem->m > 1 ? 4 : 1);
+    tj_default(&tile->block_n, tile->block_m == 1 ? 4 : 1);
+    tj_default(&tile->warps, tile->block_k == TJ_UNSET ? 4 : (int)tj_ceil_div(tile->block_k, WARP_K));
+    tj_default(&tile->block_k, WARP_K * tile->warps);
+    tj_default(&tile->stages, 1);
+    tj_default(&tile->resident, 1);
+    tj_default(&tile->prefetch, 0);
+    const int rows_key = tile->block_m == 1 ? TJ_KEY(block_n) : TJ_KEY(block_m);
+    if (!check_problem(problem, tile, refusal) || !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(block_k), WARP_K, 32 * WARP_K, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(warps), tile->block_k / WARP_K, 32, refusal) ||
+        !tj_check_multiple(tile, rows_key, teams(tile), 16 * teams(tile), refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(stages), 1, 8, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(prefetch), 1, 32, refusal) || !tj_check_absent(tile, TJ_KEY(split), refusal) ||
+        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(warps_n), refusal) ||
+        !tj_check_absent(tile, TJ_KEY(decode_k), refusal) || !tj_check_threads(gpu, tile, 32 * tile->warps, refusal))
+        return false;
+    const int rows = block_rows(tile) / teams(tile), registers = 5 * (rows + 1) * tile->stages + rows + 20;
+    return tj_check_registers(tile, registers, tj_register_limit(32 * tile->warps, tile->resident), refusal);
+}
+
+static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
+    (void)problem;
+    return (tj_resources){.threads = 32 * tile->warps};
+}
+
+static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    const tj_product_work work = tj_product_work_of(problem, tile);
+    const double laps = (double)tj_ceil_div(problem->k, tile->block_k), rows = (double)block_rows(tile) / teams(tile);
+    const double instructions = tile->warps * (laps * (60 * rows + 50) + 12 * rows + 100);
+    const double issue_us = ceil(work.tiles / gpu->sms) * instructions / 3 / (gpu->clock_ghz * 1e3);
+    return 1 + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), issue_us);
+}
+
+const tj_family tj_gemv_family = {"gemv", resolve, resources, cost};

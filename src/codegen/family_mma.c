@@ -1,0 +1,86 @@
+/* The mma family: templates/mma.cu. */
+#include "codegen/product.h"
+
+#include "support/numbers.h"
+
+#include <math.h>
+
+/* The size of a Panel. */
+static int64_t panel_bytes(tilejit_format format, int rows, int block_k) {
+    const tj_format *facts = &tj_formats[format];
+    const int64_t row = tj_row_bytes(format, block_k + 32) + (facts->block ? block_k / facts->block : 0) + 4;
+    return tj_round_up(rows * row, 16);
+}
+
+static int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
+    return panel_bytes(tj_product_a(problem), tile->block_m, tile->block_k) +
+           panel_bytes(problem->b, tile->block_n, tile->block_k);
+}
+
+static bool divides(const tj_tile *tile, int warps_n) {
+    return tile->warps % warps_n == 0 && tile->block_n % (16 * warps_n) == 0 &&
+           tile->block_m % (8 * (tile->warps / warps_n)) == 0;
+}
+
+/* The rows of both operands that each warp decodes. */
+static int rows_of_a_warp(const tj_tile *tile, int warps_n) {
+    return tile->block_n / warps_n + tile->block_m / (tile->warps / warps_n);
+}
+
+static bool arrange_warps(tj_tile *tile, tj_refusal *refusal) {
+    const bool given = tile->warps_n != TJ_UNSET;
+    for (int ways = tile->warps; ways > 0 && !given; ways--)
+        if (divides(tile, ways) &&
+            (tile->warps_n == TJ_UNSET || rows_of_a_warp(tile, ways) < rows_of_a_warp(tile, tile->warps_n)))
+            tile->warps_n = ways;
+    if (tile->warps_n != TJ_UNSET && divides(tile, tile->warps_n)) return true;
+    return tj_refuse(refusal, given ? TJ_KEY(warps_n) : TJ_KEY(warps),
+                     "%d warps cannot divide %d×%d into equal parts of whole 8×16 pieces. %s", tile->warps,
+                     tile->block_m, tile->block_n, given ? "Leave warps_n out." : "Use a smaller power of two.");
+}
+
+static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
+    tj_default(&tile->block_m, 64);
+    tj_default(&tile->block_n, 64);
+    tj_default(&tile->block_k, 128);
+    tj_default(&tile->stages, 3);
+    tj_default(&tile->warps, 4);
+    tj_default(&tile->split, 1);
+    tj_default(&tile->resident, 1);
+    if (!tj_check_multiple(tile, TJ_KEY(block_m), 8, 256, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(block_n), 16, 256, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(block_k), 64, 4096, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(stages), 1, 16, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) || !tj_check_split(gpu, tile, refusal) ||
+        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(prefetch), refusal) ||
+        !tj_check_absent(tile, TJ_KEY(decode_k), refusal) || !arrange_warps(tile, refusal) ||
+        !tj_check_threads(gpu, tile, 32 * tile->warps, refusal) ||
+        !tj_check_stages_fit(gpu, tile, stage_bytes(problem, tile), refusal))
+        return false;
+
+    const int sums = tile->block_m * tile->block_n;
+    if (tile->split > 1 && (int64_t)sizeof(float) * sums > tile->stages * stage_bytes(problem, tile))
+        return tj_refuse(refusal, TJ_KEY(split), "the tile's sums do not fit in its stages. Use 1, or more stages.");
+    const int registers = sums / (32 * tile->warps) + tile->block_n / tile->warps_n / 2 + 48;
+    return tj_check_registers(tile, registers, tj_register_limit(32 * tile->warps, tile->resident), refusal);
+}
+
+static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
+    return (tj_resources){.threads = 32 * tile->warps, .shared_bytes = tile->stages * (int)stage_bytes(problem, tile)};
+}
+
+static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    const tj_product_work work = tj_product_work_of(problem, tile);
+    const double octets = (double)tj_round_up(problem->k, tile->block_k) / 8 / tile->split;
+
+    /* Decoding an octet takes about 24 instructions, in each warp that uses it; copying it, about 8 more. */
+    const double instructions =
+        octets * (24.0 * rows_of_a_warp(tile, tile->warps_n) * tile->warps + 8.0 * (tile->block_m + tile->block_n)) /
+        32;
+    const double issue_us = instructions / 2.5 / (gpu->clock_ghz * 1e3);
+    const double tensor_us = 16.0 * tile->block_m * tile->block_n * octets / (0.7e6 * gpu->tensor_tflops / gpu->sms);
+    const double turns = ceil(work.tiles * tile->split / tj_concurrent_blocks(gpu, tile->split, 1));
+    return 5 + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), turns * (issue_us + tensor_us));
+}
+
+const tj_family tj_mma_family = {"mma", resolve, resources, cost};

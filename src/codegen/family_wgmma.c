@@ -1,0 +1,115 @@
+/* The wgmma family: templates/wgmma.cu. */
+#include "codegen/product.h"
+
+#include "support/numbers.h"
+
+#include <math.h>
+
+enum { STEP = 128, PRODUCER_THREADS = 128, PRODUCER_REGISTERS = 56, MOST_STAGES = 16 };
+
+static int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
+static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps; }
+static int compute_bits(const tj_problem *problem) { return tj_formats[tj_compute_format(problem, TJ_WGMMA)].bits; }
+
+/* STEPWISE in consume.cuh. */
+static bool is_stepwise(const tj_problem *problem) {
+    return compute_bits(problem) == 8 ||
+           (problem->b == TILEJIT_MXFP4 && tj_compute_format(problem, TJ_WGMMA) != TILEJIT_BF16);
+}
+
+static int64_t token_bytes(const tj_problem *problem, const tj_tile *tile) {
+    return (int64_t)tile->block_m * tile->block_k * compute_bits(problem) / 8;
+}
+
+/* A stage's share of the Pipeline: tokens, weights, two bytes to a scale, and its barriers. */
+static int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
+    const int block = tj_formats[problem->b].block;
+    const int64_t scales = block ? 2 * tile->block_n * tile->block_k / block : 32 * tile->block_k / STEP;
+    return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales + 24;
+}
+
+static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
+    const int sums = tile->block_m / 2, rows = row_tiles(tile);
+    if (is_stepwise(problem)) return (rows + 1) * sums + 2 * compute_bits(problem) + 24;
+    return rows * (sums + tile->decode_k / 2 + 12) + 16;
+}
+
+/* What a consumer has once the producers have given up what they do not need. */
+static int registers_after_trade(const tj_tile *tile) {
+    const int each = tj_register_limit(threads(tile), tile->resident);
+    const int traded = (each * threads(tile) - PRODUCER_REGISTERS * PRODUCER_THREADS) / (32 * tile->warps) / 8 * 8;
+    return (int)tj_max(each, tj_min(traded, 240));
+}
+
+static bool check_problem(const tj_problem *problem, const tj_gpu *gpu, tj_refusal *refusal) {
+    if (gpu->capability != 90)
+        return tj_refuse(refusal, TJ_KEY(kernel), "wgmma runs only on sm_90a, not on %s. Use mma.", gpu->arch);
+    if (problem->b_layout != TILEJIT_WEIGHTS_NK)
+        return tj_refuse(refusal, TJ_KEY(kernel), "wgmma cannot read b_layout=%s. Use mma, or convert b to nk.",
+                         tj_weight_layouts[problem->b_layout].name);
+    return true;
+}
+
+static bool check_mode(const tj_problem *problem, tj_tile *tile, tj_refusal *refusal) {
+    const tj_format *a = &tj_formats[tj_product_a(problem)];
+    tj_default(&tile->arrange, a->block > 0);
+    tj_default(&tile->decode_k, is_stepwise(problem) ? STEP : 32);
+    if (a->block && !tile->arrange)
+        return tj_refuse(refusal, TJ_KEY(arrange), "the tensor cores cannot read %s tokens as stored. Use true.",
+                         a->name);
+    if (is_stepwise(problem) && tile->arrange)
+        return tj_refuse(refusal, TJ_KEY(arrange), "%s × %s reads its tokens as stored. Use false.", a->name,
+                         tj_formats[problem->b].name);
+    return tj_check_choice(tile, TJ_KEY(decode_k), is_stepwise(problem) ? STEP : 32, STEP, refusal);
+}
+
+static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
+    tj_default(&tile->block_m, 128);
+    tj_default(&tile->block_n, 128);
+    tj_default(&tile->block_k, STEP);
+    tj_default(&tile->warps, tile->block_n == 64 ? 4 : tile->block_n == 192 ? 12 : 8);
+    tj_default(&tile->split, 1);
+    tj_default(&tile->resident, 1);
+    if (!check_problem(problem, gpu, refusal) || !check_mode(problem, tile, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(block_m), 8, 256, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(warps), 4, 16, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(block_n), 16 * tile->warps, 32 * tile->warps, refusal) ||
+        !tj_check_choice(tile, TJ_KEY(block_k), STEP, 4 * STEP, refusal) || !tj_check_split(gpu, tile, refusal) ||
+        !tj_check_absent(tile, TJ_KEY(prefetch), refusal) || !tj_check_absent(tile, TJ_KEY(warps_n), refusal) ||
+        !tj_check_threads(gpu, tile, threads(tile), refusal))
+        return false;
+
+    const int64_t stage = stage_bytes(problem, tile);
+    tj_default(&tile->stages, (int)tj_max(tj_min(tj_shared_limit(gpu, tile) / stage, MOST_STAGES), 2));
+    if (tile->stages < 2) return tj_refuse(refusal, TJ_KEY(stages), "wgmma loads while it multiplies. Use 2 or more.");
+    if (!tj_check_multiple(tile, TJ_KEY(stages), 1, MOST_STAGES, refusal) ||
+        !tj_check_stages_fit(gpu, tile, stage, refusal))
+        return false;
+    if (tile->split > 1 && (int64_t)sizeof(float) * tile->block_m * tile->block_n > tile->stages * stage)
+        return tj_refuse(refusal, TJ_KEY(split), "the tile's sums do not fit in its stages. Use 1, or more stages.");
+    /* ptxas holds each wgmma to the count that the kernel starts with. */
+    return tj_check_registers(tile, tile->block_m / 2 + 28, tj_register_limit(threads(tile), tile->resident),
+                              refusal) &&
+           tj_check_registers(tile, registers_needed(problem, tile), registers_after_trade(tile), refusal);
+}
+
+static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
+    const int each = tj_register_limit(threads(tile), tile->resident), traded = registers_after_trade(tile);
+    const bool trade = traded > each && registers_needed(problem, tile) + 32 > each;
+    return (tj_resources){.threads = threads(tile),
+                          .shared_bytes = tile->stages * (int)stage_bytes(problem, tile),
+                          .registers = trade ? traded : 0,
+                          .producer_registers = trade ? PRODUCER_REGISTERS : 0};
+}
+
+static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    const tj_product_work work = tj_product_work_of(problem, tile);
+    const double k = (double)tj_ceil_div(tj_ceil_div(problem->k, tile->block_k), tile->split) * tile->block_k;
+    const double cycles =
+        tile->block_n * k / 1024 * tj_overlapped(tile->block_m * compute_bits(problem) / 32.0, tile->arrange ? 30 : 40);
+    const double turns = ceil(work.tiles * tile->split / tj_concurrent_blocks(gpu, tile->split, 1));
+    const double tile_us = cycles / (gpu->clock_ghz * 1e3) + (tile->split > 1 ? 2 : 1) * tile->block_m / 128.0;
+    return 2.5 + 2 * tile->arrange + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), turns * tile_us);
+}
+
+const tj_family tj_wgmma_family = {"wgmma", resolve, resources, cost};

@@ -1,0 +1,129 @@
+#include "codegen/product.h"
+
+#include "support/numbers.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { KIB = 1024, MOST_REGISTERS = 255 };
+
+tilejit_format tj_compute_format(const tj_problem *problem, tj_family_id family) {
+    const tilejit_format a = tj_product_a(problem);
+    /* wgmma takes tokens as they are stored wherever the tensor cores have their type. */
+    if (family == TJ_WGMMA && !tj_formats[a].block) return a;
+    return a == TILEJIT_BF16 || problem->b == TILEJIT_MXFP4 ? TILEJIT_BF16 : TILEJIT_F16;
+}
+
+bool tj_check_multiple(const tj_tile *tile, int key, int multiple, int most, tj_refusal *refusal) {
+    const int value = tj_tile_get(tile, key);
+    if (value % multiple == 0 && value <= most) return true;
+    const char *family = tj_family_name(tile->kernel);
+    if (multiple == 1) return tj_refuse(refusal, key, "%s cannot take %d. Use %d or fewer.", family, value, most);
+    return tj_refuse(refusal, key, "%s cannot take %d. Use a multiple of %d, up to %d.", family, value, multiple, most);
+}
+
+bool tj_check_choice(const tj_tile *tile, int key, int least, int most, tj_refusal *refusal) {
+    const int value = tj_tile_get(tile, key);
+    if (tj_is_power_of_two(value) && value >= least && value <= most) return true;
+    return tj_refuse(refusal, key, "%s cannot take %d. Use a power of two from %d to %d.", tj_family_name(tile->kernel),
+                     value, least, most);
+}
+
+bool tj_check_absent(const tj_tile *tile, int key, tj_refusal *refusal) {
+    if (tj_tile_get(tile, key) == TJ_UNSET) return true;
+    return tj_refuse(refusal, key, "%s has no such key. Leave it out.", tj_family_name(tile->kernel));
+}
+
+bool tj_check_split(const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal) {
+    if (tile->split > 1 && gpu->capability < 90)
+        return tj_refuse(refusal, TJ_KEY(split), "%s has no clusters to divide K among. Use 1.", gpu->arch);
+    return tj_check_multiple(tile, TJ_KEY(split), 1, TJ_MAX_SPLIT, refusal);
+}
+
+bool tj_check_whole_pieces(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
+    const char *family = tj_family_name(tile->kernel);
+    if (problem->b_layout == TILEJIT_WEIGHTS_KN)
+        return tj_refuse(refusal, TJ_KEY(kernel), "%s cannot read b_layout=kn. Use mma, or convert b to nk.", family);
+    if (tj_row_bytes(problem->b, problem->k) % 16)
+        return tj_refuse(refusal, TJ_KEY(kernel), "%s needs K to be a multiple of 32, not %" PRId64 ". Use mma.",
+                         family, problem->k);
+    return true;
+}
+
+int tj_register_limit(int threads, int resident) {
+    /* Each quarter of an SM has its own registers, and hands them out by eights. */
+    const int64_t warps_per_quarter = tj_ceil_div((int64_t)threads / 32 * resident, 4);
+    return (int)tj_min(TJ_REGISTERS_PER_SM / 4 / 32 / warps_per_quarter / 8 * 8, MOST_REGISTERS);
+}
+
+bool tj_check_threads(const tj_gpu *gpu, const tj_tile *tile, int threads, tj_refusal *refusal) {
+    const int most = (int)tj_min(gpu->threads_per_sm / threads, 16);
+    if (tile->resident <= most) return true;
+    return tj_refuse(refusal, TJ_KEY(resident), "an SM of %s cannot hold %d blocks of %d threads. Use %d or fewer.",
+                     gpu->arch, tile->resident, threads, most);
+}
+
+bool tj_check_registers(const tj_tile *tile, int needed, int limit, tj_refusal *refusal) {
+    if (needed <= limit) return true;
+    const bool crowded = tile->resident > 1 && needed <= MOST_REGISTERS;
+    return tj_refuse(refusal, crowded ? TJ_KEY(resident) : TJ_KEY(warps),
+                     "%d×%d on %d warps needs about %d registers to a thread, and there are %d. Use %s.", tile->block_m,
+                     tile->block_n, tile->warps, needed, limit,
+                     crowded                   ? "fewer resident blocks or a smaller tile"
+                     : limit == MOST_REGISTERS ? "more warps or a smaller tile"
+                                               : "a smaller tile");
+}
+
+int tj_shared_limit(const tj_gpu *gpu, const tj_tile *tile) {
+    /* The system takes a KiB for each block. */
+    return (int)tj_min(gpu->shared_per_block, gpu->shared_per_sm / tile->resident - KIB);
+}
+
+bool tj_check_stages_fit(const tj_gpu *gpu, const tj_tile *tile, int64_t stage_bytes, tj_refusal *refusal) {
+    const int limit = tj_shared_limit(gpu, tile), least = tile->kernel == TJ_WGMMA ? 2 : 1;
+    const int64_t fitting = limit / stage_bytes;
+    if (tile->stages <= fitting) return true;
+#define SHORTAGE "%d stages of %d×%d×%d need %" PRId64 " KiB of shared memory; %s has %d KiB%s. "
+#define FIGURES                                                                                                        \
+    tile->stages, tile->block_m, tile->block_n, tile->block_k, tj_ceil_div(tile->stages *stage_bytes, KIB), gpu->arch, \
+        limit / KIB, tile->resident > 1 ? " for each resident block" : ""
+    if (fitting >= least) return tj_refuse(refusal, TJ_KEY(stages), SHORTAGE "Use %d or fewer.", FIGURES, (int)fitting);
+    return tj_refuse(refusal, TJ_KEY(block_k), SHORTAGE "Use a smaller tile.", FIGURES);
+#undef FIGURES
+#undef SHORTAGE
+}
+
+/* With its block scales. */
+static double element_bytes(tilejit_format format) {
+    return tj_formats[format].bits / 8.0 + (tj_formats[format].block ? 1.0 / tj_formats[format].block : 0);
+}
+
+tj_product_work tj_product_work_of(const tj_problem *problem, const tj_tile *tile) {
+    const double rows = (double)problem->m * (double)problem->batch, n = (double)problem->n, k = (double)problem->k;
+    double matrices = (double)problem->batch, tiles_m = matrices * (double)tj_ceil_div(problem->m, tile->block_m);
+    if (problem->groups) {
+        /* A group's count of rows is close to normal, with a variance equal to its mean. */
+        const double groups = (double)problem->groups, mean = rows / groups;
+        matrices = groups * (1 - pow(1 - 1 / groups, rows));
+        tiles_m = matrices;
+        if (mean > 16.0 * tile->block_m)
+            tiles_m = groups * (mean / tile->block_m + 0.5);
+        else
+            for (int full = 1; full * tile->block_m < mean + 4 * sqrt(mean); full++)
+                tiles_m += groups * erfc((full * tile->block_m + 0.5 - mean) / sqrt(2 * mean)) / 2;
+    }
+    return (tj_product_work){.tiles = tiles_m * (double)tj_ceil_div(problem->n, tile->block_n),
+                             .bytes = matrices * n * k * element_bytes(problem->b) +
+                                      rows * k * element_bytes(tj_product_a(problem)) +
+                                      rows * (double)tj_out_columns(problem) * element_bytes(problem->out),
+                             .tokens = tiles_m > 0 ? rows / tiles_m : 0};
+}
+
+double tj_concurrent_blocks(const tj_gpu *gpu, int split, int resident) {
+    enum { GROUP = 16 };
+    if (split <= 2) return gpu->sms * resident;
+    const int clusters = gpu->sms / GROUP * (GROUP * resident / split);
+    return (double)tj_max(clusters, 1) * split;
+}
+
+double tj_overlapped(double a, double b) { return sqrt(sqrt(a * a * a * a + b * b * b * b)); }

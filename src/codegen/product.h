@@ -1,0 +1,47 @@
+/* What the families of products share: checks of a tile, and the parts of their cost models. */
+#pragma once
+
+#include "codegen/family.h"
+
+enum { TJ_REGISTERS_PER_SM = 65536, TJ_MAX_SPLIT = 8 };
+
+/* The type in which a family's tensor cores take both operands. */
+tilejit_format tj_compute_format(const tj_problem *problem, tj_family_id family);
+
+static inline void tj_default(int *key, int value) {
+    if (*key == TJ_UNSET) *key = value;
+}
+
+/* Each check returns whether it passed, and otherwise fills in `refusal`. */
+bool tj_check_multiple(const tj_tile *tile, int key, int multiple, int most, tj_refusal *refusal);
+bool tj_check_choice(const tj_tile *tile, int key, int least, int most, tj_refusal *refusal); /* a power of two */
+bool tj_check_absent(const tj_tile *tile, int key, tj_refusal *refusal);
+bool tj_check_split(const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal);
+
+/* For the families that read rows of b in pieces of 16 bytes, straight from global memory. */
+bool tj_check_whole_pieces(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal);
+
+/* The registers that each thread can have when `resident` blocks of `threads` share an SM. */
+int tj_register_limit(int threads, int resident);
+bool tj_check_threads(const tj_gpu *gpu, const tj_tile *tile, int threads, tj_refusal *refusal);
+bool tj_check_registers(const tj_tile *tile, int needed, int limit, tj_refusal *refusal);
+
+/* The dynamic shared memory that each block can have. */
+int tj_shared_limit(const tj_gpu *gpu, const tj_tile *tile);
+bool tj_check_stages_fit(const tj_gpu *gpu, const tj_tile *tile, int64_t stage_bytes, tj_refusal *refusal);
+
+/* How a product divides into tiles. With groups, rows are taken to fall at random. */
+typedef struct tj_product_work {
+    double tiles;
+    double bytes;  /* that must cross the memory bus */
+    double tokens; /* in a typical tile */
+} tj_product_work;
+
+tj_product_work tj_product_work_of(const tj_problem *problem, const tj_tile *tile);
+
+/* The blocks that run at once, `resident` to an SM. A cluster sits within one of the GPU's groups of SMs, and leaves
+ * the rest of a group that it does not divide idle. */
+double tj_concurrent_blocks(const tj_gpu *gpu, int split, int resident);
+
+/* The larger of two overlapping times, and more where they are close. */
+double tj_overlapped(double a, double b);

@@ -1,0 +1,57 @@
+#include "codegen/recipe.h"
+
+#include "codegen/family_quantize.h"
+#include "support/numbers.h"
+
+#include <string.h>
+
+enum { ALIGNMENT = 256, ARRANGE_THREADS = 128, ARRANGE_STEP = 128 };
+
+static bool computes_global_scale(const tj_problem *problem) {
+    return tj_formats[problem->op == TJ_OP_QUANTIZE ? problem->to : problem->quantize_a].global_scale;
+}
+
+static tj_kernel arrange_kernel(const tj_problem *problem, const tj_gpu *gpu) {
+    const tj_problem code = {.a = tj_product_a(problem), .b = problem->b, .a_scales = problem->a_scales};
+    tj_tile tile = tj_tile_unset();
+    tile.kernel = TJ_WGMMA;
+    return tj_kernel_make("arrange", gpu, &code, &tile, (tj_resources){.threads = ARRANGE_THREADS});
+}
+
+tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    tj_recipe recipe;
+    memset(&recipe, 0, sizeof recipe);
+    recipe.tile = *tile;
+    const tj_problem quantizer = problem->quantize_a ? tj_quantize_a_problem(problem) : *problem;
+    if (computes_global_scale(problem)) recipe.kernels[TJ_STEP_AMAX] = tj_amax_kernel(&quantizer, gpu);
+    if (problem->quantize_a) {
+        const tj_tile quantizer_tile = tj_quantize_default_tile(&quantizer, gpu);
+        recipe.kernels[TJ_STEP_QUANTIZE] = tj_main_kernel(&quantizer, gpu, &quantizer_tile);
+    }
+    if (tile->arrange == 1) recipe.kernels[TJ_STEP_ARRANGE] = arrange_kernel(problem, gpu);
+    recipe.kernels[TJ_STEP_MAIN] = tj_main_kernel(problem, gpu, tile);
+    return recipe;
+}
+
+static int64_t reserve(tj_workspace *workspace, int64_t bytes) {
+    const int64_t offset = workspace->bytes;
+    workspace->bytes += tj_round_up(bytes, ALIGNMENT);
+    return offset;
+}
+
+tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int64_t m) {
+    tj_workspace workspace = {0};
+    const int64_t rows = m * problem->batch;
+    if (computes_global_scale(problem)) reserve(&workspace, TJ_AMAX_WORKSPACE_BYTES);
+    if (problem->quantize_a) {
+        const tilejit_format to = problem->quantize_a;
+        workspace.global_scale = reserve(&workspace, tj_formats[to].global_scale ? sizeof(float) : 0);
+        workspace.quantized = reserve(&workspace, rows * tj_row_bytes(to, problem->k));
+        workspace.quantized_scales = reserve(&workspace, tj_scale_bytes(to, TILEJIT_SCALES_ROWS, rows, problem->k));
+    }
+    if (tile->arrange == 1) {
+        workspace.arranged_row_bytes = 2 * tj_round_up(problem->k, ARRANGE_STEP);
+        workspace.arranged = reserve(&workspace, rows * workspace.arranged_row_bytes);
+    }
+    return workspace;
+}

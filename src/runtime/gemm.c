@@ -1,0 +1,230 @@
+/* tilejit_execute_gemm: from a call's arguments to the launches of a recipe. */
+#include "runtime/quantize.h"
+
+#include "codegen/family_quantize.h"
+#include "codegen/product.h"
+#include "format/arguments.h"
+#include "support/numbers.h"
+#include "templates/product_parameters.h"
+
+enum { PIECE = 16 }; /* bytes that the fast families read at once */
+
+typedef struct gemm_call {
+    const tilejit_plan *plan;
+    const tj_problem *problem;
+    const tj_loaded_recipe *loaded;
+    tilejit_gemm_args args;
+    tj_workspace workspace;
+    tj_product product;
+    void *stream;
+} gemm_call;
+
+static unsigned char *in_workspace(const gemm_call *call, int64_t offset) {
+    return (unsigned char *)call->args.workspace + offset;
+}
+
+/* Strides that are never applied do not count. */
+static bool is_aligned(const void *data, int64_t rows, int64_t row_stride, int64_t matrices, int64_t matrix_stride,
+                       int alignment) {
+    return ((uintptr_t)data | (uint64_t)(rows > 1 ? row_stride : 0) | (uint64_t)(matrices > 1 ? matrix_stride : 0)) %
+               (unsigned)alignment ==
+           0;
+}
+
+/* The operand that the tile's family cannot read where it lies, or NULL. */
+static const char *misaligned(const tj_problem *problem, const tj_tile *tile, const tilejit_gemm_args *args) {
+    if (tile->kernel == TJ_MMA) return NULL;
+    const int64_t m = args->m, n = problem->n, batch = problem->batch, matrices = tj_b_matrices(problem);
+    /* Tokens that are decoded on the way are read eight at a time. */
+    const int a_piece = tile->kernel == TJ_DIRECT || tile->arrange == 1 ? tj_formats[problem->a].bits : PIECE;
+    if (!problem->quantize_a && !is_aligned(args->a, m, args->a_row_stride, batch, args->a_batch_stride, a_piece))
+        return "a";
+    if (!is_aligned(args->b, n, args->b_row_stride, matrices, args->b_batch_stride, PIECE)) return "b";
+
+    if (tile->kernel == TJ_WGMMA || problem->b != TILEJIT_NVFP4) return NULL;
+    /* Two scales are read at once. */
+    if (!is_aligned(args->b_scale, n, args->b_scale_row_stride, matrices, args->b_scale_batch_stride, 2))
+        return "b_scale";
+    if (tile->kernel == TJ_GEMV && !problem->quantize_a &&
+        !is_aligned(args->a_scale, m, args->a_scale_row_stride, batch, args->a_scale_batch_stride, 2))
+        return "a_scale";
+    return NULL;
+}
+
+static tj_product describe(const tj_problem *problem, const tj_tile *tile, const tilejit_gemm_args *args) {
+    /* Each group that has rows can add one partial tile. */
+    const int64_t busy_groups = tj_min(problem->groups, args->m);
+    return (tj_product){
+        .a = {args->a, args->a_scale, args->a_row_stride, args->a_batch_stride, args->a_scale_row_stride,
+              args->a_scale_batch_stride},
+        .b = {args->b, args->b_scale, args->b_row_stride, args->b_batch_stride, args->b_scale_row_stride,
+              args->b_scale_batch_stride},
+        .a_global = args->a_global_scale,
+        .b_global = {(const unsigned char *)args->b_global_scale, args->b_global_scale_row_stride,
+                     args->b_global_scale_batch_stride},
+        .bias = {args->bias, tj_formats[args->bias_format].bits / 8, args->bias_batch_stride},
+        .offsets = args->offsets,
+        .out = args->out,
+        .out_row_stride = args->out_row_stride,
+        .out_matrix_stride = args->out_batch_stride,
+        .m = (int)args->m,
+        .n = (int)problem->n,
+        .k = (int)problem->k,
+        .matrices = (int)tj_b_matrices(problem),
+        .tiles_m = (int)(problem->groups ? busy_groups + (args->m - busy_groups) / tile->block_m
+                                         : tj_ceil_div(args->m, tile->block_m)),
+        .tiles_n = (int)tj_ceil_div(problem->n, tile->block_n),
+        .split = (int)tj_max(tile->split, 1),
+        .bias_type = args->bias_format == TILEJIT_F32   ? TJ_BIAS_F32
+                     : args->bias_format == TILEJIT_F16 ? TJ_BIAS_F16
+                                                        : TJ_BIAS_BF16,
+        .settled = (args->flags & TILEJIT_WEIGHTS_SETTLED) != 0,
+    };
+}
+
+/* From here on the product's a is the quantized one in the workspace. */
+static tilejit_status quantize_a(gemm_call *call) {
+    const tj_problem quantizer = tj_quantize_a_problem(call->problem);
+    const tilejit_gemm_args *args = &call->args;
+    const bool global = tj_formats[quantizer.to].global_scale;
+    tilejit_quantize_args quantize = {
+        .size = sizeof quantize,
+        .m = args->m,
+        .x = (void *)args->a,
+        .x_row_stride = args->a_row_stride,
+        .x_batch_stride = args->a_batch_stride,
+        .q = in_workspace(call, call->workspace.quantized),
+        .scale = in_workspace(call, call->workspace.quantized_scales),
+        .global_scale = args->a_global_scale,
+        .global_scale_out =
+            global && !args->a_global_scale ? (float *)in_workspace(call, call->workspace.global_scale) : NULL,
+        .scale_ub = args->scale_ub,
+        .workspace = args->workspace,
+        .workspace_bytes = args->workspace_bytes,
+    };
+    TJ_TRY(tj_quantize_arguments(&quantizer, &quantize, &quantize));
+    call->product.a = (tj_operand){quantize.q,
+                                   quantize.scale,
+                                   quantize.q_row_stride,
+                                   quantize.q_batch_stride,
+                                   quantize.scale_row_stride,
+                                   quantize.scale_batch_stride};
+    if (quantize.global_scale_out) call->product.a_global = quantize.global_scale_out;
+    return tj_launch_quantizer(call->plan->context, call->loaded, TJ_STEP_QUANTIZE, &quantizer, &quantize,
+                               args->offsets ? args->offsets + call->problem->groups : NULL, call->stream);
+}
+
+/* From here on the elements of the product's a are the arranged ones in the workspace. */
+static tilejit_status arrange(gemm_call *call) {
+    enum { THREAD_BYTES = 64 };
+    tj_product *product = &call->product;
+    unsigned char *arranged = in_workspace(call, call->workspace.arranged);
+    const int64_t matrix_bytes = product->m * call->workspace.arranged_row_bytes;
+    const int64_t blocks =
+        tj_ceil_div(matrix_bytes / THREAD_BYTES, call->loaded->recipe.kernels[TJ_STEP_ARRANGE].resources.threads);
+    unsigned blocks_per_matrix = (unsigned)blocks;
+    TJ_TRY(tj_launch(call->plan->context, call->loaded, TJ_STEP_ARRANGE,
+                     (tj_grid){.blocks = blocks * call->problem->batch},
+                     (void *[]){product, &arranged, &blocks_per_matrix}, call->stream));
+    product->a.elements = arranged;
+    product->a.row_stride = call->workspace.arranged_row_bytes;
+    product->a.matrix_stride = matrix_bytes;
+    return TILEJIT_OK;
+}
+
+typedef struct tensor {
+    const unsigned char *data;
+    int element_bytes;
+    int64_t columns, rows, matrices, row_stride, matrix_stride;
+    int box_bytes, box_rows;
+} tensor;
+
+static tilejit_status encode_map(tensor t, CUtensorMap *map) {
+    /* The driver checks strides that are never applied, too. */
+    const int64_t row_stride = t.rows > 1 ? t.row_stride : tj_round_up(t.columns * t.element_bytes, PIECE);
+    const cuuint64_t sizes[] = {(cuuint64_t)t.columns, (cuuint64_t)t.rows, (cuuint64_t)t.matrices};
+    const cuuint64_t strides[] = {(cuuint64_t)row_stride, (cuuint64_t)(t.matrices > 1 ? t.matrix_stride : row_stride)};
+    const cuuint32_t box[] = {(cuuint32_t)(t.box_bytes / t.element_bytes), (cuuint32_t)t.box_rows, 1},
+                     steps[] = {1, 1, 1};
+    return TJ_CUDA(cuTensorMapEncodeTiled, map,
+                   t.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8, 3,
+                   (void *)t.data, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                   t.box_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+/* The Maps of templates/wgmma/produce.cuh. */
+static tilejit_status encode_maps(const gemm_call *call, CUtensorMap maps[3]) {
+    const tj_problem *problem = call->problem;
+    const tj_tile *tile = &call->loaded->recipe.tile;
+    const tj_operand *a = &call->product.a, *b = &call->product.b;
+    TJ_TRY(encode_map((tensor){a->elements, tj_formats[tj_compute_format(problem, TJ_WGMMA)].bits / 8,
+                               tile->arrange ? a->row_stride / 2 : problem->k, call->product.m, problem->batch,
+                               a->row_stride, a->matrix_stride, 128, tile->block_m},
+                      &maps[0]));
+
+    /* A pair is two rows half of N apart for swiglu, and neighbours otherwise. */
+    const bool apart = problem->epilogue == TILEJIT_EPILOGUE_SWIGLU;
+    tensor half = {b->elements,
+                   1,
+                   tj_row_bytes(problem->b, problem->k),
+                   (problem->n + 1) / 2,
+                   call->product.matrices,
+                   (apart ? 1 : 2) * b->row_stride,
+                   b->matrix_stride,
+                   (int)tj_row_bytes(problem->b, 128),
+                   tile->block_n / 2};
+    TJ_TRY(encode_map(half, &maps[1]));
+    if (problem->n > 1) {
+        half.data += (apart ? problem->n / 2 : 1) * b->row_stride;
+        half.rows = problem->n / 2;
+    }
+    return encode_map(half, &maps[2]);
+}
+
+static tilejit_status multiply(gemm_call *call) {
+    const tj_tile *tile = &call->loaded->recipe.tile;
+    tj_product *product = &call->product;
+    const int64_t tiles = (int64_t)product->tiles_m * product->tiles_n * call->problem->batch;
+    tj_grid grid = {tiles * product->split, product->split};
+    CUtensorMap maps[3];
+    if (tile->kernel == TJ_WGMMA) {
+        TJ_TRY(encode_maps(call, maps));
+        if (product->split == 1 && tiles <= INT32_MAX)
+            grid.blocks = tj_min(tiles, (int64_t)tj_context_sms(call->plan->context) * tile->resident);
+    }
+    return tj_launch(call->plan->context, call->loaded, TJ_STEP_MAIN, grid, (void *[]){product, maps}, call->stream);
+}
+
+static tilejit_status launch_all(gemm_call *call) {
+    const tj_recipe *recipe = &call->loaded->recipe;
+    call->workspace = tj_workspace_of(call->problem, &recipe->tile, call->args.m);
+    call->product = describe(call->problem, &recipe->tile, &call->args);
+    if (tj_recipe_has(recipe, TJ_STEP_QUANTIZE) && call->problem->k) TJ_TRY(quantize_a(call));
+    if (tj_recipe_has(recipe, TJ_STEP_ARRANGE)) TJ_TRY(arrange(call));
+    return multiply(call);
+}
+
+tilejit_status tilejit_execute_gemm(const tilejit_plan *plan, const tilejit_gemm_args *args, void *stream) {
+    if (!plan) return TJ_INVALID("plan: it is NULL");
+    gemm_call call = {.plan = plan, .problem = &plan->problem, .stream = stream};
+    TJ_TRY(tj_gemm_arguments(call.problem, args, &call.args));
+    const tj_plan_rung *rung = NULL;
+    TJ_TRY(tj_execute_begin(plan, TJ_OP_GEMM, call.args.m, call.args.workspace, call.args.workspace_bytes, &rung));
+    if (!rung || call.problem->n == 0) return TILEJIT_OK;
+
+    const tj_tile *tile = &rung->loaded.recipe.tile;
+    const char *operand = misaligned(call.problem, tile, &call.args);
+    if (operand && !plan->has_fallback)
+        return TJ_INVALID(
+            "%s: a %s tile needs the address and strides of elements to be multiples of 16 bytes, and those "
+            "of scales of 2. Align them, or plan with no tile or an mma tile.",
+            operand, tj_family_name(tile->kernel));
+    call.loaded = operand ? &plan->fallback : &rung->loaded;
+
+    bool pushed = false;
+    TJ_TRY(tj_context_enter(plan->context, &pushed));
+    const tilejit_status status = launch_all(&call);
+    tj_context_leave(pushed);
+    return status;
+}

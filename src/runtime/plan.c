@@ -1,0 +1,161 @@
+#include "runtime/plan.h"
+
+#include "codegen/problem_keys.h"
+#include "support/log.h"
+#include "support/numbers.h"
+#include "support/parallel.h"
+
+#include <stdlib.h>
+
+/* The rungs' recipes, then the fallback's. */
+static tj_loaded_recipe *recipe_at(tilejit_plan *plan, int64_t index) {
+    return index < plan->count ? &plan->rungs[index].loaded : &plan->fallback;
+}
+
+static tilejit_status load(tilejit_context *context, tj_loaded_recipe *loaded, bool may_compile) {
+    for (int step = 0; step < TJ_STEP_COUNT; step++)
+        if (tj_recipe_has(&loaded->recipe, step))
+            TJ_TRY(tj_context_function(context, &loaded->recipe.kernels[step], may_compile, &loaded->functions[step]));
+    return TILEJIT_OK;
+}
+
+static tilejit_status compile_recipe(void *plan, int64_t index) {
+    return load(((tilejit_plan *)plan)->context, recipe_at(plan, index), true);
+}
+
+/* Loads what is cached on this thread, and starts others only if something has to be compiled. */
+static tilejit_status load_all(tilejit_plan *plan, bool may_compile) {
+    const int count = plan->count + plan->has_fallback;
+    tilejit_status status = TILEJIT_OK;
+    for (int i = 0; i < count && status == TILEJIT_OK; i++) status = load(plan->context, recipe_at(plan, i), false);
+    return status == TILEJIT_ERROR_NOT_CACHED && may_compile ? tj_parallel_for(count, 0, compile_recipe, plan) : status;
+}
+
+static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_request *request) {
+    tj_buffer words = {0};
+    tj_problem_print(&plan->problem, &words);
+    const tj_gpu *gpu = tj_context_gpu(plan->context);
+    const tj_gpu *profile = NULL;
+    tj_buffer cause = {0};
+    tj_buffer_printf(&cause, "%s", tilejit_last_error());
+    const bool named = tj_gpu_by_name(gpu->name, &profile) == TILEJIT_OK;
+    tj_set_error("%s. This would have covered it: tilejit warm %s %s %s%s", tj_buffer_text(&cause),
+                 tj_buffer_text(&words), named ? "--gpu" : "--arch", named ? gpu->name : gpu->arch,
+                 request->tile ? " --tile FILE" : "");
+    tj_buffer_free(&cause);
+    tj_buffer_free(&words);
+    return TILEJIT_ERROR_NOT_CACHED;
+}
+
+/* Gives a rung whose kernels are not cached the cheapest tile whose kernels are. */
+static tilejit_status substitute(tilejit_plan *plan, const tj_plan_request *request, tj_plan_rung *rung) {
+    const tj_gpu *gpu = tj_context_gpu(plan->context);
+    tj_problem problem = plan->problem;
+    problem.m_first = problem.m = rung->m_last;
+    tj_tiles ranked = {0};
+    tilejit_status status = tj_rank_tiles(&problem, gpu, NULL, &ranked);
+    if (status == TILEJIT_OK && plan->has_fallback) status = tj_tiles_add(&ranked, &plan->fallback.recipe.tile);
+    if (status == TILEJIT_OK) status = TILEJIT_ERROR_NOT_CACHED;
+    for (int i = 0; i < ranked.count && status == TILEJIT_ERROR_NOT_CACHED; i++) {
+        const int64_t workspace = tj_workspace_of(&problem, &ranked.tiles[i], problem.m).bytes;
+        if (request->max_workspace && workspace > request->max_workspace) continue;
+        rung->loaded.recipe = tj_recipe_make(&plan->problem, gpu, &ranked.tiles[i]);
+        status = load(plan->context, &rung->loaded, false);
+    }
+    tj_tiles_free(&ranked);
+    return status;
+}
+
+/* When compiling is forbidden, a slower kernel is better than none. */
+static tilejit_status load_substitutes(tilejit_plan *plan, const tj_plan_request *request) {
+    for (int i = 0; i < plan->count; i++) {
+        const tilejit_status status = load(plan->context, &plan->rungs[i].loaded, false);
+        TJ_TRY(status == TILEJIT_ERROR_NOT_CACHED ? substitute(plan, request, &plan->rungs[i]) : status);
+    }
+    if (plan->has_fallback) {
+        const tilejit_status status = load(plan->context, &plan->fallback, false);
+        if (status != TILEJIT_ERROR_NOT_CACHED) TJ_TRY(status);
+        plan->has_fallback = status == TILEJIT_OK;
+    }
+    tj_set_error("a kernel that this problem should run is not cached, so others stand in for it");
+    explain_miss(plan, request);
+    tj_log(TILEJIT_LOG_WARN, "%s", tilejit_last_error());
+    return TILEJIT_OK;
+}
+
+static tilejit_status choose_recipes(tilejit_plan *plan, const tj_plan_request *request) {
+    const tj_gpu *gpu = tj_context_gpu(plan->context);
+    const tj_selector selector = {gpu, tj_context_lock_records(plan->context), request->tile, request->origin,
+                                  request->max_workspace};
+    tj_selection selection;
+    const tilejit_status status = tj_select(&selector, &plan->problem, &selection);
+    tj_context_unlock_records(plan->context);
+    TJ_TRY(status);
+
+    plan->rungs = calloc((size_t)selection.count, sizeof *plan->rungs);
+    plan->count = plan->rungs ? selection.count : 0;
+    for (int i = 0; i < plan->count; i++) {
+        plan->rungs[i].m_last = selection.rungs[i].m_last;
+        plan->rungs[i].loaded.recipe = tj_recipe_make(&plan->problem, gpu, &selection.rungs[i].tile);
+    }
+    plan->has_fallback = selection.has_fallback;
+    if (plan->has_fallback) plan->fallback.recipe = tj_recipe_make(&plan->problem, gpu, &selection.fallback);
+    tj_selection_free(&selection);
+    return plan->rungs ? TILEJIT_OK : TJ_OUT_OF_MEMORY();
+}
+
+static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
+    TJ_TRY(choose_recipes(plan, request));
+    tilejit_status status = load_all(plan, request->effort != TILEJIT_EFFORT_CACHED_ONLY);
+    if (status == TILEJIT_ERROR_NOT_CACHED && !request->tile) status = load_substitutes(plan, request);
+    TJ_TRY(status == TILEJIT_ERROR_NOT_CACHED ? explain_miss(plan, request) : status);
+
+    int64_t workspace = 0;
+    for (tj_plan_rung *rung = plan->rungs; rung < plan->rungs + plan->count; rung++) {
+        rung->workspace_below = workspace;
+        workspace = tj_max(workspace, tj_recipe_workspace(&plan->problem, &rung->loaded.recipe, rung->m_last));
+        tj_tile_print(&rung->loaded.recipe.tile, &rung->tile_text);
+        TJ_TRY(tj_buffer_status(&rung->tile_text));
+    }
+    return TILEJIT_OK;
+}
+
+tilejit_status tj_plan_create(tilejit_context *context, const tj_problem *problem, const tj_plan_request *request,
+                              tilejit_plan **plan) {
+    *plan = calloc(1, sizeof **plan);
+    if (!*plan) return TJ_OUT_OF_MEMORY();
+    (*plan)->context = context;
+    (*plan)->problem = *problem;
+    const tilejit_status status = fill(*plan, request);
+    if (status != TILEJIT_OK) {
+        tilejit_plan_destroy(*plan);
+        *plan = NULL;
+    }
+    return status;
+}
+
+void tilejit_plan_destroy(tilejit_plan *plan) {
+    if (!plan) return;
+    for (int i = 0; i < plan->count; i++) tj_buffer_free(&plan->rungs[i].tile_text);
+    free(plan->rungs);
+    free(plan);
+}
+
+const tj_plan_rung *tj_plan_rung_for(const tilejit_plan *plan, int64_t m) {
+    if (m < plan->problem.m_first || m > plan->problem.m) return NULL;
+    const tj_plan_rung *rung = plan->rungs;
+    while (rung->m_last < m) rung++;
+    return rung;
+}
+
+size_t tilejit_plan_workspace(const tilejit_plan *plan, int64_t m) {
+    if (!plan || m <= 0) return 0;
+    m = tj_max(tj_min(m, plan->problem.m), plan->problem.m_first);
+    const tj_plan_rung *rung = tj_plan_rung_for(plan, m);
+    return (size_t)tj_max(rung->workspace_below, tj_recipe_workspace(&plan->problem, &rung->loaded.recipe, m));
+}
+
+const char *tilejit_plan_tile(const tilejit_plan *plan, int64_t m) {
+    const tj_plan_rung *rung = plan ? tj_plan_rung_for(plan, m) : NULL;
+    return rung ? tj_buffer_text(&rung->tile_text) : NULL;
+}

@@ -1,0 +1,52 @@
+/* The public planning functions: from a caller's structs to tj_plan_create. */
+#include "runtime/plan.h"
+
+#include "support/sized.h"
+
+#include <string.h>
+
+/* `described` is the status of reading `problem`. */
+static tilejit_status plan_with(tilejit_context *context, tilejit_status described, const tj_problem *problem,
+                                const tilejit_plan_options *given, tilejit_plan **plan) {
+    if (!plan) return TJ_INVALID("plan: it is NULL");
+    *plan = NULL;
+    TJ_TRY(described);
+    if (!context) return TJ_INVALID("context: it is NULL");
+
+    tilejit_plan_options options = {0};
+    if (given) TJ_TRY(tj_sized_copy("tilejit_plan_options", given, &options, sizeof options));
+    if ((unsigned)options.effort > TILEJIT_EFFORT_CACHED_ONLY)
+        return TJ_INVALID("effort: %d is not a tilejit_effort", (int)options.effort);
+    if (options.max_workspace < 0) return TJ_INVALID("max_workspace: it is negative. Use 0 for no limit.");
+    if (options.reserved) return TJ_INVALID("reserved: it must be 0");
+    if (options.tile && options.tile_file) return TJ_INVALID("tile: tile_file is given too. Leave one of them out.");
+
+    tj_plan_request request = {.effort = options.effort, .max_workspace = options.max_workspace};
+    tj_tile tile;
+    tj_tile_origin origin;
+    if (options.tile || options.tile_file) {
+        TJ_TRY(options.tile ? tj_tile_parse("tile", options.tile, strlen(options.tile), &tile, &origin)
+                            : tj_tile_load(options.tile_file, &tile, &origin));
+        request.tile = &tile;
+        request.origin = &origin;
+    }
+    return tj_plan_create(context, problem, &request, plan);
+}
+
+tilejit_status tilejit_plan_gemm(tilejit_context *context, const tilejit_gemm *gemm,
+                                 const tilejit_plan_options *options, tilejit_plan **plan) {
+    tj_problem problem;
+    return plan_with(context, tj_problem_from_gemm(gemm, &problem), &problem, options, plan);
+}
+
+tilejit_status tilejit_plan_quantize(tilejit_context *context, const tilejit_quantize *quantize,
+                                     const tilejit_plan_options *options, tilejit_plan **plan) {
+    tj_problem problem;
+    return plan_with(context, tj_problem_from_quantize(quantize, TJ_OP_QUANTIZE, &problem), &problem, options, plan);
+}
+
+tilejit_status tilejit_plan_dequantize(tilejit_context *context, const tilejit_quantize *quantize,
+                                       const tilejit_plan_options *options, tilejit_plan **plan) {
+    tj_problem problem;
+    return plan_with(context, tj_problem_from_quantize(quantize, TJ_OP_DEQUANTIZE, &problem), &problem, options, plan);
+}

@@ -1,0 +1,166 @@
+#include "runtime/select.h"
+
+#include "support/array.h"
+#include "support/embedded.h"
+#include "support/numbers.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+/* The ladder's last range has no end, and is chosen for as if it ended here. */
+enum { TYPICAL_LARGE_M = 8192 };
+
+static tilejit_status short_list(const tj_tiles **tiles) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static tj_tiles list;
+    tilejit_status status = TILEJIT_OK;
+    pthread_mutex_lock(&lock);
+    if (!list.count) {
+        const tj_embedded_file *file = tj_embedded_find("configs/tiles.yaml");
+        status = tj_space_parse(file->path, file->text, file->size, &list);
+        if (status != TILEJIT_OK) tj_tiles_free(&list);
+    }
+    pthread_mutex_unlock(&lock);
+    *tiles = &list;
+    return status;
+}
+
+static bool resolve_candidate(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile) {
+    return tj_tile_try(problem, gpu, tile) && tj_takes_packed_operands(problem, tile);
+}
+
+typedef struct priced_tile {
+    double us;
+    tj_tile tile;
+} priced_tile;
+
+static int compare_priced(const void *first, const void *second) {
+    const priced_tile *a = first, *b = second;
+    return a->us != b->us ? (a->us > b->us) - (a->us < b->us) : memcmp(&a->tile, &b->tile, sizeof a->tile);
+}
+
+tilejit_status tj_rank_tiles(const tj_problem *problem, const tj_gpu *gpu, const tj_tiles *space, tj_tiles *ranked) {
+    if (!space) TJ_TRY(short_list(&space));
+    priced_tile *priced = calloc((size_t)space->count + 1, sizeof *priced);
+    if (!priced) return TJ_OUT_OF_MEMORY();
+    size_t count = 0;
+    for (int i = 0; i < space->count; i++) {
+        tj_tile tile = space->tiles[i];
+        if (resolve_candidate(problem, gpu, &tile))
+            priced[count++] = (priced_tile){tj_tile_cost(problem, gpu, &tile), tile};
+    }
+    qsort(priced, count, sizeof *priced, compare_priced);
+    tilejit_status status = TILEJIT_OK;
+    for (size_t i = 0; i < count && status == TILEJIT_OK; i++)
+        if (i == 0 || compare_priced(&priced[i - 1], &priced[i]) != 0) status = tj_tiles_add(ranked, &priced[i].tile);
+    free(priced);
+    return status;
+}
+
+static bool fits_workspace(const tj_selector *selector, const tj_problem *problem, const tj_tile *tile, int64_t m) {
+    return !selector->max_workspace || tj_workspace_of(problem, tile, m).bytes <= selector->max_workspace;
+}
+
+static tilejit_status refuse_workspace(const tj_selector *selector, int64_t m) {
+    return TJ_INVALID("max_workspace: %" PRId64 " bytes are too few for %" PRId64 " rows. Raise it, or lower max_m.",
+                      selector->max_workspace, m);
+}
+
+/* The cheapest tile of the short list at problem->m, for use up to `m_last`. */
+static tilejit_status cheapest(const tj_selector *selector, const tj_problem *problem, int64_t m_last, tj_tile *best) {
+    const tj_tiles *list = NULL;
+    TJ_TRY(short_list(&list));
+    double least = INFINITY;
+    for (int i = 0; i < list->count; i++) {
+        tj_tile tile = list->tiles[i];
+        if (!resolve_candidate(problem, selector->gpu, &tile) || !fits_workspace(selector, problem, &tile, m_last))
+            continue;
+        const double us = tj_tile_cost(problem, selector->gpu, &tile);
+        if (us < least) {
+            least = us;
+            *best = tile;
+        }
+    }
+    if (least < INFINITY) return TILEJIT_OK;
+    if (selector->max_workspace) return refuse_workspace(selector, m_last);
+    return TJ_FAIL(TILEJIT_ERROR_UNAVAILABLE, "no kernel for this problem fits %s", selector->gpu->arch);
+}
+
+static tilejit_status add_rung(tj_selection *selection, int64_t m_last, const tj_tile *tile) {
+    if (!selection->count || memcmp(&selection->rungs[selection->count - 1].tile, tile, sizeof *tile) != 0) {
+        tj_rung *rungs = tj_reserve(selection->rungs, sizeof *rungs, selection->count + 1, &selection->capacity);
+        if (!rungs) return TJ_OUT_OF_MEMORY();
+        selection->rungs = rungs;
+        rungs[selection->count++].tile = *tile;
+    }
+    selection->rungs[selection->count - 1].m_last = m_last;
+    return TILEJIT_OK;
+}
+
+static tj_problem at_m(const tj_problem *problem, int64_t m) {
+    tj_problem single = *problem;
+    single.m_first = single.m = m;
+    return single;
+}
+
+static bool recorded(const tj_selector *selector, const tj_problem *problem, bool exact_m, int64_t m_last,
+                     tj_tile *tile) {
+    return selector->records && tj_records_find(selector->records, problem, selector->gpu, exact_m, tile) &&
+           tj_takes_packed_operands(problem, tile) && fits_workspace(selector, problem, tile, m_last);
+}
+
+/* Covers range->m_first to range->m, which lie in one range of the ladder. The choice is made for that whole range, so
+ * that it does not depend on how much of it a plan asks for. */
+static tilejit_status select_range(const tj_selector *selector, tj_problem range, tj_selection *selection) {
+    const tj_problem typical = at_m(&range, tj_min(tj_ladder_last(range.m), TYPICAL_LARGE_M));
+    tj_tile usual;
+    if (!recorded(selector, &typical, false, range.m, &usual)) TJ_TRY(cheapest(selector, &typical, range.m, &usual));
+
+    while (range.m_first <= range.m) {
+        const int64_t m = selector->records ? tj_records_next_m(selector->records, &range, selector->gpu) : 0;
+        if (!m) return add_rung(selection, range.m, &usual);
+        if (m > range.m_first) TJ_TRY(add_rung(selection, m - 1, &usual));
+        const tj_problem exact = at_m(&range, m);
+        tj_tile tile;
+        TJ_TRY(add_rung(selection, m, recorded(selector, &exact, true, m, &tile) ? &tile : &usual));
+        range.m_first = m + 1;
+    }
+    return TILEJIT_OK;
+}
+
+static tilejit_status select_all(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {
+    const int64_t last = tj_max(problem->m, 1);
+    if (selector->tile) {
+        tj_tile tile = *selector->tile;
+        TJ_TRY(tj_tile_resolve(problem, selector->gpu, selector->origin, &tile));
+        return fits_workspace(selector, problem, &tile, last) ? add_rung(selection, last, &tile)
+                                                              : refuse_workspace(selector, last);
+    }
+
+    tj_problem range = *problem;
+    for (range.m_first = tj_max(problem->m_first, 1); range.m_first <= last; range.m_first = range.m + 1) {
+        range.m = tj_min(tj_ladder_last(range.m_first), last);
+        TJ_TRY(select_range(selector, range, selection));
+    }
+    if (selection->rungs[0].tile.kernel == TJ_QUANTIZE) return TILEJIT_OK; /* it takes any pointer itself */
+
+    /* One fallback serves every shape. */
+    selection->has_fallback = true;
+    selection->fallback = tj_tile_unset();
+    selection->fallback.kernel = TJ_MMA;
+    return tj_tile_resolve(problem, selector->gpu, NULL, &selection->fallback);
+}
+
+tilejit_status tj_select(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {
+    *selection = (tj_selection){0};
+    const tilejit_status status = select_all(selector, problem, selection);
+    if (status != TILEJIT_OK) tj_selection_free(selection);
+    return status;
+}
+
+void tj_selection_free(tj_selection *selection) {
+    free(selection->rungs);
+    *selection = (tj_selection){0};
+}

@@ -1,0 +1,153 @@
+// From fp32 sums to the output: global scales, bias, activation and rounding.
+//
+// The tensor cores give a thread two of b's rows. Kernels choose these to be a pair: two neighbouring columns of the
+// output, which make one store, or the gate and the up of one column, which meet without leaving the thread.
+#pragma once
+
+#include "scheduler.cuh"
+
+INLINE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+
+// These keep a NaN, unlike fminf and fmaxf.
+INLINE float at_most(float x, float limit) { return x > limit ? limit : x; }
+INLINE float at_least(float x, float limit) { return x < limit ? limit : x; }
+
+struct NeighbourPairs {
+    static INLINE int row(int pair, int half, int) { return 2 * pair + half; }
+};
+
+struct NoEpilogue : NeighbourPairs {};
+
+struct Swiglu {
+    static INLINE int row(int pair, int half, int n) { return pair + half * (n / 2); }
+    static INLINE float activate(float gate, float up) { return gate * sigmoid(gate) * up; }
+};
+
+struct SwigluOss : NeighbourPairs {
+    static INLINE float activate(float gate, float up) {
+        gate = at_most(gate, 7);
+        return gate * sigmoid(1.702f * gate) * (at_least(at_most(up, 7), -7) + 1);
+    }
+};
+
+// Past N a tile reads the last row again, and its sums are dropped.
+INLINE int weight_row(const Product &p, int pair, int half) { return min(Epilogue::row(pair, half, p.n), p.n - 1); }
+
+// What turns the sums of one row of b into results. It uses none of what it loads until it is applied, so a kernel that
+// makes it before its main loop does not wait for memory after it.
+class Column {
+  public:
+    Column() = default;
+
+    INLINE Column(const Product &p, int matrix, int row) : a_global(1), b_global(1), b_row(1), bias_bits(0) {
+        if (p.a_global) a_global = *p.a_global;
+        if (p.b_global.values) b_global = *value<float>(p.b_global, matrix, row);
+        if constexpr (B::ROW_SCALE) b_row = *reinterpret_cast<const float *>(MatrixB(p.b, matrix).scale(row, 0));
+        if (p.bias.values && p.bias_type == TJ_BIAS_F32) bias_bits = *value<u32>(p.bias, matrix, row);
+        if (p.bias.values && p.bias_type != TJ_BIAS_F32) bias_bits = *value<u16>(p.bias, matrix, row);
+    }
+
+    // `a_factor` is a power of two, or a's row scale. The scales of a and b are applied in turn, since their product
+    // may leave fp32's range when the result does not.
+    INLINE float apply(const Product &p, float sum, float a_factor) const {
+        const float bias = p.bias_type == TJ_BIAS_F32   ? __uint_as_float(bias_bits)
+                           : p.bias_type == TJ_BIAS_F16 ? F16::to_float(bias_bits)
+                                                        : BF16::to_float(bias_bits);
+        return __fmaf_rn(sum * (a_factor * a_global), b_row * b_global, bias);
+    }
+
+  private:
+    float a_global, b_global, b_row;
+    u32 bias_bits;
+
+    template <class T>
+    static INLINE const T *value(const tj_per_column &array, int matrix, int row) {
+        return reinterpret_cast<const T *>(array.values + matrix * array.matrix_stride + row * array.stride);
+    }
+};
+
+template <class T = Out>
+INLINE void store_one(u8 *to, float value) {
+    if constexpr (T::BITS == 32)
+        *reinterpret_cast<float *>(to) = value;
+    else
+        *reinterpret_cast<u16 *>(to) = T::pack(value, 0);
+}
+
+template <class T = Out>
+INLINE void store_two(u8 *to, float first, float second) {
+    if constexpr (T::BITS == 32)
+        *reinterpret_cast<float2 *>(to) = {first, second};
+    else
+        *reinterpret_cast<u32 *>(to) = T::pack(first, second);
+}
+
+constexpr int OUT_BYTES = Out::BITS / 8;
+
+// A thread's pair of columns.
+class PairOutput {
+  public:
+    PairOutput() = default;
+
+    INLINE PairOutput(const Product &p, const Tile &tile, int index) : pair(tile.first_pair + index) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) columns[half] = Column(p, tile.b_matrix, weight_row(p, pair, half));
+    }
+
+    // Stores what the tensor cores give a thread for each run of 8 tokens: `quad(run)` is the sums of the first row for
+    // two tokens, then those of the second. With COUNT known the loop unrolls, so `quad` may index registers.
+    template <int COUNT = 0, class Quad>
+    INLINE void store(const Product &p, const Tile &tile, float gain, Quad quad, int first = 0, int step = 1) const {
+        if (2 * pair >= p.n) return;
+        constexpr bool ACTIVATED = !same_type<Epilogue, NoEpilogue>;
+        u8 *const out = p.out + tile.a_matrix * p.out_matrix_stride + tile.first_token * p.out_row_stride +
+                        i64(pair) * (ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES);
+        const auto for_each_token = [&](auto write) {
+            const auto write_run = [&](int run) {
+                const float4 sums = quad(run);
+#pragma unroll
+                for (int i = 0; i < 2; ++i) {
+                    const int token = 8 * run + lane_index() % 4 * 2 + i;
+                    const float factor = gain * row_scale(p, tile, token);
+                    const float x = columns[0].apply(p, i ? sums.y : sums.x, factor);
+                    const float y = columns[1].apply(p, i ? sums.w : sums.z, factor);
+                    if (token < tile.tokens) write(out + token * p.out_row_stride, x, y);
+                }
+            };
+            if constexpr (COUNT > 0) {
+#pragma unroll
+                for (int run = 0; run < COUNT; ++run) write_run(run);
+            } else {
+#pragma unroll 1
+                for (int run = first; 8 * run < tile.tokens; run += step) write_run(run);
+            }
+        };
+
+        if constexpr (ACTIVATED) {
+            for_each_token([](u8 *to, float gate, float up) { store_activated(to, gate, up); });
+        } else if (const bool whole = 2 * pair + 1 < p.n;
+                   whole && (u64(out) | p.out_row_stride) % (2 * OUT_BYTES) == 0) {
+            for_each_token([](u8 *to, float x, float y) { store_two(to, x, y); });
+        } else {
+            for_each_token([whole](u8 *to, float x, float y) {
+                store_one(to, x);
+                if (whole) store_one(to + OUT_BYTES, y);
+            });
+        }
+    }
+
+  private:
+    int pair;
+    Column columns[2];
+
+    template <class E = Epilogue>
+    static INLINE void store_activated(u8 *to, float gate, float up) {
+        if constexpr (!same_type<E, NoEpilogue>) store_one(to, E::activate(gate, up));
+    }
+
+    static INLINE float row_scale(const Product &p, const Tile &tile, int token) {
+        if constexpr (!A::ROW_SCALE) return 1;
+        const int row = tile.first_token + min(token, tile.tokens - 1);
+        return *reinterpret_cast<const float *>(MatrixA(p.a, tile.a_matrix).scale(row, 0));
+    }
+};

@@ -1,0 +1,32 @@
+/* What the host passes to every product kernel. Both C and CUDA compile this. Strides are in bytes. */
+#pragma once
+
+typedef struct tj_operand {
+    const unsigned char *elements, *scales;
+    long long row_stride, matrix_stride;
+    long long scale_row_stride, scale_matrix_stride;
+} tj_operand;
+
+/* One value for each row of b. A null pointer stands for none. */
+typedef struct tj_per_column {
+    const unsigned char *values;
+    long long stride, matrix_stride;
+} tj_per_column;
+
+enum { TJ_BIAS_BF16, TJ_BIAS_F16, TJ_BIAS_F32 };
+
+typedef struct tj_product {
+    tj_operand a, b;
+    const float *a_global;
+    tj_per_column b_global, bias;
+    const int *offsets;
+    unsigned char *out;
+    long long out_row_stride, out_matrix_stride;
+
+    int m, n, k;
+    int matrices;         /* the batch, or the groups */
+    int tiles_m, tiles_n; /* tiles to a matrix; with groups, tiles_m bounds those of all groups together */
+    int split;            /* blocks of a cluster that divide K */
+    int bias_type;
+    int settled; /* b and its scales may be read before earlier kernels end */
+} tj_product;

@@ -1,0 +1,30 @@
+// Hopper's kernel. Tokens are wgmma's operand in shared memory. Weights are its operand in registers, decoded on the
+// way there, so they are never written back. A block takes one tile after another, and its producers fetch the next
+// while its consumers store the last; or a cluster divides K of a single tile, whose sums then reuse the ring.
+
+#include "wgmma/consume.cuh"
+#include "wgmma/produce.cuh"
+
+extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(const __grid_constant__ Product p,
+                                                                              const __grid_constant__ Maps maps) {
+    extern __shared__ __align__(1024) u8 shared[];
+    Pipeline &pipe = *reinterpret_cast<Pipeline *>(shared);
+    if (threadIdx.x < STAGES) {
+        pipe.full[threadIdx.x].init(SCALE_WORDS ? 2 : 1);
+        pipe.empty[threadIdx.x].init(WARPS);
+        publish_barriers();
+    }
+    __syncthreads();
+    if constexpr (GROUPED) wait_for_earlier_kernels();
+
+    if (const int producer = warp_index() - WARPS; producer >= 0) {
+        if constexpr (REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
+        if (producer == 0)
+            produce_elements(p, maps, pipe);
+        else if (producer <= SCALE_WARPS)
+            produce_scales(p, pipe, producer - 1);
+    } else {
+        if constexpr (REGISTERS > 0) grow_registers<REGISTERS>();
+        consume(p, pipe);
+    }
+}

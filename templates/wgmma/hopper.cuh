@@ -1,0 +1,103 @@
+// Hopper's asynchronous machinery: barriers in shared memory, the tensor copy engine (TMA) and wgmma.
+#pragma once
+
+#include "operands.cuh"
+
+struct alignas(64) TensorMap {
+    u64 opaque[16];
+};
+
+struct Barrier {
+    u64 state;
+
+    INLINE void init(int arrivals) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));
+    }
+
+    INLINE void arrive() {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+    }
+
+    // Arrives, and holds the phase open until TMA has delivered `bytes` more.
+    INLINE void expect(int bytes) {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                     : "memory");
+    }
+
+    // Until the phase of this parity has ended. On a new barrier, parity 1 returns at once.
+    INLINE void wait(int parity) {
+        asm volatile(
+            "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
+                shared_address(this)),
+            "r"(parity)
+            : "memory");
+    }
+};
+
+INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+INLINE void prefetch_map(const TensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+// What lies outside the tensor arrives as zeros.
+INLINE void load_box(void *to, const TensorMap &map, int column, int row, int matrix, Barrier &done) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
+            "r"(shared_address(to)),
+        "l"(&map), "r"(column), "r"(row), "r"(matrix), "r"(shared_address(&done))
+        : "memory");
+}
+
+template <int REGISTERS>
+INLINE void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+template <int REGISTERS>
+INLINE void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+// Lanes 8i to 8i + 7 each name a row of 16 bytes; lane 4g + t gets word t of row g in words[i].
+INLINE void load_matrices(u32 (&words)[4], const void *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+// The compiler does not know that wgmma uses registers after it is issued. Pinning keeps it from moving their other
+// uses across a fence or a wait.
+template <int COUNT>
+INLINE void pin(float (&values)[COUNT]) {
+#pragma unroll
+    for (float &value : values) asm volatile("" : "+f"(value)::"memory");
+}
+
+INLINE void pin(u32 &value) { asm volatile("" : "+r"(value)); }
+
+template <class T, int COUNT>
+INLINE void pin(T (&values)[COUNT]) {
+#pragma unroll
+    for (T &value : values) pin(value);
+}
+
+INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int PENDING>
+INLINE void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Describes rows of 128 bytes in the 128-byte swizzle, with 1024 bytes between groups of eight.
+INLINE u64 describe_rows(const void *rows) {
+    return (shared_address(rows) & 0x3FFFF) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
+}
+
+// sums = 64 rows of weights, in registers, × 32 bytes of each of BLOCK_M tokens, + sums if ADD.
+template <bool ADD>
+INLINE void wgmma(float (&sums)[BLOCK_M / 2], const u32 (&weights)[4], u64 tokens) {
+    asm volatile(WGMMA_INSTRUCTION
+                 : WGMMA_SUMS(sums)
+                 : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(tokens), "n"(int(ADD)));
+}

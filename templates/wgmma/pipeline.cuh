@@ -1,0 +1,35 @@
+// The ring of stages in shared memory, which producers fill and consumers multiply.
+#pragma once
+
+#include "wgmma/hopper.cuh"
+
+constexpr int STEP = 128, STEPS = BLOCK_K / STEP; // of K, and to a stage
+constexpr int PAIRS = BLOCK_N / 2;
+constexpr int WEIGHT_BYTES = STEP * B::BITS / 8, TOKEN_BYTES = STEP * Compute::BITS / 8; // of a row in a step
+
+// Types without the range of mxfp4's scales hold weights relative to the largest scale of their step.
+constexpr bool RELATIVE = same_type<B, MXFP4> && !same_type<Compute, BF16>;
+
+// What the producers make of four scale bytes: four multipliers, or the two words of relate_scales().
+using FourScales = uint2;
+constexpr int SCALE_WORDS = B::BLOCK ? STEP / B::BLOCK / 4 : 0; // of a row in a step
+
+struct Pipeline {
+    u8 tokens[STAGES][STEPS][TOKEN_BYTES / 128][BLOCK_M][128];
+    u8 weights[STAGES][STEPS][2][PAIRS][WEIGHT_BYTES]; // swizzled over a row's width
+    FourScales scales[STAGES][STEPS][2][PAIRS * SCALE_WORDS + 2 * !SCALE_WORDS];
+    Barrier full[STAGES], empty[STAGES];
+    int wide[STAGES]; // with RELATIVE: some row's scales are too far apart to share a reference
+
+    static constexpr int TMA_BYTES = sizeof tokens[0] + sizeof weights[0];
+};
+static_assert(sizeof(Pipeline) <= SHARED_BYTES);
+
+// A place in the ring. Every role walks all of it.
+struct Slot {
+    int stage = 0, parity = 0;
+
+    INLINE void advance() {
+        if (++stage == STAGES) stage = 0, parity ^= 1;
+    }
+};
