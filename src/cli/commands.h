@@ -7,8 +7,11 @@
 #define TJ_COMMANDS(X) \
     X(info) \
     X(emit) \
+    X(emit) \
     X(warm) \
     X(merge) \
+    X(merge) \
+    X(warm) \
     X(shapes) \
     X(keys) \
     /* end */
