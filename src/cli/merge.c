@@ -2,9 +2,22 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "runtime/records_file.h"
+#include "support/log.h"
+
+static tilejit_status add_file(tj_records *records, const char *path) {
+    tj_records *own = NULL;
+    TJ_TRY(tj_records_create(NULL, &own));
+    tilejit_status status = tj_records_load(own, path);
+    int count = 0;
+    const tj_record *list = tj_records_list(own, &count);
+    if (!status && !count) tj_log(TILEJIT_LOG_WARN, "%s: holds no tuning records", path);
+    if (!status) status = tj_records_add(records, list, count, TJ_KEEP_FASTER);
+    tj_records_free(own);
+    return status;
+}
 
 static tilejit_status join(const tj_invocation *invocation, const char *output, tj_records *records) {
-    for (int i = 0; i < invocation->count; i++) TJ_TRY(tj_records_load(records, invocation->arguments[i]));
+    for (int i = 0; i < invocation->count; i++) TJ_TRY(add_file(records, invocation->arguments[i]));
     int count = 0;
     const tj_record *list = tj_records_list(records, &count);
     TJ_TRY(tj_records_store(output, list, count, TJ_KEEP_FASTER));

@@ -83,7 +83,7 @@ tilejit_status tj_yaml_items(const tj_yaml *yaml, const char *key, const tj_name
     const tj_node *root = *items = yaml->root;
     if (root->kind == TJ_NODE_MAPPING) {
         if (!tj_yaml_find(root, key))
-            for (const tj_node *at = root->first; at; at = at->next->next)
+            for (const tj_node *at = root->first; at && at->next; at = at->next->next)
                 if (tj_name_find(at->text, item_keys) >= 0) return TILEJIT_OK;
         TJ_TRY(tj_yaml_top(yaml, &(tj_names){.names = &key, .count = 1}, items));
     }

@@ -9,6 +9,9 @@
 #include <string.h>
 #include <yaml.h>
 
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define NO_BREAK_SPACE "\xC2\xA0"
+
 enum { BLOCK_BYTES = 16384 };
 
 struct tj_yaml_block {
@@ -69,6 +72,8 @@ static tilejit_status syntax_error(const builder *b) {
     const size_t line = parser->problem_mark.line + 1;
     if (parser->buffer.pointer && *parser->buffer.pointer == '\t')
         return TJ_INVALID("%s:%zu: YAML allows no tab here. Indent with spaces.", b->yaml->name, line);
+    if (parser->buffer.pointer && *parser->buffer.pointer == '`')
+        return TJ_INVALID("%s:%zu: this looks like a Markdown fence. Remove the ``` lines.", b->yaml->name, line);
     if (!parser->context) return TJ_INVALID("%s:%zu: bad YAML: %s.", b->yaml->name, line, parser->problem);
     return TJ_INVALID("%s:%zu: bad YAML: %s %s that starts on line %zu.", b->yaml->name, line, parser->problem,
                       parser->context, parser->context_mark.line + 1);
@@ -206,18 +211,29 @@ static tilejit_status build(const char *name, const char *text, size_t size, tj_
     return status;
 }
 
+/* For text in a legacy code page, or pasted from a web page with its no-break spaces. Every key and value is ASCII, so
+ * only comments lose anything. Returns the new size. */
+static size_t to_ascii(const char *text, size_t size, char *ascii) {
+    size_t used = 0;
+    for (size_t i = size >= 3 && memcmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0; i < size; i++) {
+        const bool space = i + 1 < size && memcmp(text + i, NO_BREAK_SPACE, 2) == 0;
+        const bool plain = (unsigned char)text[i] < 0x80;
+        ascii[used++] = (char)(plain ? text[i] : space ? ' ' : '?');
+        i += space;
+    }
+    return used;
+}
+
 tilejit_status tj_yaml_parse(const char *name, const char *text, size_t size, tj_yaml *yaml) {
     *yaml = (tj_yaml){.name = name};
     if (size > TJ_YAML_MAX_BYTES) return TJ_INVALID("%s: above the limit of %d MiB.", name, TJ_YAML_MAX_BYTES >> 20);
-    bool not_utf8 = false;
-    tilejit_status status = build(name, text, size, yaml, &not_utf8);
-    if (!not_utf8) return status;
+    bool needs_ascii = memmem(text, size, NO_BREAK_SPACE, 2) && !memchr(text, '\0', size);
+    tilejit_status status = needs_ascii ? TILEJIT_OK : build(name, text, size, yaml, &needs_ascii);
+    if (!needs_ascii) return status;
 
-    /* Every key and value is ASCII, so in a legacy code page only comments can differ. */
     char *ascii = malloc(size);
     if (!ascii) return TJ_OUT_OF_MEMORY();
-    for (size_t i = 0; i < size; i++) ascii[i] = (char)((unsigned char)text[i] < 0x80 ? text[i] : '?');
-    status = build(name, ascii, size, yaml, &not_utf8);
+    status = build(name, ascii, to_ascii(text, size, ascii), yaml, &needs_ascii);
     free(ascii);
     return status;
 }

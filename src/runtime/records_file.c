@@ -129,6 +129,8 @@ static tilejit_status load_named(tj_records *records, const char *path, const tj
     if (count)
         tj_log(TILEJIT_LOG_WARN, "%s: tuned on %s, with no record for %s, so it is not used there", path, list[0].gpu,
                gpu->name);
+    else
+        tj_log(TILEJIT_LOG_WARN, "%s: holds no tuning records", path);
     return TILEJIT_OK;
 }
 

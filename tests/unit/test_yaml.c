@@ -36,6 +36,7 @@ START_TEST(a_file_as_people_save_it_reads_like_a_clean_one) {
         "kernel: mma\r\nBLOCK_M: 128\r\nstages: 3\r\nA_FIRST: false\r\n",
         "kernel: mma\rBLOCK_M: 128\rstages: 3\rA_FIRST: false",
         "\xEF\xBB\xBFkernel: mma\nBLOCK_M: 128\nstages: 3\nA_FIRST: false\n",
+        "\xEF\xBB\xBFkernel:\xC2\xA0mma\nBLOCK_M: 128\xC2\xA0\nstages: 3 # \xC3\x97\nA_FIRST: false\n",
         "KERNEL: MMA\nblock_size_m: 128\nNum-Stages: 3\na_first: False\n",
         "kernel: 'mma'\nBLOCK_M: \"128\"\nstages: 3.0\nA_FIRST: no\nwarps: null\nsplit:\n",
         "# 128 \xD7 64, in Latin-1\n---\nkernel: mma # why\nBLOCK_M: 128\nstages: 3\nA_FIRST: 0\n...\n---\n",
@@ -90,6 +91,7 @@ START_TEST(an_error_names_file_line_key_and_remedy) {
     REFUSED("stages: [2, 3]\n", "stages: expected a single value, but found a list");
     REFUSED("", "t.yaml:1: expected a mapping");
     REFUSED("stages: 3\n\twarps: 4\n", "t.yaml:2: YAML allows no tab");
+    REFUSED("```yaml\nstages: 3\n```\n", "t.yaml:1: this looks like a Markdown fence");
     REFUSED("{stages: 3\n", "bad YAML");
     REFUSED("stages: 3\n---\nstages: 4\n", "t.yaml:3: a second YAML document");
     REFUSED("\"stages\\0x\": 3\n", "NUL");

@@ -1,0 +1,79 @@
+"""`tilejit emit`, and that every pair and quantizer compiles for every architecture."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+TILES = Path(__file__).resolve().parents[2] / "examples" / "tiles"
+TILE = TILES / "nvfp4-128x128x256.yaml"
+PROBLEM = ["a=nvfp4", "b=nvfp4", "scales=128x4", "m=128", "n=256", "k=512"]
+NO_NVRTC = {"TILEJIT_NVRTC": "none"}
+
+PAIRS = [(a, b) for a in ("bf16", "f16") for b in ("nvfp4", "mxfp4")]
+PAIRS += [("nvfp4", "nvfp4"), ("mxfp4", "mxfp4"), ("fp8-row", "fp8-row"), ("fp8-row", "mxfp4")]
+ARCHITECTURES = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"]
+
+
+def test_cuda_is_one_file_that_needs_no_compiler(tilejit):
+    source = tilejit("emit", *PROBLEM, "--tile", TILE, env=NO_NVRTC).stdout
+    assert "__global__" in source
+    assert not [line for line in source.splitlines() if line.startswith("#include")]
+
+
+def test_ptx_is_for_the_architecture_asked_for(tilejit):
+    assert ".target sm_80" in tilejit("emit", *PROBLEM, "--as", "ptx", "--arch", "sm_80").stdout
+
+
+def test_a_cubin_goes_through_the_cache(tilejit, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    tilejit("emit", *PROBLEM, "--as", "cubin", "-o", first, env=NO_NVRTC, status=3)
+    assert not first.exists()
+    tilejit("emit", *PROBLEM, "--as", "cubin", "-o", first)
+    tilejit("emit", *PROBLEM, "--as", "cubin", "-o", second, env=NO_NVRTC)
+    assert first.read_bytes().startswith(b"\x7fELF")
+    assert first.read_bytes() == second.read_bytes()
+
+
+@pytest.mark.parametrize("tile", sorted(TILES.glob("mxfp4-*.yaml")), ids=lambda path: path.stem)
+def test_the_example_tiles_are_legal_as_written(tilejit, tile):
+    assert "__global__" in tilejit("emit", *PROBLEM[3:], "a=mxfp4", "b=mxfp4", "scales=aiter", "--tile", tile).stdout
+
+
+def test_an_illegal_tile_is_refused_with_its_line_and_the_output_is_kept(tilejit, tmp_path):
+    tile, output = tmp_path / "big.yaml", tmp_path / "kernel.cu"
+    tile.write_text("kernel: mma\nBLOCK_M: 128\nBLOCK_N: 128\nBLOCK_K: 256\nstages: 8\nwarps: 4\n")
+    output.write_text("old")
+    error = tilejit("emit", *PROBLEM, "--tile", tile, "--gpu", "l40s", "-o", output, status=2).stderr
+    assert f"{tile}:5: stages:" in error
+    assert output.read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("m=1,2", "one problem"),
+        ("m=1..8192", "several kernels"),
+        ("m=1 --arch sm_80,sm_90a", "one architecture"),
+        ("m=1 --arch sm_70", "unknown architecture"),
+        ("m=1 --gpu h100 --arch sm_80", "h100 is sm_90a"),
+    ],
+)
+def test_what_is_not_one_kernel_is_refused(tilejit, words, cause):
+    assert cause in tilejit("emit", "a=bf16", "b=nvfp4", "n=4096", "k=4096", *words.split(), status=2).stderr
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_pair_and_quantizer_compiles(tilejit, arch):
+    # Pairs take turns at few and at many rows, so that each meets both over the architectures.
+    rows = [(8, 64)[(i + ARCHITECTURES.index(arch)) % 2] for i in range(len(PAIRS))]
+    problems = [[f"a={a}", f"b={b}", f"m={m}", "n=4096"] for (a, b), m in zip(PAIRS, rows, strict=True)]
+    problems += [["op=quantize", "a=bf16", f"to={to}", "m=64"] for to in ("nvfp4", "mxfp4", "fp8-row")]
+    problems += [["a=nvfp4", "b=nvfp4", "m=4096", "n=1"]]
+
+    def cubin(words):
+        return tilejit("emit", *words, "k=4096", "--arch", arch, "--as", "cubin", text=False).stdout
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        assert all(image.startswith(b"\x7fELF") for image in pool.map(cubin, problems))

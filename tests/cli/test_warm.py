@@ -1,0 +1,100 @@
+"""`tilejit warm`. With --check and an empty cache it lists what it would compile, which most tests here use."""
+
+import shutil
+
+import pytest
+
+LAYER = ["a=bf16", "b=nvfp4", "n=1000", "k=1024"]
+H100 = ["--gpu", "h100"]
+NO_NVRTC = {"TILEJIT_NVRTC": "none"}
+# No selector would choose one stage.
+ODD_TILE = "{kernel: mma, BLOCK_M: 32, BLOCK_N: 32, BLOCK_K: 128, stages: 1, warps: 4}"
+
+
+def needed(tilejit, *arguments, **options):
+    *misses, total = tilejit.json("warm", *arguments, "--check", status=1, **options)
+    assert total == {"kernels": len(misses), "compiled": 0, "cached": 0}
+    return [miss["missing"] for miss in misses]
+
+
+@pytest.fixture
+def tuning(tmp_path):
+    path = tmp_path / "tuning.yaml"
+    path.write_text(f"- {{gpu: h100, problem: {{a: bf16, b: nvfp4, m: 40, n: 1000, k: 1024}}, tile: {ODD_TILE}}}\n")
+    return path
+
+
+@pytest.fixture
+def tile(tmp_path):
+    (tmp_path / "tile.yaml").write_text(ODD_TILE)
+    return tmp_path / "tile.yaml"
+
+
+def test_a_range_covers_each_m_in_it(tilejit):
+    every_m = "m=" + ",".join(map(str, range(1, 8193)))
+    assert set(needed(tilejit, *LAYER, every_m, *H100)) == set(needed(tilejit, *LAYER, "m=1..8192", *H100))
+
+
+def test_an_open_range_covers_any_m_and_any_shorter_range(tilejit):
+    some = needed(tilejit, *LAYER, "m=3..20,100..5000,5000,70000,1000000", *H100)
+    assert set(some) <= set(needed(tilejit, *LAYER, "m=1..", *H100))
+
+
+def test_a_range_covers_the_ms_that_records_single_out(tilejit, tuning):
+    tuned = needed(tilejit, *LAYER, "m=33,40,41,64", *H100, "--tuning", tuning)
+    assert set(tuned) <= set(needed(tilejit, *LAYER, "m=1..128", *H100, "--tuning", tuning))
+    assert set(tuned) - set(needed(tilejit, *LAYER, "m=1..128", *H100))
+
+
+def test_an_architecture_stands_for_each_of_its_gpus(tilejit):
+    assert needed(tilejit, *LAYER, "m=1..", "--arch", "sm_90") == needed(tilejit, *LAYER, "m=1..", "--gpu", "h100,h200")
+
+
+def test_check_names_the_miss_and_writes_nothing(tilejit, cache_dir, tuning):
+    error = tilejit("warm", *LAYER, "m=40", *H100, "--tuning", tuning, "--check", status=1).stderr
+    assert "m=40 n=1000 k=1024 on h100" in error
+    assert not cache_dir.exists()
+
+
+def test_a_second_run_compiles_nothing_and_a_damaged_entry_is_rebuilt(tilejit, cache_dir, tile):
+    command = ["warm", *LAYER, "m=1..", *H100, "--tile", tile]
+    assert tilejit.json(*command) == [{"kernels": 1, "compiled": 1, "cached": 0}]
+    assert tilejit.json(*command, env=NO_NVRTC) == [{"kernels": 1, "compiled": 0, "cached": 1}]
+    assert "oldest driver" in tilejit(*command).stdout
+    [entry] = [path for path in cache_dir.rglob("*") if path.is_file()]
+    entry.write_bytes(entry.read_bytes()[:-1])
+    tilejit(*command, "--check", status=1)
+    tilejit(*command, env=NO_NVRTC, status=3)
+    assert tilejit.json(*command, "--jobs", "1")[0]["compiled"] == 1
+
+
+def test_a_moved_folder_carries_its_tuning(tilejit, cache_dir, tmp_path, tuning, tile):
+    tilejit("warm", *LAYER, "m=40", *H100, "--tuning", tuning)
+    tuning.unlink()
+    tuned_source = tilejit("emit", *LAYER, "m=40", "--tile", tile).stdout
+    moved = shutil.move(cache_dir, tmp_path / "moved")
+    for folders in (moved, f"{tmp_path / 'empty'}:{moved}"):
+        server = {"TILEJIT_CACHE_DIR": folders, **NO_NVRTC}
+        tilejit("warm", *LAYER, "m=40", *H100, "--check", env=server)
+        assert tilejit("emit", *LAYER, "m=40", env=server).stdout == tuned_source
+
+
+def test_another_gpus_tuning_is_named_and_not_used(tilejit, tuning):
+    command = [*LAYER, "m=40", "--gpu", "a100"]
+    assert "no record for a100" in tilejit("warm", *command, "--tuning", tuning, "--check", status=1).stderr
+    assert needed(tilejit, *command, "--tuning", tuning) == needed(tilejit, *command)
+
+
+def test_a_newer_tuning_file_is_refused_before_anything_is_written(tilejit, cache_dir, tuning):
+    tuning.write_text("version: 99\n")
+    assert "99 is newer" in tilejit("warm", *LAYER, "m=1", *H100, "--tuning", tuning, status=2).stderr
+    assert not cache_dir.exists()
+
+
+def test_a_cache_that_cannot_be_written_is_a_failure(tilejit, cache_dir, tile):
+    cache_dir.write_text("a file")
+    assert str(cache_dir) in tilejit("warm", *LAYER, "m=1", *H100, "--tile", tile, status=1).stderr
+
+
+def test_without_a_gpu_the_target_must_be_named(tilejit):
+    assert "--gpu" in tilejit("warm", *LAYER, "m=1", env={"CUDA_VISIBLE_DEVICES": ""}, status=2).stderr
