@@ -115,28 +115,40 @@ static double scale_traffic(const tj_problem *problem, const tj_tile *tile) {
     return 0.25 * sectors * 32 / warp_elements;
 }
 
-static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const double launch_us = 1.5, thread_overhead = 100, lanes_per_sm = 128;
-    const double per_element = piece(problem) == TJ_BLOCK_PIECE ? 10 : 4; /* instructions */
-    const int threads = tile->warps * 32, thread_elements = tile->block_m * tile->block_k / threads;
+/* A row that is longer than the tile is taken one tile's length after another, and all but the last are read twice. */
+static double lengths_of_a_row(const tj_problem *problem, const tj_tile *tile) {
+    return takes_whole_rows(problem) ? (double)tj_max(tj_ceil_div(problem->k, tile->block_k), 1) : 1;
+}
 
-    /* A row that is longer than the tile is read twice, one tile's length after another. */
-    const double lengths = takes_whole_rows(problem) ? (double)tj_max(tj_ceil_div(problem->k, tile->block_k), 1) : 1;
-    const double reads = 2 - 1 / lengths;
-    const double elements = (double)problem->batch * (double)problem->m * (double)problem->k;
-    const double traffic =
+static double memory_us(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    const double reads = 2 - 1 / lengths_of_a_row(problem, tile);
+    const double bytes =
         element_bytes(problem) * reads + tj_formats[problem->to].bits / 8.0 + scale_traffic(problem, tile);
-    const double memory_us = elements * traffic / (gpu->memory_gb_per_s * 1e3);
+    return (double)problem->batch * (double)problem->m * (double)problem->k * bytes / (gpu->memory_gb_per_s * 1e3);
+}
 
-    const tj_tile_counts counts = tj_quantize_tile_counts(problem, tile, problem->m);
+/* The time to issue a thread's instructions, if this part of its tile's rows exist. The counts are from the SASS. */
+static double thread_us(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, double filled) {
+    const double setup = 160, per_element = takes_whole_rows(problem) ? 5 : 12;
+    const double share = (double)tile->block_m * tile->block_k / (tile->warps * 32);
+    const double elements = takes_whole_rows(problem) ? share : share * filled;
+    return (setup + per_element * elements) * lengths_of_a_row(problem, tile) / (gpu->clock_ghz * 1e3);
+}
+
+static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    const double launch_us = 1.5, round_trip_us = 0.5, schedulers = 4, m = (double)tj_max(problem->m, 1);
+    const tj_tile_counts counts = tj_quantize_tile_counts(problem, tile, (int64_t)m);
     const double blocks = (double)problem->batch * (double)counts.rows * (double)counts.columns;
-    const double thread_us = (thread_overhead + per_element * thread_elements) * lengths / (gpu->clock_ghz * 1e3);
-    const double issue_us = thread_us * ceil(blocks / gpu->sms) * threads / lanes_per_sm;
+    const double issuing = thread_us(problem, gpu, tile, m / ((double)counts.rows * tile->block_m)) *
+                           ceil(blocks / gpu->sms) * tile->warps / schedulers;
+    const double moving = memory_us(problem, gpu, tile);
+    /* A warp on its own issues about every other cycle. */
+    const double latency = 2 * thread_us(problem, gpu, tile, fmin(m / tile->block_m, 1)) +
+                           2 * round_trip_us * (lengths_of_a_row(problem, tile) - 1);
 
-    /* A thread's own instructions wait for each other, and so does all of a block that has an SM to itself. */
-    const double latency_us = 2 * thread_us + 0.5 * (2 * lengths - 2);
+    /* The fewer blocks an SM holds, the less of the shorter time hides behind the longer. */
     const double exposed = tile->warps == MOST_WARPS ? 0.6 : tile->warps > 8 ? 0.3 : 0.2;
-    return launch_us + latency_us + fmax(memory_us, issue_us) + exposed * fmin(memory_us, issue_us);
+    return launch_us + latency + fmax(moving, issuing) + exposed * fmin(moving, issuing);
 }
 
 const tj_family tj_quantize_family = {"quantize", resolve, resources, cost};
