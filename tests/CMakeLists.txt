@@ -5,6 +5,15 @@ find_library(SUBUNIT_LIBRARY subunit)
 set(check_libraries ${CHECK_LIBRARY} $<$<BOOL:${SUBUNIT_LIBRARY}>:${SUBUNIT_LIBRARY}> rt m Threads::Threads)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+add_library(fake_cuda SHARED fakes/fake_cuda.c)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+add_library(fake_nvrtc SHARED fakes/fake_nvrtc.c)
+foreach(fake fake_cuda fake_nvrtc)
+    set_target_properties(${fake} PROPERTIES LIBRARY_OUTPUT_DIRECTORY fakes)
+    target_include_directories(${fake} PRIVATE . ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(${fake} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+
 foreach(kind unit gpu)
     file(GLOB programs CONFIGURE_DEPENDS ${kind}/test_*.c)
     file(GLOB helpers CONFIGURE_DEPENDS ${kind}/*.c)
@@ -22,6 +31,11 @@ foreach(kind unit gpu)
         set_tests_properties(${name} PROPERTIES LABELS ${kind} SKIP_RETURN_CODE 77)
     endforeach()
 endforeach()
+
+add_dependencies(unit_support fake_cuda fake_nvrtc)
+# For fail_allocation in unit/faults.c.
+target_link_options(unit_support PUBLIC
+    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup,--undefined=fail_allocation)
 
 find_program(PYTEST NAMES pytest pytest-3)
 file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)

@@ -58,7 +58,7 @@ static tilejit_status add_folder(tj_cache *cache, const char *name, size_t size)
                "ignoring the cache %s: everyone can write to it, and kernels are code. Remove that permission (chmod "
                "o-w) or set TILEJIT_TRUST_CACHE=1.",
                path.data);
-        if (cache->count == 0) cache->first_left_out = cache->warned = true;
+        cache->first_left_out |= cache->count == 0;
     }
     tj_buffer_free(&path);
     return folders ? TILEJIT_OK : TJ_OUT_OF_MEMORY();
@@ -128,7 +128,8 @@ tilejit_status tj_cache_prepare(const tj_cache *cache, const char **folder) {
 }
 
 void tj_cache_warn_unwritable(tj_cache *cache) {
-    tj_log(atomic_exchange(&cache->warned, true) ? TILEJIT_LOG_DEBUG : TILEJIT_LOG_WARN,
+    const bool warned = atomic_exchange(&cache->warned, true) || cache->first_left_out;
+    tj_log(warned ? TILEJIT_LOG_DEBUG : TILEJIT_LOG_WARN,
            "%s. New kernels and tuning will last only for this process; set TILEJIT_CACHE_DIR to a writable folder.",
            tilejit_last_error());
 }

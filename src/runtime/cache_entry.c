@@ -16,7 +16,8 @@ static const char magic[8] = "tilejit";
 static const char extension[] = ".kernel";
 static const char hex_digits[] = "0123456789abcdef";
 
-/* An entry is this, the description, the cubin, and a hash of all three. */
+/* An entry is this, the description, the cubin, and a hash of all three. Every format keeps the first two fields and
+ * the hash, so that releases which share a folder can tell each other's entries from damaged ones. */
 typedef struct header {
     char magic[sizeof magic];
     uint32_t format, compiler, flaws;
@@ -82,27 +83,28 @@ tilejit_status tj_entry_encode(tj_cache_key key, const char *description, const 
     return tj_buffer_status(bytes);
 }
 
-/* What is wrong with an entry, or NULL. */
-static const char *damage(tj_cache_key key, const char *bytes, size_t size, header *head) {
-    if (size == 0) return "is empty";
-    if (size < sizeof *head + sizeof(XXH128_canonical_t)) return "is cut off";
+static tilejit_status damaged(const char *how) { return TJ_FAIL(TILEJIT_ERROR_IO, "%s", how); }
+
+static tilejit_status check(tj_cache_key key, const char *bytes, size_t size, header *head) {
+    if (size < sizeof *head + sizeof(XXH128_canonical_t)) return damaged(size ? "is cut off" : "is empty");
     memcpy(head, bytes, sizeof *head);
-    if (memcmp(head->magic, magic, sizeof magic) != 0) return "is not a cache entry";
-    if (head->format != FORMAT_VERSION) return "has another release's format";
+    if (memcmp(head->magic, magic, sizeof magic) != 0) return damaged("is not a cache entry");
     const size_t summed = size - sizeof(XXH128_canonical_t), room = summed - sizeof *head;
-    if (head->description_bytes > room || head->cubin_bytes > room - head->description_bytes) return "is cut off";
+    const bool fits = head->description_bytes <= room && head->cubin_bytes <= room - head->description_bytes;
     const XXH128_canonical_t checksum = hash(bytes, summed);
-    if (memcmp(&checksum, bytes + summed, sizeof checksum) != 0) return "fails its checksum";
-    if (head->cubin_bytes == 0 || head->cubin_bytes != room - head->description_bytes) return "has wrong lengths";
-    if (memcmp(&head->key, &key, sizeof key) != 0) return "holds another kernel than its name says";
-    return NULL;
+    if (memcmp(&checksum, bytes + summed, sizeof checksum) != 0)
+        return damaged(fits ? "fails its checksum" : "is cut off");
+    if (head->format != FORMAT_VERSION) return TJ_FAIL(TILEJIT_ERROR_NOT_CACHED, "has another release's format");
+    if (!fits || head->cubin_bytes == 0 || head->description_bytes + head->cubin_bytes != room)
+        return damaged("has wrong lengths");
+    if (memcmp(&head->key, &key, sizeof key) != 0) return damaged("holds another kernel than its name says");
+    return TILEJIT_OK;
 }
 
 tilejit_status tj_entry_decode(tj_cache_key key, const void *bytes, size_t size, tj_cubin *cubin,
                                tj_buffer *description) {
     header head = {0};
-    const char *fault = damage(key, bytes, size, &head);
-    if (fault) return TJ_FAIL(TILEJIT_ERROR_IO, "%s", fault);
+    TJ_TRY(check(key, bytes, size, &head));
     const char *text = (const char *)bytes + sizeof head;
     cubin->compiler = (int)head.compiler;
     cubin->flaws = head.flaws;

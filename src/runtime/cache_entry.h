@@ -19,7 +19,8 @@ bool tj_entry_parse_name(const char *name, tj_cache_key *key);
 /* Appends the bytes of an entry. */
 tilejit_status tj_entry_encode(tj_cache_key key, const char *description, const tj_cubin *cubin, tj_buffer *bytes);
 
-/* Checks every byte, then appends to `cubin` and to `description`, which may be NULL. Damage is TILEJIT_ERROR_IO. */
+/* Checks every byte, then appends to `cubin` and to `description`, which may be NULL. Damage is TILEJIT_ERROR_IO,
+ * and a sound entry in another format TILEJIT_ERROR_NOT_CACHED. */
 tilejit_status tj_entry_decode(tj_cache_key key, const void *bytes, size_t size, tj_cubin *cubin,
                                tj_buffer *description);
 

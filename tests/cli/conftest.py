@@ -43,6 +43,12 @@ def cache_dir(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def fakes():
+    """The folder of the fake driver and NVRTC; see tests/fakes."""
+    return COMMAND.parent / "tests" / "fakes"
+
+
+@pytest.fixture
 def gpu(tilejit):
     """Skips the test without a GPU, or fails it if $TILEJIT_REQUIRE_GPU is set."""
     [info] = tilejit.json("info")

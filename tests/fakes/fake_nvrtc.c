@@ -1,0 +1,53 @@
+/* A libnvrtc for tests that hands every call to the real one at $FAKE_NVRTC_REAL. The function that $FAKE_NVRTC_FAIL
+ * names fails instead, and $FAKE_NVRTC_VERSION, such as 12040, is the version that it claims. */
+#include <tilejit/tilejit.h>
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NVRTC_ERROR_INTERNAL_ERROR = 11 };
+
+/* NULL if this call is to fail. */
+static void *real(const char *name) {
+    const char *failing = getenv("FAKE_NVRTC_FAIL");
+    if (failing && strcmp(failing, name) == 0) return NULL;
+    void *library = dlopen(getenv("FAKE_NVRTC_REAL"), RTLD_NOW | RTLD_LOCAL);
+    return library ? dlsym(library, name) : NULL;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define FORWARD(name, parameters, arguments)                                                                           \
+    TILEJIT_API int name parameters;                                                                                   \
+    int name parameters {                                                                                              \
+        int(*function) parameters = NULL;                                                                              \
+        *(void **)&function = real(#name);                                                                             \
+        return function ? function arguments : NVRTC_ERROR_INTERNAL_ERROR;                                             \
+    }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* clang-format off */
+FORWARD(nvrtcCreateProgram, (void **program, const char *source, const char *name, int count, void *texts, void *names),
+        (program, source, name, count, texts, names))
+FORWARD(nvrtcCompileProgram, (void *program, int count, void *options), (program, count, options))
+FORWARD(nvrtcDestroyProgram, (void **program), (program))
+FORWARD(nvrtcGetCUBINSize, (void *program, size_t *size), (program, size))
+FORWARD(nvrtcGetCUBIN, (void *program, char *bytes), (program, bytes))
+FORWARD(nvrtcGetPTXSize, (void *program, size_t *size), (program, size))
+FORWARD(nvrtcGetPTX, (void *program, char *bytes), (program, bytes))
+FORWARD(nvrtcGetProgramLogSize, (void *program, size_t *size), (program, size))
+FORWARD(nvrtcGetProgramLog, (void *program, char *bytes), (program, bytes))
+
+TILEJIT_API const char *nvrtcGetErrorString(int result);
+TILEJIT_API int nvrtcVersion(int *major, int *minor);
+/* clang-format on */
+
+const char *nvrtcGetErrorString(int result) { return result ? "an error from the fake NVRTC" : "success"; }
+
+int nvrtcVersion(int *major, int *minor) {
+    const char *claimed = getenv("FAKE_NVRTC_VERSION");
+    const int version = claimed ? (int)strtol(claimed, NULL, 10) : 12000;
+    *major = version / 1000;
+    *minor = version % 1000 / 10;
+    return 0;
+}
