@@ -7,11 +7,9 @@
 #define TJ_COMMANDS(X) \
     X(info) \
     X(emit) \
-    X(emit) \
+    X(run) \
     X(warm) \
     X(merge) \
-    X(merge) \
-    X(warm) \
     X(shapes) \
     X(keys) \
     /* end */

@@ -1,0 +1,235 @@
+import json
+import math
+from pathlib import Path
+
+import pytest
+from tensors import Tensor, load, pack, save, tensor
+
+VECTORS = sorted((Path(__file__).resolve().parents[1] / "data" / "vectors").glob("*.safetensors"))
+LAYER = "model.layers.0.mlp.down_proj"
+
+# Rows of 1 and of 2, times rows of 1 with scales of 1 and of 2.
+A = tensor("F16", [2, 32], [1] * 32 + [2] * 32)
+B = tensor("U8", [2, 16], [0x22] * 32)
+B_SCALE = tensor("F8_E8M0", [2, 1], [127, 128])
+OPERANDS = {"a": A, "b": B, "b_scale": B_SCALE}
+PRODUCT = [32, 64, 64, 128]
+WEIGHTS = {f"{LAYER}.weight": B, f"{LAYER}.weight_scale": B_SCALE}
+
+
+def zeros(dtype, *shape, size=1):
+    return Tensor(dtype, list(shape), bytes(math.prod(shape) * size))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
+@pytest.fixture
+def run(tilejit, tmp_path):
+    """Runs on a file or on tensors, and returns the outputs; or with a status of failure, the message."""
+
+    def call(source, *arguments, status=0, device="cpu"):
+        path = source if isinstance(source, Path) else save(tmp_path / "in.safetensors", source)
+        output = tmp_path / "out.safetensors"
+        output.unlink(missing_ok=True)
+        done = tilejit("run", *arguments, "--in", path, "-o", output, "--device", device, status=status)
+        assert output.exists() == (status == 0)
+        return done.stderr if status else load(output)[1]
+
+    return call
+
+
+@pytest.mark.parametrize("path", VECTORS, ids=lambda path: path.stem)
+def test_results_match_those_of_other_projects(run, device, path):
+    metadata, case = load(path)
+    weight = ["--weight", f"{path}:{metadata['layer']}"] if "layer" in metadata else []
+    outputs = run(path, *metadata["words"].split(), *weight, device=device)
+    assert {f"expect.{name}" for name in outputs} == {name for name in case if name.startswith("expect.")}
+    for name, output in outputs.items():
+        expected = case[f"expect.{name}"]
+        assert output.shape == expected.shape
+        assert name == "out" or output.dtype == expected.dtype
+        tolerances, ignored = (
+            case.get(f"{kind}.{name}", zeros("U8", *expected.shape)).values() for kind in ("tolerance", "ignore")
+        )
+        elements = zip(output.values(), expected.values(), tolerances, ignored, strict=True)
+        for index, (got, want, tolerance, ignore) in enumerate(elements):
+            close = got == want or (math.isfinite(want) and abs(got - want) <= tolerance)
+            assert ignore or close or (math.isnan(got) and math.isnan(want)), (name, index, got, want)
+
+
+def test_formats_come_from_the_types_and_other_tensors_are_ignored(run):
+    [out] = run({**OPERANDS, "mask": zeros("BOOL", 3), "odd": zeros("C64", *[1] * 20)}).values()
+    assert (out.dtype, out.shape, out.values()) == ("F16", [2, 2], PRODUCT)
+
+
+def test_unaligned_tensors_and_a_float64_bias_are_read(run, tmp_path):
+    tensors = {**OPERANDS, "bias": tensor("F64", [2], [1, 2]), "b_global_scale": tensor("F32", [], [2])}
+    assert run(save(tmp_path / "old.safetensors", tensors, misalign=1))["out"].values() == [65, 130, 129, 258]
+
+
+def test_one_b_serves_a_batch_of_a(run):
+    out = run({**OPERANDS, "a": A._replace(shape=[2, 1, 32])})["out"]
+    assert (out.shape, out.values()) == ([2, 1, 2], PRODUCT)
+
+
+def test_rows_of_no_group_are_zero_and_bad_offsets_stay_in_bounds(run, device):
+    groups = {"a": A, "b": B._replace(shape=[2, 1, 16]), "b_scale": B_SCALE._replace(shape=[2, 1, 1])}
+    for offsets, expected in [([0, 0, 1], [64, 0]), ([-9, 1, 2**31 - 1], [32, 128])]:
+        assert run({**groups, "offsets": tensor("I32", [3], offsets)}, device=device)["out"].values() == expected
+
+
+def test_empty_tensors_give_empty_or_bias_only_results(run, device):
+    no_k = {"a": zeros("F16", 1, 0), "b": zeros("U8", 2, 0), "b_scale": zeros("F8_E8M0", 2, 0)}
+    assert run({**no_k, "bias": tensor("F32", [2], [3, 4])}, device=device)["out"].values() == [3, 4]
+    no_n = {"a": A, "b": zeros("U8", 0, 16), "b_scale": zeros("F8_E8M0", 0, 1)}
+    assert run(no_n, device=device)["out"].shape == [2, 0]
+    outputs = run({"x": zeros("F32", 0, 5, 32)}, "op=quantize", "to=nvfp4", device=device)
+    assert (outputs["q"].shape, outputs["global_scale"].values()) == ([0, 5, 16], [1])
+
+
+@pytest.mark.parametrize(
+    ("changes", "words", "message"),
+    [
+        ({"a": None}, "", "a: the file has no such tensor"),
+        ({"b_scale": None}, "b=mxfp4", "b_scale: b=mxfp4 needs this tensor"),
+        ({"b_scale": zeros("U8", 2, 1)}, "", "Give b=FORMAT"),
+        ({}, "b=nvfp4", "with scales of type F8_E4M3"),
+        ({}, "a=bf16", "a=bf16 needs elements of type BF16"),
+        ({}, "m=3", "gives m=2, but a word says 3"),
+        ({}, "to=mxfp4", "op=quantize"),
+        ({}, "b_scales=128x4", "at least 512 bytes"),
+        ({"a": zeros("F16", 2, 64, size=2)}, "", "has K = 32, but a has K = 64"),
+        ({"a": zeros("F16", 32, size=2)}, "", "expected a matrix"),
+        ({"a": zeros("F16", 2, 32)}, "", "its 64 bytes do not match"),
+        ({"b_scale": zeros("F8_E8M0", 1, 2)}, "", "b_scale (F8_E8M0 [1, 2]): expected the shape [2, 1]"),
+        ({"b": zeros("U8", 2, 1, 16)}, "", "`offsets`"),
+        ({"offsets": tensor("I32", [3], [0, 1, 2])}, "", "expected the shape [2]"),
+        ({"offsets": tensor("I64", [2], [0, 2])}, "", "expected the type I32"),
+        ({"bias": tensor("F32", [1], [0])}, "", "each of b's 2 rows"),
+        ({"bias": tensor("I32", [2], [0, 0])}, "", "floating-point"),
+        ({"b_global_scale": tensor("F32", [3], [1] * 3)}, "", "does not broadcast"),
+        ({"a_global_scale": tensor("F32", [2], [1] * 2)}, "", "expected one value"),
+        ({"x": A}, "op=quantize", "to: "),
+        ({"x": B}, "op=quantize to=mxfp4", "expected rows of BF16"),
+        ({"x": A, "valid_rows": tensor("I32", [2], [1, 1])}, "op=quantize to=fp8-row", "each of x's 1 matrices"),
+    ],
+)
+def test_a_tensor_that_does_not_fit_is_named(run, changes, words, message):
+    tensors = {name: value for name, value in {**OPERANDS, **changes}.items() if value}
+    assert message in run(tensors, *words.split(), status=2)
+
+
+def entry(**changes):
+    return {"a": {"dtype": "F16", "shape": [1, 32], "data_offsets": [0, 64], **changes}}
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "is empty"),
+        (pack(entry())[:5], "is cut off"),
+        (pack(entry())[:30], "is cut off"),
+        (pack(entry(), bytes(63)), "is cut off"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
+        (b"PK\3\4" + bytes(40), "torch.save"),
+        (b"a,b\n1,2\n3,4\n", "not a safetensors file"),
+        ((2**30).to_bytes(8, "little") + b"{}", "the limit is"),
+        (pack(b'{"a": '), "header is damaged"),
+        (pack(b'{"a": {}, "a": {}}'), "duplicate"),
+        (pack(b'{"a": ' + b"[" * 5000), "header is damaged"),
+        (pack(entry(data_offsets=[64, 0]), bytes(64)), "data_offsets"),
+        (pack(entry(shape=[-1, -32]), bytes(64)), "not a list of sizes"),
+        (pack(entry(shape=[2**62, 2**62, 0]), bytes(64)), "2^63"),
+        (pack(entry(shape=[1] * 9), bytes(64)), "the limit is 8"),
+        (pack(entry(dtype="F4", shape=[]), bytes(64)), "not whole bytes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_file_is_named_as_such(run, tmp_path, contents, message):
+    path = tmp_path / "damaged"
+    path.write_bytes(contents)
+    error = run(path, status=2)
+    assert message in error
+    assert str(path) in error
+
+
+def test_a_failure_leaves_the_output_and_the_input_as_they_were(tilejit, tmp_path):
+    source, output = save(tmp_path / "in", OPERANDS), tmp_path / "out"
+    before = source.read_bytes()
+    output.write_text("precious")
+    tilejit("run", "b=nvfp4", "--in", source, "-o", output, "--device", "cpu", status=2)
+    assert "is an input" in tilejit("run", "--in", source, "-o", source, "--device", "cpu", status=2).stderr
+    tilejit("run", "--in", source, "-o", tmp_path / "missing" / "out", "--device", "cpu", status=1)
+    assert (output.read_text(), source.read_bytes()) == ("precious", before)
+    assert sorted(tmp_path.iterdir()) == [source, output]
+
+
+def test_a_device_that_is_misspelt_or_absent_is_refused(run):
+    assert "cuda, cuda:N or cpu" in run(OPERANDS, status=2, device="gpu")
+    assert run(OPERANDS, status=3, device="cuda:999")
+
+
+def sharded(folder, encoding="utf-8"):
+    """The layer's two tensors in two shards, beside another layer whose shard was never downloaded."""
+    folder.mkdir()
+    files = {name: save(folder / f"{i}.safetensors", {name: WEIGHTS[name]}).name for i, name in enumerate(WEIGHTS)}
+    index = {"weight_map": {**files, "model.layers.1.mlp.down_proj.weight": "absent.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index), encoding=encoding)
+    return folder
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_only_the_layers_shards_are_opened(run, tmp_path, encoding):
+    folder = sharded(tmp_path / "model", encoding)
+    for path in (folder, folder / "model.safetensors.index.json"):
+        assert run({"a": A}, "--weight", f"{path}:{LAYER}")["out"].values() == PRODUCT
+    error = run({"a": A}, "--weight", f"{folder}:model.layers.1.mlp.down_proj", status=2)
+    assert "absent.safetensors: cannot open" in error
+
+
+def test_paths_and_layer_names_stay_text(run, tmp_path):
+    folder, layer = tmp_path / 'run:2 "best"\n%s', "it's:a %n\nlayer"
+    folder.mkdir()
+    save(folder / "model.safetensors", {f"{layer}.weight": B, f"{layer}.weight_scale": B_SCALE})
+    assert run({"a": A}, "--weight", f"{folder}:{layer}")["out"].values() == PRODUCT
+
+
+def test_a_missing_layer_gets_the_nearest_names(run, tmp_path):
+    path = save(tmp_path / "model", {f"{name}.weight": B for name in ("lm_head", "embed", "norm", "rotary", LAYER)})
+    for layer in ("model.layers.0.mlp.dwon_proj", f"{LAYER}.weight", "layers.0.mlp.down_proj"):
+        assert f"The nearest: {LAYER}, " in run({"a": A}, "--weight", f"{path}:{layer}", status=2)
+    assert "PATH:LAYER" in run({"a": A}, "--weight", path, status=2)
+
+
+FP8 = zeros("F8_E4M3", 2, 32)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "message"),
+    [
+        ({"weight": A}, "unquantized weights"),
+        ({"qweight": zeros("I32", 4, 2, size=4)}, "GPTQ or AWQ"),
+        ({"weight": FP8, "weight_scale_inv": tensor("F32", [1, 1], [1])}, "block-scaled FP8"),
+        ({"weight": FP8, "weight_scale": tensor("F32", [], [1])}, "one scale per tensor"),
+        ({"weight": FP8, "weight_scale": B_SCALE}, "MXFP8"),
+        ({"weight_packed": zeros("I32", 2, 4, size=4), "weight_scale": tensor("F16", [2, 1], [1, 1])}, "integer"),
+        ({"weight": B, "weight_scale": tensor("F32", [2, 1], [1, 1])}, "packed integer"),
+        ({"weight": B, "weight_scale": zeros("F8_E4M3", 2, 1)}, "scales of this type and shape"),
+        ({"weight": B, "weight_scale": zeros("F8_E4M3", 2, 2)}, "weight_scale_2: these nvfp4 weights lack"),
+        ({"weight": B, "weight_scale": B_SCALE, "pre_quant_scale": A}, "smoothed by AWQ"),
+    ],
+)
+def test_an_unsupported_scheme_is_named(run, tmp_path, tensors, message):
+    path = save(tmp_path / "model", {f"{LAYER}.{name}": value for name, value in tensors.items()})
+    assert message in run({"a": A}, "--weight", f"{path}:{LAYER}", status=2)
+
+
+def test_words_may_not_contradict_a_checkpoint(run, tmp_path):
+    weight = ("--weight", f"{save(tmp_path / 'model', WEIGHTS)}:{LAYER}")
+    assert "holds mxfp4 weights" in run({"a": A}, "b=nvfp4", *weight, status=2)
+    assert "b_layout: " in run({"a": A}, "b_layout=kn", *weight, status=2)
