@@ -21,7 +21,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void tilejit_arrange(const __gr
         const u32 octet = 16 * step + 4 * t + i;
         if (octet >= p.k / 8) continue;
         loaded[t] = load_octet<A>(a.byte(row, octet * A::BITS));
-        if constexpr (A::BLOCK > 0) scales[t] = *a.scale(row, octet * 8 / A::BLOCK);
+        scales[t] = a.octet_scale(row, octet);
     }
     TokenPairs pairs[4];
 #pragma unroll

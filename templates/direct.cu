@@ -36,7 +36,7 @@ INLINE void stage_tokens(const Product &p, const Tile &tile, int first, int step
                 if (token >= tile.tokens || octet >= min(octets, valid)) continue;
                 const u32 row = tile.first_token + token, at = first * (STEP / 8) + octet;
                 loaded[i] = load_octet<A>(a.byte(row, at * A::BITS));
-                if constexpr (A::BLOCK > 0) scales[i] = *a.scale(row, at * 8 / A::BLOCK);
+                scales[i] = a.octet_scale(row, at);
             }
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {
@@ -60,13 +60,13 @@ struct Slice {
     u32 scales[2 * ROW_TILES];
 
     // Past K it reads the row's last chunk again, which meets the tokens' zeros.
-    INLINE void load(const Product &p, const MatrixB &b, const int (&rows)[2 * ROW_TILES], int step) {
-        const u32 chunk = 4 * step + lane_index() % 4, last = p.k / 32 * LOADS - 1 + p.k % 32 / 16;
+    INLINE void load(const Product &p, const MatrixB (&rows)[2 * ROW_TILES], int step) {
+        const u32 chunk = 4 * step + lane_index() % 4, last = u32(p.k) / (32 / LOADS) - 1;
 #pragma unroll
         for (int r = 0; r < 2 * ROW_TILES; ++r) {
 #pragma unroll
-            for (int i = 0; i < LOADS; ++i) words[r][i] = load_once(b.byte(rows[r], 16 * min(LOADS * chunk + i, last)));
-            scales[r] = b.chunk_scales(rows[r], min(chunk, last));
+            for (int i = 0; i < LOADS; ++i) words[r][i] = load_once(rows[r].byte(0, 16 * min(LOADS * chunk + i, last)));
+            scales[r] = rows[r].chunk_scales(0, min(chunk, last));
         }
     }
 
@@ -107,9 +107,10 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
     const Steps steps(p, STEP);
     const MatrixB b(p.b, tile.b_matrix);
     const int pair = warp_index() % WARPS_N * 8 * ROW_TILES + lane_index() / 4, warp_k = warp_index() / WARPS_N;
-    int rows[2 * ROW_TILES];
+    MatrixB rows[2 * ROW_TILES];
 #pragma unroll
-    for (int r = 0; r < 2 * ROW_TILES; ++r) rows[r] = weight_row(p, tile.first_pair + pair + r / 2 * 8, r % 2);
+    for (int r = 0; r < 2 * ROW_TILES; ++r)
+        rows[r] = b.from_row(weight_row(p, tile.first_pair + pair + r / 2 * 8, r % 2));
 
     // Registers hold too few weights to keep memory busy while the block waits for earlier kernels and for its tokens.
     const auto prefetch_round = [&](int first) {
@@ -123,13 +124,12 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
     Slice ring[STAGES];
 #pragma unroll
     for (int s = 0; s < STAGES; ++s)
-        if (const int step = steps.first + warp_k + s * WARPS_K; step < steps.end) ring[s].load(p, b, rows, step);
+        if (const int step = steps.first + warp_k + s * WARPS_K; step < steps.end) ring[s].load(p, rows, step);
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
     PairOutput outputs[ROW_TILES];
-#pragma unroll
-    for (int r = 0; r < ROW_TILES; ++r) outputs[r] = PairOutput(p, tile, pair + 8 * r);
+    make_outputs(p, tile, pair, outputs);
     const Token *tokens[RUNS];
 #pragma unroll
     for (int run = 0; run < RUNS; ++run) tokens[run] = &staged[min(8 * run + lane_index() / 4, tile.tokens - 1)];
@@ -149,7 +149,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
                 const int step = lap + s * WARPS_K;
                 if (step >= end) break;
                 ring[s].multiply(tokens, step - round, sums);
-                if (step + STAGES * WARPS_K < steps.end) ring[s].load(p, b, rows, step + STAGES * WARPS_K);
+                if (step + STAGES * WARPS_K < steps.end) ring[s].load(p, rows, step + STAGES * WARPS_K);
             }
         }
     }

@@ -77,7 +77,7 @@ INLINE void store_one(u8 *to, float value) {
 template <class T = Out>
 INLINE void store_two(u8 *to, float first, float second) {
     if constexpr (T::BITS == 32)
-        *reinterpret_cast<float2 *>(to) = {first, second};
+        *reinterpret_cast<float2 *>(to) = float2{first, second};
     else
         *reinterpret_cast<u32 *>(to) = T::pack(first, second);
 }
@@ -94,55 +94,56 @@ class PairOutput {
         for (int half = 0; half < 2; ++half) columns[half] = Column(p, tile.b_matrix, weight_row(p, pair, half));
     }
 
-    // Stores what the tensor cores give a thread for each run of 8 tokens: `quad(run)` is the sums of the first row for
-    // two tokens, then those of the second. With COUNT known the loop unrolls, so `quad` may index registers.
-    template <int COUNT = 0, class Quad>
-    INLINE void store(const Product &p, const Tile &tile, float gain, Quad quad, int first = 0, int step = 1) const {
-        if (2 * pair >= p.n) return;
-        constexpr bool ACTIVATED = !same_type<Epilogue, NoEpilogue>;
-        u8 *const out = p.out + tile.a_matrix * p.out_matrix_stride + tile.first_token * p.out_row_stride +
-                        i64(pair) * (ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES);
+    // Stores what the tensor cores give a thread for runs of 8 tokens: for each run, the sums of the first row for two
+    // tokens, then those of the second. A warp calls this together, and takes every branch together: otherwise ptxas
+    // gives up uniform registers in a loop around it.
+    template <int COUNT>
+    INLINE void store(const Product &p, const Tile &tile, const float (&sums)[COUNT], int first_run, float gain) const {
+        const int first = 8 * first_run + lane_index() % 4 * 2;
+        float2 results[COUNT / 2];
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; ++i) {
+            const float factor = gain * row_scale(p, tile, first + i / 2 * 8 + i % 2);
+            results[i] = {columns[0].apply(p, sums[i / 2 * 4 + i % 2], factor),
+                          columns[1].apply(p, sums[i / 2 * 4 + i % 2 + 2], factor)};
+        }
+
+        u8 *out = p.out + tile.a_matrix * p.out_matrix_stride + (tile.first_token + first) * p.out_row_stride +
+                  i64(pair) * (ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES);
         const auto for_each_token = [&](auto write) {
-            const auto write_run = [&](int run) {
-                const float4 sums = quad(run);
+            const int tokens = opaque(2 * pair < p.n ? tile.tokens - first : 0);
+            const i64 stride = opaque(p.out_row_stride);
 #pragma unroll
-                for (int i = 0; i < 2; ++i) {
-                    const int token = 8 * run + lane_index() % 4 * 2 + i;
-                    const float factor = gain * row_scale(p, tile, token);
-                    const float x = columns[0].apply(p, i ? sums.y : sums.x, factor);
-                    const float y = columns[1].apply(p, i ? sums.w : sums.z, factor);
-                    if (token < tile.tokens) write(out + token * p.out_row_stride, x, y);
-                }
-            };
-            if constexpr (COUNT > 0) {
-#pragma unroll
-                for (int run = 0; run < COUNT; ++run) write_run(run);
-            } else {
-#pragma unroll 1
-                for (int run = first; 8 * run < tile.tokens; run += step) write_run(run);
+            for (int i = 0; i < COUNT / 2; ++i) {
+                if (i / 2 * 8 + i % 2 < tokens) write(out, results[i]);
+                out += i % 2 ? 7 * stride : stride;
             }
         };
-
+        const bool whole = 2 * pair + 1 < p.n;
         if constexpr (ACTIVATED) {
-            for_each_token([](u8 *to, float gate, float up) { store_activated(to, gate, up); });
-        } else if (const bool whole = 2 * pair + 1 < p.n;
-                   whole && (u64(out) | p.out_row_stride) % (2 * OUT_BYTES) == 0) {
-            for_each_token([](u8 *to, float x, float y) { store_two(to, x, y); });
+            for_each_token([](u8 *to, float2 x) { store_one(to, activate(x)); });
+        } else if (__all_sync(~0u, whole && (u64(out) | p.out_row_stride) % (2 * OUT_BYTES) == 0)) {
+            for_each_token([](u8 *to, float2 x) { store_two(to, x.x, x.y); });
         } else {
-            for_each_token([whole](u8 *to, float x, float y) {
-                store_one(to, x);
-                if (whole) store_one(to + OUT_BYTES, y);
+            for_each_token([whole](u8 *to, float2 x) {
+                store_one(to, x.x);
+                if (whole) store_one(to + OUT_BYTES, x.y);
             });
         }
     }
 
   private:
+    static constexpr bool ACTIVATED = !same_type<Epilogue, NoEpilogue>;
+
     int pair;
     Column columns[2];
 
     template <class E = Epilogue>
-    static INLINE void store_activated(u8 *to, float gate, float up) {
-        if constexpr (!same_type<E, NoEpilogue>) store_one(to, E::activate(gate, up));
+    static INLINE float activate(float2 x) {
+        if constexpr (same_type<E, NoEpilogue>)
+            return x.x;
+        else
+            return E::activate(x.x, x.y);
     }
 
     static INLINE float row_scale(const Product &p, const Tile &tile, int token) {
@@ -151,3 +152,10 @@ class PairOutput {
         return *reinterpret_cast<const float *>(MatrixA(p.a, tile.a_matrix).scale(row, 0));
     }
 };
+
+// A thread's pairs are eight apart, from the tile's pair `first` on.
+template <int COUNT>
+INLINE void make_outputs(const Product &p, const Tile &tile, int first, PairOutput (&outputs)[COUNT]) {
+#pragma unroll
+    for (int r = 0; r < COUNT; ++r) outputs[r] = PairOutput(p, tile, first + 8 * r);
+}

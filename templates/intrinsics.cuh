@@ -30,6 +30,16 @@ INLINE int lane_index() { return threadIdx.x % 32; }
 // The shuffle tells the compiler that the value is the same across the warp.
 INLINE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
+// Hides where a value comes from, so that the compiler does not keep all that follows from it in registers.
+template <class T>
+INLINE T opaque(T value) {
+    if constexpr (sizeof(T) == 8)
+        asm volatile("" : "+l"(value));
+    else
+        asm volatile("" : "+r"(value));
+    return value;
+}
+
 INLINE u32 shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Byte i of the result is byte (nibble i of `selector`) % 8 of {low, high}; or, if the nibble's top bit is set, that

@@ -137,7 +137,6 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_mma(cons
     tile.first_token += warp_token;
     tile.tokens = min(tile.tokens - warp_token, 8 * RUNS);
     PairOutput outputs[ROW_TILES];
-#pragma unroll
-    for (int r = 0; r < ROW_TILES; ++r) outputs[r] = PairOutput(p, tile, pair + 8 * r);
+    make_outputs(p, tile, pair, outputs);
     reduce_and_store<1>(p, tile, outputs, sums, A::GAIN * B::GAIN, stages);
 }

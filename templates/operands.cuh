@@ -21,6 +21,8 @@ struct Matrix {
     const u8 *elements, *scales;
     i64 row_stride, scale_row_stride;
 
+    Matrix() = default;
+
     INLINE Matrix(const tj_operand &operand, int index)
         : elements(operand.elements + index * operand.matrix_stride),
           scales(operand.scales + index * operand.scale_matrix_stride), row_stride(operand.row_stride),
@@ -28,6 +30,22 @@ struct Matrix {
 
     INLINE const u8 *byte(u32 row, u32 index) const { return elements + Elements::offset(row, index, row_stride); }
     INLINE const u8 *scale(u32 row, u32 column) const { return scales + Scales::offset(row, column, scale_row_stride); }
+
+    // The matrix whose row 0 is `row`. Every layout's offset is a sum of a row's part and a column's, so a loop along
+    // the row is left with only the second.
+    INLINE Matrix from_row(u32 row) const {
+        Matrix moved = *this;
+        moved.elements = opaque(byte(row, 0)), moved.scales = opaque(scale(row, 0));
+        __builtin_assume(__isGlobal(moved.scales));
+        return moved;
+    }
+
+    INLINE u32 octet_scale(u32 row, u32 octet) const {
+        if constexpr (Format::BLOCK == 0)
+            return 0;
+        else
+            return *scale(row, octet / (Format::BLOCK / 8));
+    }
 
     // The one or two scales of a chunk, which is 32 elements. Two are read at once, so they must be aligned.
     INLINE u32 chunk_scales(u32 row, u32 chunk) const {

@@ -25,11 +25,6 @@ INLINE float4 load_from_block(int rank, const float4 *address) {
 // Leaves out a producer's warps.
 INLINE void sync_computing_warps() { asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory"); }
 
-template <int COUNT>
-INLINE float4 quad_of(const float (&sums)[COUNT], int run) {
-    return {sums[4 * run], sums[4 * run + 1], sums[4 * run + 2], sums[4 * run + 3]};
-}
-
 // A thread has sums for ROW_TILES pairs of b's rows. The block's warps form PARTS equal teams, each of which took a
 // part of K, as did each block of the cluster. Parts are added in a fixed order, so every run gives the same bits.
 // `scratch` is shared memory that the main loop is done with, with room for all the block's sums.
@@ -39,18 +34,19 @@ INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutpu
     constexpr int RUNS = COUNT / 4, TEAM = 32 * WARPS / PARTS;
     if (PARTS == 1 && p.split == 1) {
 #pragma unroll
-        for (int r = 0; r < ROW_TILES; ++r)
-            outputs[r].template store<RUNS>(p, tile, gain, [&](int run) { return quad_of(sums[r], run); });
+        for (int r = 0; r < ROW_TILES; ++r) outputs[r].store(p, tile, sums[r], 0, gain);
         return;
     }
 
     auto &quads = *static_cast<float4(*)[ROW_TILES][RUNS][PARTS][TEAM]>(scratch);
-    const int team = threadIdx.x / TEAM, member = threadIdx.x % TEAM;
+    const int team = PARTS == 1 ? 0 : warp_index() / (TEAM / 32), member = threadIdx.x % TEAM;
     sync_computing_warps();
 #pragma unroll
     for (int r = 0; r < ROW_TILES; ++r)
 #pragma unroll
-        for (int run = 0; run < RUNS; ++run) quads[r][run][team][member] = quad_of(sums[r], run);
+        for (int run = 0; run < RUNS; ++run)
+            quads[r][run][team][member] = {sums[r][4 * run], sums[r][4 * run + 1], sums[r][4 * run + 2],
+                                           sums[r][4 * run + 3]};
     if (p.split > 1)
         sync_cluster();
     else
@@ -60,8 +56,9 @@ INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutpu
     const int teams = PARTS * p.split, turn = blockIdx.x % p.split * PARTS + team;
 #pragma unroll
     for (int r = 0; r < ROW_TILES; ++r) {
-        const auto total = [&](int run) {
-            float4 sum = {};
+#pragma unroll 1
+        for (int run = (turn + r * RUNS * (teams - 1)) % teams; 8 * run < tile.tokens; run += teams) {
+            float sum[4] = {};
             constexpr int TOGETHER = PARTS > 2 ? 1 : 4; // ranks whose loads are in flight at once
 #pragma unroll 1
             for (int first = 0; first < p.split; first += TOGETHER) {
@@ -71,11 +68,10 @@ INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutpu
                     if (const int rank = first + i / PARTS; rank < p.split)
                         parts[i] = load_from_block(rank, &quads[r][run][i % PARTS][member]);
 #pragma unroll
-                for (const float4 &v : parts) sum.x += v.x, sum.y += v.y, sum.z += v.z, sum.w += v.w;
+                for (const float4 &v : parts) sum[0] += v.x, sum[1] += v.y, sum[2] += v.z, sum[3] += v.w;
             }
-            return sum;
-        };
-        outputs[r].store(p, tile, gain, total, (turn + r * RUNS * (teams - 1)) % teams, teams);
+            outputs[r].store(p, tile, sum, run, gain);
+        }
     }
     if (p.split > 1) sync_cluster(); // the others may still be reading this block's sums
 }

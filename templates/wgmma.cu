@@ -9,9 +9,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
                                                                               const __grid_constant__ Maps maps) {
     extern __shared__ __align__(1024) u8 shared[];
     Pipeline &pipe = *reinterpret_cast<Pipeline *>(shared);
-    if (threadIdx.x < STAGES) {
-        pipe.full[threadIdx.x].init(SCALE_WORDS ? 2 : 1);
-        pipe.empty[threadIdx.x].init(WARPS);
+    if (threadIdx.x == 0) {
+        for (Barrier &full : pipe.full) full.init(SCALE_WORDS ? 2 : 1);
+        for (Barrier &empty : pipe.empty) empty.init(WARPS);
         publish_barriers();
     }
     __syncthreads();

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { STEP = 128, PRODUCER_THREADS = 128, PRODUCER_REGISTERS = 56, MOST_STAGES = 16 };
+enum { STEP = 128, PRODUCER_THREADS = 128, MOST_STAGES = 16 };
 
 static int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
 static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps; }
@@ -30,14 +30,18 @@ static int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
 
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     const int sums = tile->block_m / 2, rows = row_tiles(tile);
-    if (is_stepwise(problem)) return (rows + 1) * sums + 2 * compute_bits(problem) + 24;
+    if (is_stepwise(problem)) return (rows + 1) * sums + 2 * compute_bits(problem) + 16;
     return rows * (sums + tile->decode_k / 2 + 12) + 16;
 }
 
+/* Decoding scales takes more than driving TMA. */
+static int producer_registers(const tj_problem *problem) { return tj_formats[problem->b].block ? 56 : 40; }
+
 /* What a consumer has once the producers have given up what they do not need. */
-static int registers_after_trade(const tj_tile *tile) {
+static int registers_after_trade(const tj_problem *problem, const tj_tile *tile) {
     const int each = tj_register_limit(threads(tile), tile->resident);
-    const int traded = (each * threads(tile) - PRODUCER_REGISTERS * PRODUCER_THREADS) / (32 * tile->warps) / 8 * 8;
+    const int traded =
+        (each * threads(tile) - producer_registers(problem) * PRODUCER_THREADS) / (32 * tile->warps) / 8 * 8;
     return (int)tj_max(each, tj_min(traded, 240));
 }
 
@@ -90,16 +94,16 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
     /* ptxas holds each wgmma to the count that the kernel starts with. */
     return tj_check_registers(tile, tile->block_m / 2 + 28, tj_register_limit(threads(tile), tile->resident),
                               refusal) &&
-           tj_check_registers(tile, registers_needed(problem, tile), registers_after_trade(tile), refusal);
+           tj_check_registers(tile, registers_needed(problem, tile), registers_after_trade(problem, tile), refusal);
 }
 
 static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
-    const int each = tj_register_limit(threads(tile), tile->resident), traded = registers_after_trade(tile);
+    const int each = tj_register_limit(threads(tile), tile->resident), traded = registers_after_trade(problem, tile);
     const bool trade = traded > each && registers_needed(problem, tile) + 32 > each;
     return (tj_resources){.threads = threads(tile),
                           .shared_bytes = tile->stages * (int)stage_bytes(problem, tile),
                           .registers = trade ? traded : 0,
-                          .producer_registers = trade ? PRODUCER_REGISTERS : 0};
+                          .producer_registers = trade ? producer_registers(problem) : 0};
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {

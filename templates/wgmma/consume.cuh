@@ -17,15 +17,15 @@ INLINE void release(Pipeline &pipe, int stage) {
 }
 
 template <bool ADD>
-INLINE void multiply_quarter(float (&sums)[BLOCK_M / 2], const Quarter &fragments, u64 tokens, int quarter) {
+INLINE void multiply_quarter(float (&sums)[BLOCK_M / 2], const Quarter &fragments, u32 tokens, int quarter) {
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; ++i) {
         const int byte = 32 * (quarter * FRAGMENTS + i);
-        const u64 descriptor = tokens + (byte / 128 * BLOCK_M * 128 + byte % 128) / 16;
+        const u32 address = tokens + (byte / 128 * BLOCK_M * 128 + byte % 128) / 16;
         if (ADD || i > 0)
-            wgmma<true>(sums, fragments[i], descriptor);
+            wgmma<true>(sums, fragments[i], address);
         else
-            wgmma<false>(sums, fragments[i], descriptor);
+            wgmma<false>(sums, fragments[i], address);
     }
 }
 
@@ -36,7 +36,7 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, int pai
     constexpr int TOGETHER = DECODE_K / 32;
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
-        const u64 tokens = describe_rows(pipe.tokens[stage][step]);
+        const u32 tokens = wgmma_address(pipe.tokens[stage][step]);
         Reader readers[ROW_TILES];
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r) readers[r].load({pipe, stage, step, pair + 8 * r});
@@ -62,7 +62,7 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, int pai
 // Sums QUARTERS quarters from zero and adds them to `sums`. Meanwhile the tensor cores serve the other warpgroups.
 template <int QUARTERS, class Reader>
 INLINE void add_quarters(const Rows &rows, const Reader &reader, int first, float (&sums)[BLOCK_M / 2]) {
-    const u64 tokens = describe_rows(rows.pipe.tokens[rows.stage][rows.step]);
+    const u32 tokens = wgmma_address(rows.pipe.tokens[rows.stage][rows.step]);
     Quarter fragments[QUARTERS];
 #pragma unroll
     for (int i = 0; i < QUARTERS; ++i) reader.read(rows, first + i, fragments[i]);
@@ -129,11 +129,13 @@ INLINE void consume(const Product &p, Pipeline &pipe) {
     Slot slot;
     Tile tile;
     for (u32 index = blockIdx.x / p.split; scheduler.find(index, tile); index += gridDim.x / p.split) {
+        // Large tiles have no registers to spare for loading the output's scales early, and least need to.
+        constexpr bool EARLY = ROW_TILES == 1 || BLOCK_M <= 64;
         PairOutput outputs[ROW_TILES];
-#pragma unroll
-        for (int r = 0; r < ROW_TILES; ++r) outputs[r] = PairOutput(p, tile, pair + 8 * r);
+        if constexpr (EARLY) make_outputs(p, tile, pair, outputs);
         Sums sums = {};
         multiply_tile<Reader>(pipe, slot, steps.end - steps.first, pair, sums);
+        if constexpr (!EARLY) make_outputs(p, tile, pair, outputs);
         reduce_and_store<1>(p, tile, outputs, sums, A::GAIN * B::GAIN, &pipe);
     }
 }

@@ -63,9 +63,11 @@ INLINE u32 gather_bytes(const uint4 &chunk) {
 template <class Format>
 struct NaturalReader {
     static constexpr int BLOCKS = 32 / Format::BLOCK; // to a quarter
-    u32 multipliers[2][2 * BLOCKS];
+    u32 words[2][4], multipliers[2][2 * BLOCKS];
 
     INLINE void load(const Rows &rows) {
+#pragma unroll
+        for (int i = 0; i < 8; ++i) words[i % 2][i / 2] = gather_bytes(rows.chunk(i % 2, i / 2));
 #pragma unroll
         for (int i = 0; i < 2 * BLOCKS; ++i) {
             const FourScales four = rows.scales<FourScales>(i / BLOCKS, i % BLOCKS);
@@ -73,11 +75,11 @@ struct NaturalReader {
         }
     }
 
-    INLINE void read(const Rows &rows, int quarter, Quarter &fragments) const {
+    INLINE void read(const Rows &, int quarter, Quarter &fragments) const {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             u32 pairs[4];
-            spread_e2m1<Compute>(gather_bytes(rows.chunk(half, quarter)), pairs);
+            spread_e2m1<Compute>(words[half][quarter], pairs);
 #pragma unroll
             for (int j = 0; j < 4; ++j) {
                 const int block = quarter * BLOCKS + j % BLOCKS;

@@ -89,15 +89,16 @@ INLINE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Describes rows of 128 bytes in the 128-byte swizzle, with 1024 bytes between groups of eight.
-INLINE u64 describe_rows(const void *rows) {
-    return (shared_address(rows) & 0x3FFFF) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
-}
+// A place in shared memory for wgmma, in units of 16 bytes. The shuffle lets it live in a uniform register.
+INLINE u32 wgmma_address(const void *rows) { return __shfl_sync(~0u, (shared_address(rows) & 0x3FFFF) / 16, 0); }
 
-// sums = 64 rows of weights, in registers, × 32 bytes of each of BLOCK_M tokens, + sums if ADD.
+// sums = 64 rows of weights, in registers, × 32 bytes of each of BLOCK_M tokens, + sums if ADD. The tokens are in rows
+// of 128 bytes, in the 128-byte swizzle, with 1024 bytes between groups of eight.
 template <bool ADD>
-INLINE void wgmma(float (&sums)[BLOCK_M / 2], const u32 (&weights)[4], u64 tokens) {
+INLINE void wgmma(float (&sums)[BLOCK_M / 2], const u32 (&weights)[4], u32 tokens) {
+    u64 descriptor;
+    asm("mov.b64 %0, {%1, %2};" : "=l"(descriptor) : "r"(tokens), "n"(1024 / 16 | 1 << 30));
     asm volatile(WGMMA_INSTRUCTION
                  : WGMMA_SUMS(sums)
-                 : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(tokens), "n"(int(ADD)));
+                 : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(descriptor), "n"(int(ADD)));
 }

@@ -38,12 +38,14 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
     // Settled weights fill the ring while earlier kernels still run.
     int early = 0;
     if (p.settled && scheduler.find(index, tile)) early = min(STAGES, steps.end - steps.first);
-    if (leader)
-        for (int stage = 0; stage < early; ++stage) load_weights(tile, stage, steps.first + stage);
+#pragma unroll 1
+    for (int stage = 0; stage < early && leader; ++stage) load_weights(tile, stage, steps.first + stage);
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
+#pragma unroll 1
     for (Slot slot; scheduler.find(index, tile); index += gridDim.x / p.split) {
+#pragma unroll 1
         for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
             pipe.empty[slot.stage].wait(slot.parity ^ 1);
             if (leader && early == 0) load_weights(tile, slot.stage, k_block);
@@ -92,23 +94,23 @@ INLINE void fill_scales(const Product &p, const Tile &tile, int k_block, Pipelin
     constexpr int WORDS = STEPS * SCALE_WORDS, ITEMS = BLOCK_N * WORDS / 32;
     constexpr int BATCH = WIDTH == 4 && ITEMS % 16 == 0 ? 16 : WIDTH > 1 && ITEMS % 8 == 0 ? 8 : ITEMS % 4 == 0 ? 4 : 2;
     const MatrixB b(p.b, tile.b_matrix);
-    const int word = lane_index() % WORDS, column = 4 * (k_block * WORDS + word);
+    const u32 lane = opaque(lane_index()), word = lane % WORDS, half = lane / WORDS % 2,
+              column = 4 * (k_block * WORDS + word);
     bool wide = false;
 #pragma unroll 1
-    for (int first = lane_index() / WORDS; first < BLOCK_N; first += BATCH * 32 / WORDS) {
+    for (int first = lane / WORDS / 2; first < PAIRS; first += BATCH * 16 / WORDS) {
         u32 bytes[BATCH];
 #pragma unroll
         for (int i = 0; i < BATCH; ++i) {
-            const int r = first + i * 32 / WORDS;
+            const int pair = first + i * 16 / WORDS;
             bytes[i] =
-                load_four_scales<WIDTH>(b, weight_row(p, tile.first_pair + r / 2, r % 2), column, p.k / Format::BLOCK);
+                load_four_scales<WIDTH>(b, weight_row(p, tile.first_pair + pair, half), column, p.k / Format::BLOCK);
         }
         pipe.empty[slot.stage].wait(slot.parity ^ 1);
 #pragma unroll
         for (int i = 0; i < BATCH; ++i) {
-            const int r = first + i * 32 / WORDS;
-            FourScales &to =
-                pipe.scales[slot.stage][word / SCALE_WORDS][r % 2][r / 2 * SCALE_WORDS + word % SCALE_WORDS];
+            const int pair = first + i * 16 / WORDS;
+            FourScales &to = pipe.scales[slot.stage][word / SCALE_WORDS][half][pair * SCALE_WORDS + word % SCALE_WORDS];
             if constexpr (RELATIVE)
                 to = relate_scales(bytes[i], wide);
             else
@@ -131,7 +133,9 @@ INLINE void produce_scales(const Product &p, Pipeline &pipe, int warp) {
         const Steps steps(p, BLOCK_K);
         Slot slot;
         Tile tile;
+#pragma unroll 1
         for (u32 index = blockIdx.x / p.split, turn = 0; scheduler.find(index, tile); index += gridDim.x / p.split) {
+#pragma unroll 1
             for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
                 turn = turn == SCALE_WARPS - 1 ? 0 : turn + 1;
                 if (turn != warp) continue;
