@@ -114,10 +114,13 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
 
     // Registers hold too few weights to keep memory busy while the block waits for earlier kernels and for its tokens.
     const auto prefetch_round = [&](int first) {
+        if (first >= steps.end) return;
         const int end = min(min(first + ROUND, steps.end) * STEP, p.k);
+#pragma unroll 1
         for (int r = lane_index() * WARPS + warp_index(); r < BLOCK_N; r += THREADS)
             prefetch_row(b, weight_row(p, tile.first_pair + r / 2, r % 2), first * STEP, end);
     };
+#pragma unroll 1
     for (int round = 0; round < PREFETCH; ++round) prefetch_round(steps.first + round * ROUND);
 
     if (!p.settled) wait_for_earlier_kernels();

@@ -110,7 +110,7 @@ class PairOutput {
 
         u8 *out = p.out + tile.a_matrix * p.out_matrix_stride + (tile.first_token + first) * p.out_row_stride +
                   i64(pair) * (ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES);
-        const auto for_each_token = [&](auto write) {
+        const auto for_each_token = [&] __device__(auto write) {
             const int tokens = opaque(2 * pair < p.n ? tile.tokens - first : 0);
             const i64 stride = opaque(p.out_row_stride);
 #pragma unroll

@@ -17,7 +17,6 @@ INLINE void prefetch_bytes(const u8 *from, u32 bytes) {
 template <class Source>
 INLINE void prefetch_row(const Source &source, int row, int first, int end) {
     using Format = typename Source::Format;
-    if (first >= end) return;
     if constexpr (Source::Elements::RUN == WHOLE_ROW)
         prefetch_bytes(source.byte(row, first / 8 * Format::BITS), (end - first) / 8 * Format::BITS);
     if constexpr (Format::BLOCK > 0 && Source::Scales::RUN == WHOLE_ROW)

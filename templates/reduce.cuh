@@ -10,6 +10,13 @@ INLINE void sync_cluster() {
 #endif
 }
 
+// The same, without waiting for this thread's stores.
+INLINE void meet_cluster() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
 INLINE float4 load_from_block(int rank, const float4 *address) {
 #if __CUDA_ARCH__ >= 900
     float4 v;
@@ -73,5 +80,5 @@ INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutpu
             outputs[r].store(p, tile, sum, run, gain);
         }
     }
-    if (p.split > 1) sync_cluster(); // the others may still be reading this block's sums
+    if (p.split > 1) meet_cluster(); // the others may still be reading this block's sums
 }
