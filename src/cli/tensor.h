@@ -66,10 +66,10 @@ int64_t tj_shape_count(tj_shape shape);
 typedef struct tj_tensor {
     const char *path, *name;
     const char *dtype_name;
-    tj_dtype dtype;
     tj_shape shape;   /* the last size of an F4 tensor counts bytes */
     const void *data; /* of any alignment */
     int64_t bytes;
+    tj_dtype dtype;
     bool present;
 } tj_tensor;
 

@@ -31,7 +31,7 @@ static inline tilejit_status check_address(const char *name, const void *data, i
 static tilejit_status refuse_stride(const char *array_name, const char *name, int64_t stride, int64_t alignment) {
     if (stride < 0)
         return TJ_INVALID("%s_%s_stride: %" PRId64 " is negative. Copy the array first.", array_name, name, stride);
-    if (stride % alignment)
+    if (stride & (alignment - 1))
         return TJ_INVALID("%s_%s_stride: %" PRId64 " is not a multiple of the element's %" PRId64
                           " bytes. Strides are in bytes.",
                           array_name, name, stride, alignment);

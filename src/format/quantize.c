@@ -111,13 +111,13 @@ static void quantize_fp4(const tj_problem *problem, const tilejit_quantize_args 
     };
     if (!problem->k) return;
     const int block = tj_formats[problem->to].block;
-    uint8_t *scales = tj_at(args->scale, matrix * args->scale_batch_stride);
+    uint8_t *scales = (uint8_t *)args->scale + matrix * args->scale_batch_stride;
     if (problem->a_scales != TILEJIT_SCALES_ROWS)
         memset(scales, 0, (size_t)tj_scale_bytes(problem->to, problem->a_scales, args->m, problem->k));
 
     for (int64_t row = 0; row < args->m; row++) {
         const span x = x_row(problem, args, matrix, row);
-        uint8_t *q = tj_at(args->q, matrix * args->q_batch_stride + row * args->q_row_stride);
+        uint8_t *q = (uint8_t *)args->q + matrix * args->q_batch_stride + row * args->q_row_stride;
         for (int64_t column = 0; column < x.count / block; column++) {
             const span values = block_of(x, column, block);
             const block_scale scale = scale_of[problem->to](problem, amax_of(values), global_scale);
@@ -161,7 +161,7 @@ void tj_quantize_on_host(const tj_problem *problem, const tilejit_quantize_args 
     float global_scale = 1;
     if (args->global_scale)
         global_scale = *args->global_scale;
-    else if (tj_formats[problem->to].global_scale)
+    else if (tj_formats[problem->to].global_scale && problem->k && args->m)
         global_scale = computed_global_scale(problem, args, amax_rows);
     if (args->global_scale_out) *args->global_scale_out = global_scale;
 

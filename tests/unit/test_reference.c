@@ -73,7 +73,7 @@ END_TEST
 enum { GROUPS = 3, ROWS = 4 };
 
 /* Rows of sixes, and a last one of `last`, times weights of ones: group g gives (g + 1) · 192 for a row of sixes. */
-static void multiply_groups(const int32_t *offsets, tilejit_format quantize_a, uint16_t last, float *out) {
+static void multiply_groups(const int32_t *offsets, tilejit_format quantize_a, uint16_t last, void *out) {
     static const float globals[GROUPS] = {1, 2, 3};
     uint16_t a[ROWS][K];
     uint8_t b[GROUPS][K / 2], scales[GROUPS][K / 16];
