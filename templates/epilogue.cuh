@@ -110,22 +110,15 @@ class PairOutput {
 
         u8 *out = p.out + tile.a_matrix * p.out_matrix_stride + (tile.first_token + first) * p.out_row_stride +
                   i64(pair) * (ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES);
-        const auto for_each_token = [&] __device__(auto write) {
-            const int tokens = opaque(2 * pair < p.n ? tile.tokens - first : 0);
-            const i64 stride = opaque(p.out_row_stride);
-#pragma unroll
-            for (int i = 0; i < COUNT / 2; ++i) {
-                if (i / 2 * 8 + i % 2 < tokens) write(out, results[i]);
-                out += i % 2 ? 7 * stride : stride;
-            }
-        };
+        const int tokens = 2 * pair < p.n ? tile.tokens - first : 0;
         const bool whole = 2 * pair + 1 < p.n;
         if constexpr (ACTIVATED) {
-            for_each_token([](u8 *to, float2 x) { store_one(to, activate(x)); });
+            for_each_token(out, p.out_row_stride, tokens, results,
+                           [](u8 *to, float2 x) { store_one(to, activate(x)); });
         } else if (__all_sync(~0u, whole && (u64(out) | p.out_row_stride) % (2 * OUT_BYTES) == 0)) {
-            for_each_token([](u8 *to, float2 x) { store_two(to, x.x, x.y); });
+            for_each_token(out, p.out_row_stride, tokens, results, [](u8 *to, float2 x) { store_two(to, x.x, x.y); });
         } else {
-            for_each_token([whole](u8 *to, float2 x) {
+            for_each_token(out, p.out_row_stride, tokens, results, [whole](u8 *to, float2 x) {
                 store_one(to, x.x);
                 if (whole) store_one(to + OUT_BYTES, x.y);
             });
@@ -137,6 +130,16 @@ class PairOutput {
 
     int pair;
     Column columns[2];
+
+    template <int COUNT, class Write>
+    static INLINE void for_each_token(u8 *out, i64 stride, int tokens, const float2 (&results)[COUNT], Write write) {
+        tokens = opaque(tokens), stride = opaque(stride);
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) {
+            if (i / 2 * 8 + i % 2 < tokens) write(out, results[i]);
+            out += i % 2 ? 7 * stride : stride;
+        }
+    }
 
     template <class E = Epilogue>
     static INLINE float activate(float2 x) {
