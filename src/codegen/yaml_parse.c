@@ -14,6 +14,9 @@
 
 enum { BLOCK_BYTES = 16384 };
 
+/* A long scalar counts as several nodes, since it may be a list such as "1,16,64" that each alias reads again. */
+enum { TEXT_BYTES_PER_NODE = 32 };
+
 struct tj_yaml_block {
     struct tj_yaml_block *next;
     size_t used, size;
@@ -150,8 +153,9 @@ static tilejit_status read_node(builder *b, int depth, tj_node **read, extent *s
     const char *name = anchor_of(&b->event) ? copy_text(b->yaml, anchor_of(&b->event)) : "";
     if (!node || !name) return TJ_OUT_OF_MEMORY();
     *node = (tj_node){.line = (int)b->event.start_mark.line + 1, .text = ""};
-    *size = (extent){.nodes = 1};
-    b->nodes++;
+    const size_t length = b->event.type == YAML_SCALAR_EVENT ? b->event.data.scalar.length : 0;
+    *size = (extent){.nodes = 1 + (int)(length / TEXT_BYTES_PER_NODE)};
+    b->nodes += size->nodes;
     if (b->event.type == YAML_ALIAS_EVENT) TJ_TRY(read_alias(b, node, size));
     TJ_TRY(check_limits(b, node, depth + size->depth));
     if (b->event.type == YAML_ALIAS_EVENT) return TILEJIT_OK;

@@ -151,6 +151,11 @@ START_TEST(limits_refuse_before_anything_expands) {
     SPACE_REFUSED(text.data, "with aliases expanded");
 
     text.size = 0;
+    tj_buffer_printf(&text, "long: &a '1%*s'\ntiles:\n", 1 << 20, "");
+    for (int i = 0; i < 200; i++) tj_buffer_printf(&text, "- {stages: *a}\n");
+    SPACE_REFUSED(text.data, "with aliases expanded");
+
+    text.size = 0;
     tj_buffer_printf(&text, "a0: &a0 {}\n");
     for (int i = 1; i < 100; i++) tj_buffer_printf(&text, "a%d: &a%d {<<: *a%d}\n", i, i, i - 1);
     SPACE_REFUSED(text.data, "nested deeper than the limit of 32");
