@@ -36,7 +36,7 @@ static tilejit_status gather(const mapping_reader *reader, const tj_node *mappin
     TJ_TRY(tj_yaml_expect(yaml, mapping, mapping_key, TJ_NODE_MAPPING));
     int lines[TJ_YAML_MAX_KEYS + 1] = {0};
     const tj_node *merged = NULL;
-    for (const tj_node *key = mapping->first; key; key = key->next->next) {
+    for (const tj_node *key = mapping->first; key && key->next; key = key->next->next) {
         TJ_TRY(tj_yaml_expect(yaml, key, "a key", TJ_NODE_SCALAR));
         const bool merge = strcmp(key->text, "<<") == 0;
         int row = merge ? TJ_YAML_MAX_KEYS : tj_name_find(key->text, reader->keys);
@@ -74,7 +74,7 @@ tilejit_status tj_yaml_top(const tj_yaml *yaml, const tj_names *keys, const tj_n
 
 const tj_node *tj_yaml_find(const tj_node *mapping, const char *key) {
     if (mapping->kind != TJ_NODE_MAPPING) return NULL;
-    for (const tj_node *at = mapping->first; at; at = at->next->next)
+    for (const tj_node *at = mapping->first; at && at->next; at = at->next->next)
         if (tj_same_name(at->text, key)) return at->next;
     return NULL;
 }

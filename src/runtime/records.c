@@ -165,37 +165,44 @@ static run run_of(const tj_records *records, const char *gpu, const window *shap
 
 static double ratio(int64_t a, int64_t b) { return a == b ? 1 : (double)tj_max(a, b) / (double)tj_min(a, b); }
 
-/* Resolves a record's tile for every M of the window. The open range has no last M, so the record's stands in. */
-static bool try_record(const tj_record *record, const tj_problem *problem, const tj_gpu *gpu, const window *shapes,
-                       tj_tile *tile) {
-    tj_problem span = *problem;
-    span.m_first = shapes->least.m;
-    span.m = shapes->most.m == TJ_MAX_DIMENSION ? record->problem.m : shapes->most.m;
-    tj_tile resolved = record->tile;
-    if (!tj_tile_try(&span, gpu, &resolved)) return false;
-    *tile = resolved;
-    return true;
-}
+/* One look-up within one window, and its best answer so far. */
+typedef struct look_up {
+    const tj_problem *problem;
+    const tj_gpu *gpu;
+    const window *shapes;
+    const tj_record *best;
+    double distance;
+    tj_tile tile;
+} look_up;
 
 /* Ties in N and K go to the largest M, which does not depend on the M that was asked for. */
-static bool find_nearest(const tj_records *records, const tj_problem *problem, const tj_gpu *gpu, const window *shapes,
-                         tj_tile *tile) {
-    const tj_record *best = NULL;
-    double best_distance = 0;
-    for (int which = 0; which < OWNERS; which++) {
-        const run candidates = run_of(records, owner(gpu, which), shapes);
-        for (int i = candidates.first; i < candidates.end; i++) {
-            const tj_record *record = &records->sorted[i];
-            if (record->problem.k < shapes->least.k || record->problem.k > shapes->most.k) continue;
-            const double distance = ratio(record->problem.n, problem->n) * ratio(record->problem.k, problem->k);
-            const bool nearer =
-                !best || distance < best_distance || (distance == best_distance && record->problem.m > best->problem.m);
-            if (!nearer || !try_record(record, problem, gpu, shapes, tile)) continue;
-            best = record;
-            best_distance = distance;
+static void consider(look_up *q, const tj_record *record) {
+    const tj_problem *own = &record->problem;
+    if (own->k < q->shapes->least.k || own->k > q->shapes->most.k) return;
+    const double distance = ratio(own->n, q->problem->n) * ratio(own->k, q->problem->k);
+    if (q->best && (distance > q->distance || (distance == q->distance && own->m <= q->best->problem.m))) return;
+
+    /* The tile must be legal for every M of the window. The open range has no last M, so the record's stands in. */
+    tj_problem span = *q->problem;
+    span.m_first = q->shapes->least.m;
+    span.m = q->shapes->most.m == TJ_MAX_DIMENSION ? own->m : q->shapes->most.m;
+    tj_tile tile = record->tile;
+    if (!tj_tile_try(&span, q->gpu, &tile)) return;
+    q->best = record;
+    q->distance = distance;
+    q->tile = tile;
+}
+
+/* Walks away from the problem's N in each direction, until N alone is further off than the best record. */
+static void search_nearest(look_up *q, const tj_records *records, const char *gpu) {
+    const tj_problem centre = with_shape(q->problem, q->shapes->least.m, q->problem->n, q->problem->k);
+    const run candidates = run_of(records, gpu, q->shapes);
+    const int middle = search(records, gpu, &centre);
+    for (int step = 1; step >= -1; step -= 2)
+        for (int i = step > 0 ? middle : middle - 1; i >= candidates.first && i < candidates.end; i += step) {
+            if (q->best && ratio(records->sorted[i].problem.n, centre.n) > q->distance) break;
+            consider(q, &records->sorted[i]);
         }
-    }
-    return best;
 }
 
 bool tj_records_find(const tj_records *records, const tj_problem *problem, const tj_gpu *gpu, bool exact_m,
@@ -208,8 +215,13 @@ bool tj_records_find(const tj_records *records, const tj_problem *problem, const
         {with_shape(problem, first, tj_ceil_div(n, 2), tj_ceil_div(k, 2)), with_shape(problem, last, 2 * n, 2 * k)},
     };
     for (int i = exact_m ? 0 : 1; i < TJ_COUNT(windows); i++)
-        for (const tj_records *set = records; set; set = set->behind)
-            if (find_nearest(set, problem, gpu, &windows[i], tile)) return true;
+        for (const tj_records *set = records; set; set = set->behind) {
+            look_up q = {.problem = problem, .gpu = gpu, .shapes = &windows[i]};
+            for (int which = 0; which < OWNERS; which++) search_nearest(&q, set, owner(gpu, which));
+            if (!q.best) continue;
+            *tile = q.tile;
+            return true;
+        }
     return false;
 }
 
