@@ -9,8 +9,10 @@
 
 using Parameters = tj_quantize_parameters;
 
-// At least 1024 threads fit on an SM. No GPU holds fewer than 16 blocks.
-constexpr int RESIDENT_BLOCKS = THREADS < 64 ? 16 : 1024 / THREADS;
+// An SM holds 1024 threads, which leaves each 64 registers; from sm_100 on the same code needs a few more. Every GPU
+// can hold 16 blocks.
+constexpr int RESIDENT_THREADS = __CUDA_ARCH__ >= 1000 && THREADS <= 512 ? 512 : 1024;
+constexpr int RESIDENT_BLOCKS = THREADS < 64 ? 16 : RESIDENT_THREADS / THREADS;
 
 INLINE u32 divide(u32 n, tj_divisor divisor) { return u64(n) * divisor.multiplier >> divisor.shift; }
 

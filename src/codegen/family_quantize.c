@@ -2,8 +2,11 @@
 #include "codegen/family_quantize.h"
 
 #include "support/numbers.h"
+#include "templates/quantize_parameters.h"
 
 #include <math.h>
+
+_Static_assert(TJ_AMAX_WORKSPACE_BYTES == TJ_AMAX_PARTIALS * sizeof(float), "a partial maximum is one float");
 
 enum { MOST_WARPS = 32, USUAL_WARPS = 4, LEAST_BLOCK_K = 32, MOST_BLOCK_M = 1024 };
 
@@ -154,15 +157,14 @@ static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *
 const tj_family tj_quantize_family = {"quantize", resolve, resources, cost};
 
 tj_problem tj_quantize_a_problem(const tj_problem *product) {
-    tj_problem quantizer = {.m_first = product->m_first,
-                            .m = product->m,
-                            .k = product->k,
-                            .batch = product->batch,
-                            .op = TJ_OP_QUANTIZE,
-                            .a = product->a,
-                            .to = product->quantize_a,
-                            .scale_rule = product->scale_rule};
-    return quantizer;
+    return (tj_problem){.m_first = product->m_first,
+                        .m = product->m,
+                        .k = product->k,
+                        .batch = product->batch,
+                        .op = TJ_OP_QUANTIZE,
+                        .a = product->a,
+                        .to = product->quantize_a,
+                        .scale_rule = product->scale_rule};
 }
 
 tj_tile tj_quantize_default_tile(const tj_problem *problem, const tj_gpu *gpu) {

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "codegen/kernel.h"
-#include "templates/quantize_parameters.h"
 
 /* What computing a global scale needs: one partial maximum from each block of the amax kernel. */
-enum { TJ_AMAX_WORKSPACE_BYTES = TJ_AMAX_PARTIALS * sizeof(float) };
+enum { TJ_AMAX_WORKSPACE_BYTES = 1024 };
 
 /* The quantizer of a product with quantize_a. It writes packed elements and `rows` scales. */
 tj_problem tj_quantize_a_problem(const tj_problem *product);

@@ -3,6 +3,7 @@
 #include "codegen/family_quantize.h"
 #include "format/arguments.h"
 #include "support/numbers.h"
+#include "templates/quantize_parameters.h"
 
 #include <inttypes.h>
 
