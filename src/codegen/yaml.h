@@ -6,8 +6,10 @@
 enum {
     TJ_YAML_MAX_BYTES = 32 << 20,
     TJ_YAML_MAX_DEPTH = 32,
-    TJ_YAML_MAX_KEYS = 64,      /* rows in a table of keys */
-    TJ_YAML_MAX_NODES = 6000000 /* keys and values, with every alias counted at its full size */
+    TJ_YAML_MAX_KEYS = 64, /* rows in a table of keys */
+    /* Keys and values, with every alias counted at its full size. A tuning file that we wrote has more than 4 bytes to
+     * each, so it meets the limit on bytes first. */
+    TJ_YAML_MAX_NODES = TJ_YAML_MAX_BYTES / 4
 };
 
 typedef enum tj_node_kind { TJ_NODE_NULL, TJ_NODE_SCALAR, TJ_NODE_LIST, TJ_NODE_MAPPING } tj_node_kind;

@@ -152,7 +152,7 @@ START_TEST(limits_refuse_before_anything_expands) {
 
     text.size = 0;
     tj_buffer_printf(&text, "long: &a '1%*s'\ntiles:\n", 1 << 20, "");
-    for (int i = 0; i < 200; i++) tj_buffer_printf(&text, "- {stages: *a}\n");
+    for (int i = 0; i < 300; i++) tj_buffer_printf(&text, "- {stages: *a}\n");
     SPACE_REFUSED(text.data, "with aliases expanded");
 
     text.size = 0;
