@@ -1,5 +1,6 @@
 # Each tests/unit/test_*.c and tests/gpu/test_*.c is a program that defines test_suite(); see support/testing.h.
 # Other C files in those folders are helpers that their programs share. Tests run from the repository's root.
+# A unit test that starts threads gets the label `threads`, which CI runs under ThreadSanitizer.
 find_library(CHECK_LIBRARY NAMES check_pic check REQUIRED)
 find_library(SUBUNIT_LIBRARY subunit)
 set(check_libraries ${CHECK_LIBRARY} $<$<BOOL:${SUBUNIT_LIBRARY}>:${SUBUNIT_LIBRARY}> rt m Threads::Threads)
@@ -18,7 +19,7 @@ foreach(kind unit gpu)
     file(GLOB programs CONFIGURE_DEPENDS ${kind}/test_*.c)
     file(GLOB helpers CONFIGURE_DEPENDS ${kind}/*.c)
     list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
-    add_library(${kind}_support STATIC support/main.c ${helpers})
+    add_library(${kind}_support STATIC support/main.c support/kernels.c ${helpers})
     target_compile_definitions(${kind}_support PRIVATE NEEDS_GPU=$<STREQUAL:${kind},gpu>)
     target_include_directories(${kind}_support PUBLIC support .)
     target_link_libraries(${kind}_support PUBLIC tilejit_commands ${check_libraries})
@@ -29,6 +30,12 @@ foreach(kind unit gpu)
         target_link_libraries(${name} PRIVATE ${kind}_support)
         add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
         set_tests_properties(${name} PROPERTIES LABELS ${kind} SKIP_RETURN_CODE 77)
+        file(STRINGS ${source} threads REGEX "pthread_create|tj_parallel_for")
+        if(kind STREQUAL gpu)
+            set_tests_properties(${name} PROPERTIES RESOURCE_LOCK gpu)
+        elseif(threads)
+            set_property(TEST ${name} APPEND PROPERTY LABELS threads)
+        endif()
     endforeach()
 endforeach()
 
@@ -36,6 +43,12 @@ add_dependencies(unit_support fake_cuda fake_nvrtc)
 # For fail_allocation in unit/faults.c.
 target_link_options(unit_support PUBLIC
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup,--undefined=fail_allocation)
+
+foreach(source IN LISTS examples)
+    get_filename_component(name ${source} NAME_WE)
+    add_test(NAME example_${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/support/run-example $<TARGET_FILE:example_${name}>)
+    set_tests_properties(example_${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
+endforeach()
 
 find_program(PYTEST NAMES pytest pytest-3)
 file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)

@@ -8,9 +8,10 @@
     X(info) \
     X(emit) \
     X(run) \
-    X(warm) \
     X(merge) \
+    X(warm) \
     X(shapes) \
+    X(cache) \
     X(keys) \
     /* end */
 /* clang-format on */

@@ -147,7 +147,7 @@ static void mark_used(const char *path) {
     if (stat(path, &about) == 0 && time(NULL) - about.st_mtime > SECONDS_PER_DAY) (void)utime(path, NULL);
 }
 
-static bool load_from(const char *folder, bool written, tj_cache_key key, tj_cubin *cubin) {
+static tilejit_status load_from(const char *folder, bool written, tj_cache_key key, tj_cubin *cubin) {
     tj_buffer path = {0};
     tilejit_status status = entry_path(folder, key, &path);
     if (status == TILEJIT_OK) status = tj_entry_read(path.data, key, cubin, NULL);
@@ -155,13 +155,14 @@ static bool load_from(const char *folder, bool written, tj_cache_key key, tj_cub
     if (status == TILEJIT_OK && written) mark_used(path.data);
     if (status != TILEJIT_OK) tj_cubin_free(cubin);
     tj_buffer_free(&path);
-    return status == TILEJIT_OK;
+    return status == TILEJIT_ERROR_IO ? TILEJIT_ERROR_NOT_CACHED : status;
 }
 
-bool tj_cache_load(const tj_cache *cache, tj_cache_key key, tj_cubin *cubin) {
-    for (int i = 0; i < cache->count; ++i)
-        if (load_from(tj_cache_folder(cache, i), i == 0 && !cache->first_left_out, key, cubin)) return true;
-    return false;
+tilejit_status tj_cache_load(const tj_cache *cache, tj_cache_key key, tj_cubin *cubin) {
+    tilejit_status status = TILEJIT_ERROR_NOT_CACHED;
+    for (int i = 0; i < cache->count && status == TILEJIT_ERROR_NOT_CACHED; ++i)
+        status = load_from(cache->folders[i], i == 0 && !cache->first_left_out, key, cubin);
+    return status == TILEJIT_ERROR_NOT_CACHED ? TJ_FAIL(status, "not in the cache") : status;
 }
 
 tilejit_status tj_cache_store(const tj_cache *cache, tj_cache_key key, const char *description, const tj_cubin *cubin) {

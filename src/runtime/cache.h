@@ -23,8 +23,8 @@ tilejit_status tj_cache_prepare(const tj_cache *cache, const char **folder);
 /* Logs tilejit_last_error() as the reason that this cache keeps nothing: a warning, the first time. */
 void tj_cache_warn_unwritable(tj_cache *cache);
 
-/* False on a miss, which a damaged entry is too. */
-bool tj_cache_load(const tj_cache *cache, tj_cache_key key, tj_cubin *cubin);
+/* A miss, which a damaged entry is too, is TILEJIT_ERROR_NOT_CACHED. */
+tilejit_status tj_cache_load(const tj_cache *cache, tj_cache_key key, tj_cubin *cubin);
 
 /* `description` is one line for `cache list`. */
 tilejit_status tj_cache_store(const tj_cache *cache, tj_cache_key key, const char *description, const tj_cubin *cubin);

@@ -19,16 +19,19 @@ static tilejit_status generate(const tj_kernel *kernel, generated *code) {
     return tj_cache_key_of(tj_buffer_text(&code->source), code->arch, &code->key);
 }
 
-/* Why the kernel must be compiled, or NULL if `cubin` now holds it. */
-static const char *look_up(const tj_cubin_request *request, tj_cache_key key, tj_cubin *cubin) {
-    if (request->policy == TJ_CUBIN_REPLACE) return "the driver rejected its cached cubin";
-    if (!tj_cache_load(request->cache, key, cubin)) return "not in the cache";
+/* Whether `warm` should rebuild a cached cubin. Without NVRTC, any will do. */
+static bool is_outdated(const tj_cubin_request *request, const tj_cubin *cubin) {
     const tj_nvrtc *nvrtc = NULL;
-    if (request->policy != TJ_CUBIN_WARM || tj_nvrtc_load(request->nvrtc, &nvrtc) != TILEJIT_OK ||
-        tj_nvrtc_version(nvrtc) == cubin->compiler)
-        return NULL;
-    tj_cubin_free(cubin);
-    return "cached by another version of NVRTC";
+    return request->policy == TJ_CUBIN_WARM && tj_nvrtc_load(request->nvrtc, &nvrtc) == TILEJIT_OK &&
+           tj_nvrtc_version(nvrtc) != cubin->compiler;
+}
+
+/* Why the kernel must be compiled, or NULL. `found` is the status of looking in the cache. */
+static const char *cause_to_compile(const tj_cubin_request *request, tilejit_status found, const tj_cubin *cubin) {
+    if (found == TILEJIT_ERROR_NOT_CACHED) return "not in the cache";
+    if (found != TILEJIT_OK) return NULL;
+    if (request->policy == TJ_CUBIN_REPLACE) return "the driver rejected its cached cubin";
+    return is_outdated(request, cubin) ? "cached by another version of NVRTC" : NULL;
 }
 
 static tilejit_status compile(const tj_cubin_request *request, const generated *code, const char *cause,
@@ -41,6 +44,7 @@ static tilejit_status compile(const tj_cubin_request *request, const generated *
     const tj_nvrtc *nvrtc = NULL;
     TJ_TRY(tj_nvrtc_load(request->nvrtc, &nvrtc));
 
+    tj_cubin_free(cubin);
     const double start = tj_seconds();
     const tilejit_status status = tj_nvrtc_compile(nvrtc, tj_buffer_text(&code->source), code->arch, cubin, NULL, NULL);
     if (status != TILEJIT_OK) return TJ_FAIL(status, "%s: %s", description, tilejit_last_error());
@@ -59,7 +63,8 @@ static tilejit_status store(const tj_cubin_request *request, const generated *co
 tilejit_status tj_cubin_get(const tj_cubin_request *request, const tj_kernel *kernel, tj_cubin *cubin, bool *compiled) {
     generated code = {0};
     tilejit_status status = generate(kernel, &code);
-    const char *cause = status == TILEJIT_OK ? look_up(request, code.key, cubin) : NULL;
+    if (status == TILEJIT_OK) status = tj_cache_load(request->cache, code.key, cubin);
+    const char *cause = cause_to_compile(request, status, cubin);
     if (cause) status = compile(request, &code, cause, cubin);
     if (compiled) *compiled = cause && status == TILEJIT_OK;
     if (cause && status == TILEJIT_OK) status = store(request, &code, cubin);

@@ -62,7 +62,7 @@ static int calls(const char *function) {
     return total;
 }
 
-static void fail(const char *function, int after, CUresult result) {
+static void inject(const char *function, int after, CUresult result) {
     pthread_mutex_lock(&lock);
     fault.function = function;
     fault.after = after;
@@ -243,7 +243,8 @@ static CUresult fill(unsigned *words, unsigned value, size_t count) {
 TJ_DRIVER_FUNCTIONS(DEFINE_IDLE)
 BEHAVIOURS(DEFINE_BEHAVIOUR)
 
-TILEJIT_API const fake_cuda fake_cuda_controls = {calls, fail, resources, capture_elsewhere, {&others[0], &others[1]}};
+TILEJIT_API const fake_cuda fake_cuda_controls = {
+    calls, inject, resources, capture_elsewhere, {&others[0], &others[1]}};
 
 TILEJIT_API CUresult cuDriverGetVersion(int *version);
 CUresult cuDriverGetVersion(int *version) { return fake_cuDriverGetVersion(version); }

@@ -13,7 +13,7 @@ typedef struct fake_cuda {
     /* In these two, `function` is a name, or NULL for all that use the GPU rather than release or describe. */
     int (*calls)(const char *function);
     /* Lets `after` more calls pass, then fails one. Replaces any fault that has not struck yet. */
-    void (*fail)(const char *function, int after, CUresult result);
+    void (*inject)(const char *function, int after, CUresult result);
     /* Modules, allocations, streams, events, graphs and holds on the primary context that are not released. */
     int (*resources)(void);
     /* As if another thread were capturing a graph in the global mode. */

@@ -45,7 +45,7 @@ static const char *the_entry(const char *folder) {
 
 static bool holds(tj_cache_key key, const tj_cubin *expected) {
     tj_cubin got = {0};
-    const bool same = tj_cache_load(cache, key, &got) && got.compiler == expected->compiler &&
+    const bool same = tj_cache_load(cache, key, &got) == TILEJIT_OK && got.compiler == expected->compiler &&
                       got.flaws == expected->flaws && got.image.size == expected->image.size &&
                       memcmp(got.image.data, expected->image.data, got.image.size) == 0;
     tj_cubin_free(&got);
@@ -54,7 +54,7 @@ static bool holds(tj_cache_key key, const tj_cubin *expected) {
 
 static bool misses(void) {
     tj_cubin got = {0};
-    return !tj_cache_load(cache, the_key(), &got) && got.image.data == NULL;
+    return tj_cache_load(cache, the_key(), &got) == TILEJIT_ERROR_NOT_CACHED && got.image.data == NULL;
 }
 
 START_TEST(an_entry_serves_only_its_source_and_architecture_wherever_it_is_moved) {

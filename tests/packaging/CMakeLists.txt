@@ -1,0 +1,23 @@
+# A user's project: C and C++ programs on both libraries, from an installed tilejit or, with -DSOURCE=DIR, its source.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES C CXX)
+
+if(SOURCE)
+    include(FetchContent)
+    FetchContent_Declare(tilejit SOURCE_DIR ${SOURCE})
+    FetchContent_MakeAvailable(tilejit)
+else()
+    find_package(tilejit 0.1 REQUIRED)
+endif()
+
+enable_testing()
+configure_file(consumer.c consumer.cpp COPYONLY)
+foreach(library tilejit static)
+    add_executable(c_${library} consumer.c)
+    add_executable(cpp_${library} ${CMAKE_CURRENT_BINARY_DIR}/consumer.cpp)
+    foreach(program c_${library} cpp_${library})
+        target_compile_options(${program} PRIVATE -Wall -Wextra -Wpedantic -Werror)
+        target_link_libraries(${program} PRIVATE tilejit::${library})
+        add_test(NAME ${program} COMMAND ${program})
+    endforeach()
+endforeach()
