@@ -8,11 +8,14 @@
     X(info) \
     X(emit) \
     X(run) \
-    X(merge) \
+    X(bench) \
+    X(tune) \
     X(warm) \
+    X(merge) \
     X(shapes) \
     X(cache) \
     X(keys) \
+    X(worker) \
     /* end */
 /* clang-format on */
 

@@ -73,3 +73,15 @@ tilejit_status tj_cubin_get(const tj_cubin_request *request, const tj_kernel *ke
     tj_buffer_free(&code.description);
     return status;
 }
+
+tilejit_status tj_cubin_copy(const tj_cubin_request *request, const tj_kernel *kernel, const tj_cache *to) {
+    generated code = {0};
+    tj_cubin cubin = {0};
+    tilejit_status status = generate(kernel, &code);
+    if (status == TILEJIT_OK) status = tj_cubin_get(request, kernel, &cubin, NULL);
+    if (status == TILEJIT_OK) status = tj_cache_store(to, code.key, tj_buffer_text(&code.description), &cubin);
+    tj_cubin_free(&cubin);
+    tj_buffer_free(&code.source);
+    tj_buffer_free(&code.description);
+    return status;
+}

@@ -20,3 +20,6 @@ typedef struct tj_cubin_request {
 /* The caller frees `cubin` either way. `compiled`, which may be NULL, says whether NVRTC ran. Threads may call this
  * together. */
 tilejit_status tj_cubin_get(const tj_cubin_request *request, const tj_kernel *kernel, tj_cubin *cubin, bool *compiled);
+
+/* Gets the kernel, and stores it in another cache. */
+tilejit_status tj_cubin_copy(const tj_cubin_request *request, const tj_kernel *kernel, const tj_cache *to);

@@ -1,6 +1,7 @@
 #include "runtime/plan.h"
 
 #include "codegen/problem_keys.h"
+#include "runtime/measure.h"
 #include "support/log.h"
 #include "support/numbers.h"
 #include "support/parallel.h"
@@ -105,6 +106,8 @@ static tilejit_status choose_recipes(tilejit_plan *plan, const tj_plan_request *
 }
 
 static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
+    if (request->effort == TILEJIT_EFFORT_MEASURE && !request->tile)
+        TJ_TRY(tj_measure(plan->context, &plan->problem, request->max_workspace));
     TJ_TRY(choose_recipes(plan, request));
     tilejit_status status = load_all(plan, request->effort != TILEJIT_EFFORT_CACHED_ONLY);
     if (status == TILEJIT_ERROR_NOT_CACHED && !request->tile) status = load_substitutes(plan, request);

@@ -1,0 +1,178 @@
+/* `tilejit bench`: checks and times each problem, beside its floor and cuBLAS. */
+#include "cli/commands.h"
+#include "cli/compile_pool.h"
+#include "cli/output.h"
+#include "cli/report.h"
+#include "cli/worker.h"
+#include "runtime/cubin.h"
+#include "runtime/records_file.h"
+#include "runtime/select.h"
+#include "support/file.h"
+
+#include <stdlib.h>
+
+/* Enough for the worker to compile the kernels itself, as it must where the cache cannot be written. */
+enum { LEAST_PATIENCE = 20, SEED = 1 };
+
+typedef struct benchmark {
+    bool json, with_cublas, has_tile;
+    tj_workload workload;
+    tj_tile tile;
+    tj_tile_origin origin;
+    tj_tile *chosen; /* for each problem */
+
+    tj_worker worker;
+    tj_reply device;
+    tj_cubin_request cubins;
+    tj_records *records;
+    tj_pool *pool;
+
+    int failures;
+    tilejit_status first_failure;
+} benchmark;
+
+static tilejit_status order_tile(benchmark *bench, const tj_problem *problem, const tj_tile *tile) {
+    const tj_recipe recipe = tj_recipe_make(problem, &bench->device.gpu, tile);
+    tj_order order;
+    return tj_pool_order(bench->pool, &recipe, 0, &order);
+}
+
+/* Orders what the worker's plan will load. A kernel that does not compile is reported when that plan is made. */
+static tilejit_status choose_and_order(benchmark *bench, int index) {
+    const tj_problem *problem = &bench->workload.problems[index];
+    const tj_selector selector = {&bench->device.gpu, bench->records, bench->has_tile ? &bench->tile : NULL,
+                                  bench->has_tile ? &bench->origin : NULL, .max_workspace = 0};
+    tj_selection selection = {0};
+    tilejit_status status = tj_select(&selector, problem, &selection);
+    if (status == TILEJIT_OK) {
+        bench->chosen[index] = selection.rungs[0].tile;
+        status = order_tile(bench, problem, &bench->chosen[index]);
+    }
+    if (status == TILEJIT_OK && selection.has_fallback) status = order_tile(bench, problem, &selection.fallback);
+    tj_selection_free(&selection);
+    return status;
+}
+
+static void load_cublas(benchmark *bench) {
+    tj_reply reply;
+    if (tj_worker_ask(&bench->worker, &(tj_request){.task = TJ_TASK_LOAD_CUBLAS}, TJ_WORKER_PATIENCE, &reply)) {
+        tj_note("tilejit: going on without cuBLAS: %s", tilejit_last_error());
+        bench->with_cublas = false;
+    }
+}
+
+static tilejit_status compile_all(benchmark *bench) {
+    int folder_count = 0;
+    TJ_TRY(tj_cache_open(NULL, &bench->cubins.cache));
+    const char *const *folders = tj_cache_folders(bench->cubins.cache, &folder_count);
+    TJ_TRY(
+        tj_records_open(&bench->device.gpu, tj_environment("TILEJIT_TUNING"), folders, folder_count, &bench->records));
+    bench->chosen = calloc((size_t)bench->workload.count, sizeof *bench->chosen);
+    if (!bench->chosen) return TJ_OUT_OF_MEMORY();
+
+    TJ_TRY(tj_pool_start(tj_compile_into_cache, &bench->cubins, &bench->pool));
+    bool has_product = false;
+    for (int i = 0; i < bench->workload.count; ++i) {
+        TJ_TRY(choose_and_order(bench, i));
+        has_product |= bench->workload.problems[i].op != TJ_OP_QUANTIZE;
+    }
+    if (bench->with_cublas && has_product) load_cublas(bench);
+    for (tj_pool_counts kernels = tj_pool_wait(bench->pool, -1); kernels.done < kernels.ordered;) {
+        tj_progress("compiling: %d of %d kernels", (int)kernels.done, (int)kernels.ordered);
+        kernels = tj_pool_wait(bench->pool, kernels.done);
+    }
+    return TILEJIT_OK;
+}
+
+/* 0 if it cannot be had. */
+static double baseline_us(benchmark *bench, tj_request request, tj_task task, const char *name) {
+    tj_reply reply;
+    request.task = task;
+    if (tj_worker_ask(&bench->worker, &request, TJ_WORKER_PATIENCE, &reply) == TILEJIT_OK) return reply.score.us;
+    tj_note("tilejit: no time for %s: %s", name, tilejit_last_error());
+    return 0;
+}
+
+static tilejit_status report(const benchmark *bench, const tj_finding *finding, double floor_us, double cublas_us) {
+    if (bench->json)
+        return tj_print_finding_json(
+            finding, json_pack("{so so}", "floor_us", tj_json_us(floor_us), "cublas_us", tj_json_us(cublas_us)));
+    tj_buffer columns = {0};
+    tj_add_column(&columns, 2, finding->score.us);
+    tj_add_column(&columns, 2, floor_us);
+    tj_add_column(&columns, 2, finding->score.us / floor_us);
+    tj_add_column(&columns, 2, cublas_us);
+    tj_add_column(&columns, 2, finding->score.us / cublas_us);
+    tj_buffer_printf(&columns, "%10.1e", finding->score.error);
+    return tj_print_finding(finding, &columns);
+}
+
+static tilejit_status bench_problem(benchmark *bench, int index) {
+    const tj_problem *problem = &bench->workload.problems[index];
+    const tj_tile *tile = &bench->chosen[index];
+    const tj_request request = {TJ_TASK_SCORE, *problem, SEED, bench->has_tile, *tile, .timing.brief = false};
+    const double patience = tj_worker_deadline(LEAST_PATIENCE, tj_tile_cost(problem, &bench->device.gpu, tile));
+    tj_reply reply;
+    const tilejit_status status = tj_worker_ask(&bench->worker, &request, patience, &reply);
+    if (status == TILEJIT_ERROR_UNAVAILABLE) return status;
+
+    tj_finding finding = {problem, tile, bench->device.text, reply.score, .failure = NULL};
+    if (status != TILEJIT_OK) {
+        if (!bench->failures++) bench->first_failure = status;
+        finding.failure = reply.text;
+        return report(bench, &finding, 0, 0);
+    }
+    const double floor_us = baseline_us(bench, request, TJ_TASK_FLOOR, "the floor");
+    const bool compared = bench->with_cublas && problem->op != TJ_OP_QUANTIZE;
+    return report(bench, &finding, floor_us, compared ? baseline_us(bench, request, TJ_TASK_CUBLAS, "cuBLAS") : 0);
+}
+
+static tilejit_status bench_all(benchmark *bench, const tj_invocation *invocation) {
+    TJ_TRY(tj_timed_work(invocation, &bench->workload));
+    if (bench->has_tile) TJ_TRY(tj_tile_load(tj_option_text(invocation, "--tile"), &bench->tile, &bench->origin));
+    TJ_TRY(tj_worker_ask(&bench->worker, &(tj_request){.task = TJ_TASK_DESCRIBE}, TJ_WORKER_PATIENCE, &bench->device));
+    TJ_TRY(compile_all(bench));
+
+    if (!bench->json)
+        tj_print("%s; microseconds to a call, with a cold L2\n%10s%10s%10s%10s%10s%10s  problem and tile\n",
+                 bench->device.text, "us", "floor", "us/floor", "cuBLAS", "us/cuBLAS", "error");
+    for (int i = 0; i < bench->workload.count; ++i) {
+        tj_progress("timing: problem %d of %d", i + 1, bench->workload.count);
+        TJ_TRY(bench_problem(bench, i));
+    }
+    if (bench->failures)
+        return TJ_FAIL(bench->first_failure, "%d of %d problems failed", bench->failures, bench->workload.count);
+    return TILEJIT_OK;
+}
+
+static tilejit_status run_bench(const tj_invocation *invocation) {
+    benchmark bench = {.json = invocation->json,
+                       .with_cublas = !tj_option_given(invocation, "--no-cublas"),
+                       .has_tile = tj_option_given(invocation, "--tile"),
+                       .worker.argv = {invocation->argv[0], "worker"},
+                       .cubins.policy = TJ_CUBIN_ANY};
+    const tilejit_status status = bench_all(&bench, invocation);
+    tj_worker_stop(&bench.worker);
+    tj_pool_stop(bench.pool);
+    tj_records_free(bench.records);
+    tj_cache_close(bench.cubins.cache);
+    free(bench.chosen);
+    tj_workload_free(&bench.workload);
+    return status;
+}
+
+const tj_command tj_bench_command = {
+    .name = "bench",
+    .usage = "WORK",
+    .summary = "Check and time each problem, beside the memory floor and cuBLAS.",
+    .details = TJ_WORK_HELP
+    "A range of M stands for one M in each range that shares a tile.\n\n"
+    "The floor is a plain read of as many bytes as the inputs and outputs hold. cuBLAS multiplies bf16 operands of\n"
+    "the same shape; $TILEJIT_CUBLAS may give its path. A wrong result gets no time, and the exit status is then 1.\n",
+    .options = (const tj_option[]){{"--tile", "FILE", "use this tile config for every problem", NULL},
+                                   {"--no-cublas", NULL, "leave out cuBLAS", NULL},
+                                   TJ_MODEL_OPTIONS,
+                                   TJ_JSON_OPTION,
+                                   {0}},
+    .run = run_bench,
+};

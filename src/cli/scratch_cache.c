@@ -1,0 +1,48 @@
+#include "cli/scratch_cache.h"
+
+#include "support/file.h"
+
+#include <errno.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static tilejit_status make_folder(tj_buffer *folder) {
+    const char *parent = tj_environment("TMPDIR");
+    if (!parent || strchr(parent, ':')) parent = "/tmp"; /* a colon would split the list of folders */
+    tj_buffer_printf(folder, "%s/tilejit-tune-XXXXXX", parent);
+    if (!folder->failed && mkdtemp(folder->data)) return TILEJIT_OK;
+    tj_set_error("cannot make a folder in %s: %s. Set TMPDIR.", parent, strerror(errno));
+    tj_buffer_free(folder);
+    return TILEJIT_ERROR_IO;
+}
+
+tilejit_status tj_scratch_cache_open(const tj_cache *cache, bool lasting, tj_scratch_cache *scratch) {
+    const char *written = NULL;
+    if (!lasting || tj_cache_prepare(cache, &written) != TILEJIT_OK) TJ_TRY(make_folder(&scratch->folder));
+    tj_buffer_printf(&scratch->folders, "%s", tj_buffer_text(&scratch->folder));
+    for (int i = 0; tj_cache_folder(cache, i); ++i)
+        tj_buffer_printf(&scratch->folders, "%s%s", scratch->folders.size ? ":" : "", tj_cache_folder(cache, i));
+    TJ_TRY(tj_buffer_status(&scratch->folders));
+    scratch->cubins.policy = TJ_CUBIN_ANY;
+    return tj_cache_open(scratch->folders.data, &scratch->cubins.cache);
+}
+
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk) {
+    (void)about, (void)kind, (void)walk;
+    return remove(path);
+}
+
+void tj_scratch_cache_close(tj_scratch_cache *scratch) {
+    if (scratch->folder.size) nftw(scratch->folder.data, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    tj_cache_close(scratch->cubins.cache);
+    tj_buffer_free(&scratch->folder);
+    tj_buffer_free(&scratch->folders);
+}
+
+tilejit_status tj_scratch_cache_keep(const tj_scratch_cache *scratch, const tj_recipe *recipe, const tj_cache *cache) {
+    for (int step = 0; step < TJ_STEP_COUNT; ++step)
+        if (tj_recipe_has(recipe, step)) TJ_TRY(tj_cubin_copy(&scratch->cubins, &recipe->kernels[step], cache));
+    return TILEJIT_OK;
+}

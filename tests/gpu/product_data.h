@@ -1,0 +1,54 @@
+/* One call of a product, drawn from a seed: all its arrays in one run of host memory, with NaN in every byte between
+ * and around them. */
+#pragma once
+
+#include "format/problem.h"
+#include "support/random.h"
+
+typedef enum values_kind {
+    VALUES_TYPICAL, /* normal and of zero mean, with scales within a few binades */
+    VALUES_EXTREME, /* scales from all of their range, over a narrow or a wide spread within each row */
+    VALUES_WITH_NAN,
+    VALUES_KINDS
+} values_kind;
+
+typedef enum routing_kind {
+    ROUTING_UNIFORM,
+    ROUTING_SKEWED,
+    ROUTING_ONE_GROUP,
+    ROUTING_SHORT, /* the last rows belong to no group */
+    ROUTING_NO_ROWS,
+    ROUTING_HOSTILE, /* offsets that decrease, are negative or pass M; the results mean nothing */
+    ROUTING_KINDS
+} routing_kind;
+
+typedef struct product_spec {
+    tj_problem problem; /* of one M */
+    uint64_t seed;
+    values_kind values;
+    routing_kind routing;
+    /* What addresses and strides are multiples of, at the least: of a and b, of block scales, and of out and bias. */
+    int element_alignment, scale_alignment, out_alignment;
+    size_t workspace_bytes;
+} product_spec;
+
+typedef struct product_data {
+    product_spec spec;
+    uint8_t *image; /* aligned as device memory is */
+    int64_t bytes;
+    tilejit_gemm_args given; /* points into the image, with some strides left to their defaults */
+    tilejit_gemm_args args;  /* the same with every stride spelled out */
+    int exponent, spread;    /* of b's scales: the highest, and how far below it the others lie */
+} product_data;
+
+void product_data_draw(const product_spec *spec, product_data *data);
+void product_data_free(product_data *data);
+
+/* Draws other offsets. Rows that the first routing left out stay as garbage. */
+void product_data_route(product_data *data, routing_kind routing, tj_random *random);
+
+/* The arguments for a copy of the image at `base`. */
+tilejit_gemm_args product_arguments_at(const product_data *data, uint8_t *base);
+
+static inline bool one_in(tj_random *random, int64_t count) { return tj_random_between(random, 1, count) == 1; }
+static inline int draw_int(tj_random *random, int low, int high) { return (int)tj_random_between(random, low, high); }

@@ -1,0 +1,29 @@
+/* Draws problems, legal tiles, and calls that stress a tile. */
+#pragma once
+
+#include "codegen/family.h"
+#include "product_data.h"
+
+/* Formats, layouts, epilogue and grouping; `pair` indexes tj_pairs. The sizes suit every layout. */
+tj_problem draw_problem(tj_random *random, int pair);
+
+/* A resolved tile of the family, and a problem that it can run: of this pair, if the family takes it. */
+void draw_legal_tile(tj_random *random, const tj_gpu *gpu, tj_family_id family, int pair, tj_problem *problem,
+                     tj_tile *tile);
+
+typedef enum shape_kind {
+    SHAPE_WHOLE_TILES, /* and typical values, aligned: the first thing to get right */
+    SHAPE_RAGGED,
+    SHAPE_LONG_K,     /* goes round the pipeline several times */
+    SHAPE_SHORT_K,    /* fewer steps than stages, or than blocks that split it */
+    SHAPE_MANY_TILES, /* more than the GPU holds at once */
+    SHAPE_TINY,
+    SHAPE_KINDS
+} shape_kind;
+
+/* A call of `problem` at other sizes, which the same kernel serves. With `any_alignment`, a and b may lie anywhere. */
+product_spec draw_call(tj_random *random, const tj_gpu *gpu, const tj_problem *problem, const tj_tile *tile,
+                       shape_kind shape, bool any_alignment);
+
+/* Only the values, routing and alignments. */
+product_spec draw_conditions(tj_random *random, const tj_problem *problem, bool any_alignment);

@@ -1,0 +1,129 @@
+#include "product_run.h"
+
+#include "codegen/problem_keys.h"
+#include "product_judge.h"
+#include "support/file.h"
+#include "testing.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { CALL_SECONDS = 8 };
+
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static const char *volatile running = "";
+
+static void end_process(const char *why) {
+    const char *const parts[] = {running, why, "\n"};
+    for (int i = 0; i < TJ_COUNT(parts); ++i)
+        if (write(STDOUT_FILENO, parts[i], strlen(parts[i])) < 0) break;
+    _exit(EXIT_FAILURE);
+}
+
+static void on_alarm(int signal_number) {
+    (void)signal_number;
+    end_process(" HUNG");
+}
+
+static void describe(const product_run *run, const product_data *data, tj_buffer *line) {
+    static const char *const values[] = {"typical", "extreme", "nan"};
+    static const char *const routings[] = {"uniform", "skewed", "one-group", "short", "no-rows", "hostile"};
+    const product_spec *spec = &data->spec;
+    const tilejit_gemm_args *args = &data->given;
+    tj_buffer_printf(line, "FAIL %s ", run->name);
+    tj_problem_print(&spec->problem, line);
+    tj_buffer_printf(line, " %s %s 2^%d/%d align=%d/%d/%d %s%s%s%s%s:", tilejit_plan_tile(run->plan, spec->problem.m),
+                     values[spec->values], data->exponent, data->spread, spec->element_alignment, spec->scale_alignment,
+                     spec->out_alignment, spec->problem.groups ? routings[spec->routing] : "",
+                     args->a_global_scale ? "+a_global" : "", args->b_global_scale ? "+b_global" : "",
+                     args->bias ? "+bias" : "", args->flags ? "+settled" : "");
+}
+
+static tilejit_status run_once(const product_run *run, const product_data *data, CUstream stream, uint8_t *image) {
+    const tilejit_gemm_args args = product_arguments_at(data, tj_device_pointer(run->memory));
+    TJ_TRY(TJ_CUDA(cuMemcpyHtoDAsync, run->memory, image, (size_t)data->bytes, stream));
+    TJ_TRY(run->launch ? run->launch(run->user, &args, stream) : tilejit_execute_gemm(run->plan, &args, stream));
+    if (TJ_CUDA(cuStreamSynchronize, stream) != TILEJIT_OK) end_process(tilejit_last_error());
+    TJ_TRY(TJ_CUDA(cuMemcpyDtoHAsync, image, run->memory, (size_t)data->bytes, stream));
+    return TJ_CUDA(cuStreamSynchronize, stream);
+}
+
+static tilejit_status run_twice(product_run run, const product_data *data, uint8_t *first, uint8_t *second) {
+    bool pushed = false;
+    CUstream stream = NULL;
+    CUdeviceptr own = 0;
+    TJ_TRY(tj_context_enter(run.plan->context, &pushed));
+    tilejit_status status = TJ_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    if (status == TILEJIT_OK && !run.memory) status = TJ_CUDA(cuMemAlloc, &own, (size_t)data->bytes);
+    if (own) run.memory = own;
+    if (status == TILEJIT_OK) status = run_once(&run, data, stream, first);
+    if (status == TILEJIT_OK) status = run_once(&run, data, stream, second);
+    if (stream && TJ_CUDA(cuStreamSynchronize, stream) != TILEJIT_OK) end_process(tilejit_last_error());
+    if (own) tj_cuda.cuMemFree(own);
+    if (stream) tj_cuda.cuStreamDestroy(stream);
+    tj_context_leave(pushed);
+    return status;
+}
+
+bool product_passes(const product_run *run, const product_data *data) {
+    tj_buffer line = {0};
+    describe(run, data, &line);
+    const size_t described = line.size;
+    uint8_t *first = malloc(2 * (size_t)data->bytes), *second = first + data->bytes;
+    if (!first) abort();
+    memcpy(first, data->image, (size_t)data->bytes);
+    memcpy(second, data->image, (size_t)data->bytes);
+    product_poison(data, second, SECOND_POISON);
+
+    pthread_mutex_lock(&turn);
+    running = tj_buffer_text(&line);
+    (void)signal(SIGALRM, on_alarm);
+    alarm((unsigned)setting_or("TILEJIT_TEST_PATIENCE", CALL_SECONDS));
+    const tilejit_status status = run_twice(*run, data, first, second);
+    alarm(0);
+    pthread_mutex_unlock(&turn);
+
+    if (status == TILEJIT_OK)
+        product_judge(data, first, second, &line);
+    else
+        tj_buffer_printf(&line, " %s", tilejit_last_error());
+    const bool passed = line.size == described;
+    if (!passed) printf("%s\n", line.data);
+    tj_buffer_free(&line);
+    free(first);
+    return passed;
+}
+
+bool product_spec_passes(const tilejit_plan *plan, const char *name, product_spec spec) {
+    product_data data;
+    spec.workspace_bytes = tilejit_plan_workspace(plan, spec.problem.m);
+    product_data_draw(&spec, &data);
+    const bool passed = product_passes(&(product_run){.plan = plan, .name = name}, &data);
+    product_data_free(&data);
+    return passed;
+}
+
+bool in_own_process(const char *name) {
+    if (tj_environment("CK_RUN_CASE")) return true;
+    setenv("CK_RUN_CASE", name, 1);
+    pid_t child = 0;
+    const int error =
+        posix_spawn(&child, "/proc/self/exe", NULL, NULL, (char *const[]){program_invocation_name, NULL}, environ);
+    unsetenv("CK_RUN_CASE");
+    ck_assert_int_eq(error, 0);
+    int ending = 0;
+    ck_assert_int_eq(waitpid(child, &ending, 0), child);
+    ck_assert_msg(ending == 0, "the process for %s ended with status 0x%x", name, ending);
+    return false;
+}
+
+int64_t setting_or(const char *variable, int64_t otherwise) {
+    const char *text = tj_environment(variable);
+    return text ? strtoll(text, NULL, 0) : otherwise;
+}

@@ -1,0 +1,248 @@
+/* Products of every family against the CPU reference, on drawn problems, tiles, shapes, strides and values.
+ *
+ * $TILEJIT_TEST_SEED picks other draws, and $TILEJIT_TEST_COUNT sets the tiles to a family. A failure's line begins
+ * with its case and number: CK_RUN_CASE=wgmma TILEJIT_TEST_ONLY=7 runs that tile alone. */
+#include "codegen/problem_keys.h"
+#include "product_draw.h"
+#include "product_run.h"
+#include "support/clock.h"
+#include "support/parallel.h"
+#include "testing.h"
+
+#include <glob.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { DEFAULT_COUNT = 32, CALLS_TO_A_TILE = SHAPE_KINDS + 2 };
+
+/* One case: `count` draws, each on a thread. */
+typedef struct survey {
+    const char *name;
+    void (*check)(struct survey *whole, int64_t index, const char *name, tj_random *random);
+    const void *subject;
+    tilejit_context *context;
+    atomic_int calls, failures;
+} survey;
+
+static void count_call(survey *whole, bool passed) {
+    ++whole->calls;
+    whole->failures += !passed;
+}
+
+/* NULL, after a line that says why, if it cannot be made. */
+static tilejit_plan *plan_or_fail(survey *whole, const char *name, const tj_problem *problem, const tj_tile *tile) {
+    tilejit_plan *plan = NULL;
+    if (tj_plan_create(whole->context, problem, &(tj_plan_request){.tile = tile}, &plan) == TILEJIT_OK) return plan;
+    tj_buffer line = {0};
+    tj_problem_print(problem, &line);
+    if (tile) tj_tile_print(tile, &line);
+    printf("FAIL %s %s: %.600s\n", name, tj_buffer_text(&line), tilejit_last_error());
+    tj_buffer_free(&line);
+    count_call(whole, false);
+    return NULL;
+}
+
+static tilejit_status check_draw(void *shared, int64_t index) {
+    survey *whole = shared;
+    if (setting_or("TILEJIT_TEST_ONLY", index) != index) return TILEJIT_OK;
+    uint64_t seed = (uint64_t)setting_or("TILEJIT_TEST_SEED", 1);
+    for (const char *letter = whole->name; *letter; ++letter) seed = tj_random_at(seed, (uint64_t)*letter);
+    tj_random random = {tj_random_at(seed, (uint64_t)index), 0};
+    char name[64];
+    (void)snprintf(name, sizeof name, "%s#%d", whole->name, (int)index);
+    whole->check(whole, index, name, &random);
+    return TILEJIT_OK;
+}
+
+static void run_survey(survey *whole, int64_t count) {
+    if (!in_own_process(whole->name)) return;
+    const double start = tj_seconds();
+    ASSERT_OK(tilejit_context_create(NULL, &whole->context));
+    ASSERT_OK(tj_parallel_for(count, 0, check_draw, whole));
+    tilejit_context_destroy(whole->context);
+    printf("%s: %d of %d calls passed, in %.1f s\n", whole->name, whole->calls - whole->failures, whole->calls,
+           tj_seconds() - start);
+    ck_assert_int_gt(whole->calls, 0);
+    ck_assert_int_eq(whole->failures, 0);
+}
+
+/* ---- Explicit tiles ---- */
+
+static void check_tile(survey *whole, const char *name, tj_random *random, const tj_problem *problem,
+                       const tj_tile *tile) {
+    for (int i = 0; i < CALLS_TO_A_TILE; ++i) {
+        const shape_kind shape = i < SHAPE_KINDS ? (shape_kind)i : SHAPE_RAGGED;
+        const product_spec spec =
+            draw_call(random, tj_context_gpu(whole->context), problem, tile, shape, tile->kernel == TJ_MMA);
+        tilejit_plan *plan = plan_or_fail(whole, name, &spec.problem, tile);
+        const bool passed = plan && product_spec_passes(plan, name, spec);
+        if (plan) count_call(whole, passed);
+        tilejit_plan_destroy(plan);
+        /* A kernel that gets the easiest call wrong would only fail the others too. */
+        if (!plan || (!passed && shape == SHAPE_WHOLE_TILES)) return;
+    }
+}
+
+static void check_drawn_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
+    tj_problem problem;
+    tj_tile tile;
+    draw_legal_tile(random, tj_context_gpu(whole->context), *(const tj_family_id *)whole->subject,
+                    (int)(index % TJ_PAIR_COUNT), &problem, &tile);
+    check_tile(whole, name, random, &problem, &tile);
+}
+
+START_TEST(drawn_tiles_are_within_the_bound) {
+    const tj_family_id family = (tj_family_id)_i;
+    survey whole = {.name = tj_family_name(family), .check = check_drawn_tile, .subject = &family};
+    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
+}
+END_TEST
+
+/* A file's name begins with the format of both operands. */
+static void check_example(survey *whole, int64_t index, const char *name, tj_random *random) {
+    const char *path = ((const glob_t *)whole->subject)->gl_pathv[index];
+    const bool nvfp4 = strstr(path, "/nvfp4-") != NULL;
+    tj_problem problem = {.a = nvfp4 ? TILEJIT_NVFP4 : TILEJIT_MXFP4, .m = 256, .n = 256, .k = 1024};
+    problem.b = problem.a;
+    problem.a_scales = problem.b_scales = nvfp4 ? TILEJIT_SCALES_128X4 : TILEJIT_SCALES_AITER;
+    tj_tile tile;
+    tj_tile_origin origin;
+    if (tj_problem_normalize(&problem) == TILEJIT_OK && tj_tile_load(path, &tile, &origin) == TILEJIT_OK &&
+        tj_tile_resolve(&problem, tj_context_gpu(whole->context), &origin, &tile) == TILEJIT_OK) {
+        check_tile(whole, name, random, &problem, &tile);
+        return;
+    }
+    printf("FAIL %s %s\n", name, tilejit_last_error());
+    count_call(whole, false);
+}
+
+START_TEST(example_tiles_run_as_written) {
+    glob_t files;
+    ck_assert_int_eq(glob("examples/tiles/*fp4-*.yaml", 0, NULL, &files), 0);
+    survey whole = {.name = "examples", .check = check_example, .subject = &files};
+    run_survey(&whole, (int64_t)files.gl_pathc);
+    globfree(&files);
+}
+END_TEST
+
+/* ---- Plans without a tile ---- */
+
+static tj_problem draw_layer(tj_random *random, int64_t index, int64_t most_m) {
+    tj_problem problem = draw_problem(random, (int)(index % TJ_PAIR_COUNT));
+    const bool shuffled = problem.b_layout == TILEJIT_WEIGHTS_AITER;
+    problem.m_first = 1;
+    problem.m = most_m;
+    problem.n = tj_round_up(draw_int(random, 100, 600), shuffled ? 16 : problem.epilogue ? 2 : 1);
+    problem.k = tj_round_up(draw_int(random, 200, 900), shuffled ? 64 : tj_formats[problem.b].k_multiple);
+    return problem;
+}
+
+static void check_changing_m(survey *whole, int64_t index, const char *name, tj_random *random) {
+    static const int rows[] = {300, 1, 2, 8, 9, 16, 17, 33, 64, 100, 129, 256, 1};
+    const tj_problem problem = draw_layer(random, index, rows[0]);
+    tilejit_plan *plan = plan_or_fail(whole, name, &problem, NULL);
+    for (int i = 0; plan && i < TJ_COUNT(rows); ++i) {
+        product_spec spec = draw_conditions(random, &problem, true);
+        spec.problem.m_first = spec.problem.m = rows[i];
+        count_call(whole, product_spec_passes(plan, name, spec));
+    }
+    tilejit_plan_destroy(plan);
+}
+
+START_TEST(one_plan_serves_changing_m_and_any_alignment) {
+    survey whole = {.name = "plans", .check = check_changing_m};
+    run_survey(&whole, tj_ceil_div(setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT), 4));
+}
+END_TEST
+
+typedef struct captured_call {
+    const tilejit_plan *plan;
+    CUgraphExec executable;
+} captured_call;
+
+/* Captures the first call, and from then on only replays it. */
+static tilejit_status replay(void *user, const tilejit_gemm_args *args, CUstream stream) {
+    captured_call *call = user;
+    if (!call->executable) {
+        CUgraph graph = NULL;
+        TJ_TRY(TJ_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+        const tilejit_status executed = tilejit_execute_gemm(call->plan, args, stream);
+        TJ_TRY(TJ_CUDA(cuStreamEndCapture, stream, &graph));
+        const tilejit_status status =
+            executed ? executed : TJ_CUDA(cuGraphInstantiateWithFlags, &call->executable, graph, 0);
+        tj_cuda.cuGraphDestroy(graph);
+        TJ_TRY(status);
+    }
+    return TJ_CUDA(cuGraphLaunch, call->executable, stream);
+}
+
+static void replay_routings(survey *whole, const char *name, tj_random *random, const tilejit_plan *plan) {
+    const product_spec spec = {plan->problem,
+                               tj_random_bits(random),
+                               VALUES_TYPICAL,
+                               ROUTING_UNIFORM,
+                               16,
+                               16,
+                               16,
+                               tilejit_plan_workspace(plan, plan->problem.m)};
+    product_data data;
+    product_data_draw(&spec, &data);
+    captured_call call = {plan, NULL};
+    product_run run = {plan, name, replay, &call, 0};
+    bool pushed = false;
+    if (tj_context_enter(whole->context, &pushed) || TJ_CUDA(cuMemAlloc, &run.memory, (size_t)data.bytes)) abort();
+    for (int i = 0; i <= ROUTING_KINDS; ++i) {
+        product_data_route(&data, (routing_kind)(i % ROUTING_KINDS), random);
+        count_call(whole, product_passes(&run, &data));
+    }
+    if (call.executable) tj_cuda.cuGraphExecDestroy(call.executable);
+    tj_cuda.cuMemFree(run.memory);
+    tj_context_leave(pushed);
+    product_data_free(&data);
+}
+
+static void check_routings(survey *whole, int64_t index, const char *name, tj_random *random) {
+    tj_problem problem =
+        draw_layer(random, index, one_in(random, 2) ? draw_int(random, 4, 60) : draw_int(random, 200, 500));
+    problem.m_first = problem.m;
+    problem.groups = draw_int(random, 4, 32);
+    problem.a_scales = TILEJIT_SCALES_ROWS;
+    tilejit_plan *plan = plan_or_fail(whole, name, &problem, NULL);
+    if (plan) replay_routings(whole, name, random, plan);
+    tilejit_plan_destroy(plan);
+}
+
+START_TEST(one_graph_serves_every_routing) {
+    survey whole = {.name = "routings", .check = check_routings};
+    run_survey(&whole, tj_ceil_div(setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT), 4));
+}
+END_TEST
+
+static TCase *add_case(Suite *suite, const char *name) {
+    TCase *added = tcase_create(name);
+    suite_add_tcase(suite, added);
+    return added;
+}
+
+static bool has_wgmma(void) {
+    CUdevice handle = 0;
+    tj_device device;
+    return TJ_CUDA(cuDeviceGet, &handle, 0) == TILEJIT_OK && tj_device_describe(handle, &device) == TILEJIT_OK &&
+           device.capability == 90;
+}
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("products");
+    for (int family = 0; family < TJ_QUANTIZE; ++family) {
+        if (family == TJ_WGMMA && !has_wgmma())
+            printf("SKIPPED wgmma: this GPU is not sm_90\n");
+        else
+            tcase_add_loop_test(add_case(suite, tj_family_name((tj_family_id)family)), drawn_tiles_are_within_the_bound,
+                                family, family + 1);
+    }
+    tcase_add_test(add_case(suite, "examples"), example_tiles_run_as_written);
+    tcase_add_test(add_case(suite, "plans"), one_plan_serves_changing_m_and_any_alignment);
+    tcase_add_test(add_case(suite, "routings"), one_graph_serves_every_routing);
+    return suite;
+}
