@@ -204,6 +204,80 @@ TILEJIT_API tilejit_status tilejit_execute_gemm(const tilejit_plan *plan, const 
 /* The same product on host memory, summed in double precision. It needs no GPU and no workspace. */
 TILEJIT_API tilejit_status tilejit_reference_gemm(const tilejit_gemm *gemm, const tilejit_gemm_args *args);
 
+/* ---- Expert layers: out[t] = Σ topk_weights[t][j] · down_e(epilogue(gate_up_e(a[t]))), e = topk_ids[t][j] ---- */
+
+/* Two grouped products. gate_up is [groups, n, k] and rounds to a's type; down is [groups, k, n / 2] and rounds to
+ * out's. Each adds its own bias. The weighted sum is in fp32, in the order of j. */
+typedef struct tilejit_moe {
+    size_t size;
+    int64_t min_m, max_m; /* tokens, as the rows of tilejit_gemm */
+    int64_t n, k;
+    int64_t groups; /* the experts that this GPU holds */
+    int64_t top_k;
+    tilejit_format a;          /* bf16 or f16 */
+    tilejit_format b;          /* of both projections, as are the layouts */
+    tilejit_format out;        /* default: a's type */
+    tilejit_format quantize_a; /* each projection's input is quantized to this */
+    tilejit_scale_rule scale_rule;
+    tilejit_scale_layout b_scales;
+    tilejit_weight_layout b_layout;
+    tilejit_epilogue epilogue; /* default: swiglu */
+} tilejit_moe;
+
+/* A projection's fields mean what tilejit_gemm_args's do for b and the bias, with batch strides stepping from expert to
+ * expert. So the strides of global scales and biases are literal, and 0 gives every expert the same. */
+typedef struct tilejit_moe_args {
+    size_t size;
+    int64_t m;
+
+    const void *a; /* [m, k] */
+    int64_t a_row_stride;
+    const void *topk_ids; /* [m, top_k]. An id outside 0 to groups - 1, such as -1, adds nothing */
+    int64_t topk_ids_row_stride;
+    int64_t topk_id_bytes;    /* of one id: 4 (default) or 8 */
+    const void *topk_weights; /* [m, top_k] */
+    int64_t topk_weights_row_stride;
+
+    const void *gate_up;
+    int64_t gate_up_row_stride, gate_up_batch_stride;
+    const void *gate_up_scale;
+    int64_t gate_up_scale_row_stride, gate_up_scale_batch_stride;
+    const float *gate_up_global_scale; /* optional */
+    int64_t gate_up_global_scale_row_stride, gate_up_global_scale_batch_stride;
+    const void *gate_up_bias; /* optional */
+    int64_t gate_up_bias_batch_stride;
+    const float
+        *gate_up_a_global_scale;   /* with quantize_a=nvfp4: the calibrated one for its input; NULL computes one */
+    const float *gate_up_scale_ub; /* optional, with quantize_a=fp8-row */
+
+    const void *down;
+    int64_t down_row_stride, down_batch_stride;
+    const void *down_scale;
+    int64_t down_scale_row_stride, down_scale_batch_stride;
+    const float *down_global_scale;
+    int64_t down_global_scale_row_stride, down_global_scale_batch_stride;
+    const void *down_bias;
+    int64_t down_bias_batch_stride;
+    const float *down_a_global_scale;
+    const float *down_scale_ub;
+
+    void *out; /* [m, k]; may be a itself */
+    int64_t out_row_stride;
+
+    void *workspace; /* aligned to 256 bytes; may hold garbage */
+    size_t workspace_bytes;
+
+    tilejit_format topk_weights_format;                   /* f32 (default), bf16 or f16 */
+    tilejit_format gate_up_bias_format, down_bias_format; /* default: a's */
+    uint32_t flags;                                       /* tilejit_gemm_flags, for both projections */
+} tilejit_moe_args;
+
+/* The options apply to both products, and max_workspace to the whole layer. tilejit_plan_tile gives gate_up's tile. */
+TILEJIT_API tilejit_status tilejit_plan_moe(tilejit_context *context, const tilejit_moe *moe,
+                                            const tilejit_plan_options *options, tilejit_plan **plan);
+TILEJIT_API tilejit_status tilejit_execute_moe(const tilejit_plan *plan, const tilejit_moe_args *args, void *stream);
+TILEJIT_API tilejit_status tilejit_reference_moe(const tilejit_moe *moe, const tilejit_moe_args *args);
+
 /* ---- Quantizers ---- */
 
 typedef struct tilejit_quantize {

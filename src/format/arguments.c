@@ -226,3 +226,35 @@ tilejit_status tj_quantize_arguments(const tj_problem *problem, const tilejit_qu
                         problem->to, problem->a_scales, problem->k));
     return check_quantizer_options(problem, args);
 }
+
+static tilejit_status check_rows(array operand, int64_t rows, int64_t *row_stride) {
+    return check_array(operand, &(dimension){"row", rows, row_stride}, 1);
+}
+
+static tilejit_status check_routing(const tj_problem *problem, tilejit_moe_args *args) {
+    if (args->m * problem->top_k > TJ_MAX_DIMENSION)
+        return TJ_INVALID("m: m · top_k is above %" PRId64 " rows. Split the call.", TJ_MAX_DIMENSION);
+    if (!args->topk_id_bytes) args->topk_id_bytes = sizeof(int32_t);
+    if (args->topk_id_bytes != sizeof(int32_t) && args->topk_id_bytes != sizeof(int64_t))
+        return TJ_INVALID("topk_id_bytes: an id has 4 or 8 bytes, not %" PRId64, args->topk_id_bytes);
+    if (!args->topk_weights_format) args->topk_weights_format = TILEJIT_F32;
+    if ((unsigned)args->topk_weights_format >= TJ_FORMAT_COUNT || tj_is_quantized(args->topk_weights_format))
+        return TJ_INVALID("topk_weights_format: the weights are f32, bf16 or f16");
+
+    const int64_t id = args->topk_id_bytes, weight = alignment_of(args->topk_weights_format);
+    TJ_TRY(check_rows((array){"topk_ids", args->topk_ids, id, problem->top_k * id, false}, args->m,
+                      &args->topk_ids_row_stride));
+    return check_rows((array){"topk_weights", args->topk_weights, weight, problem->top_k * weight, false}, args->m,
+                      &args->topk_weights_row_stride);
+}
+
+tilejit_status tj_moe_arguments(const tj_problem *problem, const tilejit_moe_args *given, tilejit_moe_args *args) {
+    if (problem->op != TJ_OP_MOE)
+        return TJ_INVALID("plan: it is not an expert layer's. Make it with tilejit_plan_moe.");
+    TJ_TRY(tj_sized_copy("tilejit_moe_args", given, args, sizeof *args));
+    TJ_TRY(check_m(problem, args->m));
+    TJ_TRY(check_routing(problem, args));
+    const int64_t a = alignment_of(problem->a), out = alignment_of(problem->out);
+    TJ_TRY(check_rows((array){"a", args->a, a, problem->k * a, false}, args->m, &args->a_row_stride));
+    return check_rows((array){"out", args->out, out, problem->k * out, true}, args->m, &args->out_row_stride);
+}

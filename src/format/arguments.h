@@ -10,3 +10,6 @@
 tilejit_status tj_gemm_arguments(const tj_problem *problem, const tilejit_gemm_args *given, tilejit_gemm_args *args);
 tilejit_status tj_quantize_arguments(const tj_problem *problem, const tilejit_quantize_args *given,
                                      tilejit_quantize_args *args);
+
+/* Leaves the fields of the two projections to their products. */
+tilejit_status tj_moe_arguments(const tj_problem *problem, const tilejit_moe_args *given, tilejit_moe_args *args);

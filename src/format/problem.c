@@ -150,9 +150,8 @@ static tilejit_status normalize_gemm(tj_problem *problem) {
 
 static tilejit_status normalize_moe(tj_problem *problem) {
     if (!problem->groups) return TJ_INVALID("groups: an expert layer needs its count of experts");
-    if (problem->top_k < 1 || problem->top_k > problem->groups)
-        return TJ_INVALID("top_k: an expert layer sends each token to between 1 and %" PRId64 " experts, not %" PRId64,
-                          problem->groups, problem->top_k);
+    /* It may pass `groups`, since other GPUs may hold the rest of the experts. */
+    if (!problem->top_k) return TJ_INVALID("top_k: an expert layer needs the count of experts that a token goes to");
     if (problem->a && !has_16_bits(problem->a))
         return TJ_INVALID("a: an expert layer's tokens are bf16 or f16, not %s. Use quantize_a to quantize them.",
                           name_of(problem->a));
@@ -244,6 +243,45 @@ tilejit_status tj_problem_from_quantize(const tilejit_quantize *quantize, tj_op 
                             .a_scales = given.scales,
                             .scale_rule = given.scale_rule};
     return tj_problem_normalize(problem);
+}
+
+tilejit_status tj_problem_from_moe(const tilejit_moe *moe, tj_problem *problem) {
+    tilejit_moe given;
+    TJ_TRY(tj_sized_copy("tilejit_moe", moe, &given, sizeof given));
+    *problem = (tj_problem){.op = TJ_OP_MOE,
+                            .m_first = first_m(given.min_m),
+                            .m = last_m(given.max_m),
+                            .n = given.n,
+                            .k = given.k,
+                            .groups = given.groups,
+                            .top_k = given.top_k,
+                            .a = given.a,
+                            .b = given.b,
+                            .out = given.out,
+                            .quantize_a = given.quantize_a,
+                            .scale_rule = given.scale_rule,
+                            .b_scales = given.b_scales,
+                            .b_layout = given.b_layout,
+                            .epilogue = given.epilogue};
+    return tj_problem_normalize(problem);
+}
+
+tilejit_moe tj_moe_of(const tj_problem *problem) {
+    return (tilejit_moe){.size = sizeof(tilejit_moe),
+                         .min_m = problem->m_first,
+                         .max_m = tj_max(problem->m, 1),
+                         .n = problem->n,
+                         .k = problem->k,
+                         .groups = problem->groups,
+                         .top_k = problem->top_k,
+                         .a = problem->a,
+                         .b = problem->b,
+                         .out = problem->out,
+                         .quantize_a = problem->quantize_a,
+                         .scale_rule = problem->scale_rule,
+                         .b_scales = problem->b_scales,
+                         .b_layout = problem->b_layout,
+                         .epilogue = problem->epilogue};
 }
 
 tilejit_gemm tj_gemm_of(const tj_problem *problem) {

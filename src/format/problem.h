@@ -42,10 +42,12 @@ tilejit_status tj_check_weight_layout(tilejit_format format, tilejit_weight_layo
 /* Normalized problems from the public structs, of this release's size or another's. */
 tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *problem);
 tilejit_status tj_problem_from_quantize(const tilejit_quantize *quantize, tj_op op, tj_problem *problem);
+tilejit_status tj_problem_from_moe(const tilejit_moe *moe, tj_problem *problem);
 
 /* The reverse. A problem of no rows becomes one of a single row, since any plan takes M = 0. */
 tilejit_gemm tj_gemm_of(const tj_problem *problem);
 tilejit_quantize tj_quantize_of(const tj_problem *problem);
+tilejit_moe tj_moe_of(const tj_problem *problem);
 
 /* The format in which a enters the product. */
 static inline tilejit_format tj_product_a(const tj_problem *problem) {

@@ -62,7 +62,7 @@ START_TEST(a_refusal_starts_with_the_key_at_fault) {
         {"b_layout: kn is a layout of FP4",
          {.a = TILEJIT_FP8_ROW, .b = TILEJIT_FP8_ROW, .b_layout = TILEJIT_WEIGHTS_KN}},
         {"top_k: only", {BF16_NVFP4, .top_k = 2}},
-        {"top_k: an expert layer", {.op = TJ_OP_MOE, BF16_NVFP4, .groups = 2, .top_k = 3}},
+        {"top_k: an expert layer", {.op = TJ_OP_MOE, BF16_NVFP4, .groups = 2}},
         {"n/2: 8 is not a multiple of 16", {.op = TJ_OP_MOE, BF16_NVFP4, .groups = 2, .top_k = 1, .n = 16}},
         {"to: the quantized format is missing", {.op = TJ_OP_QUANTIZE, .a = TILEJIT_F32}},
         {"k: 48 is not a multiple of 32", {.op = TJ_OP_DEQUANTIZE, .a = TILEJIT_F32, .to = TILEJIT_MXFP4, .k = 48}},
