@@ -64,6 +64,8 @@ static bool check_mode(const tj_problem *problem, tj_tile *tile, tj_refusal *ref
     if (is_stepwise(problem) && tile->arrange)
         return tj_refuse(refusal, TJ_KEY(arrange), "%s × %s reads its tokens as stored. Use false.", a->name,
                          tj_formats[problem->b].name);
+    if (!is_stepwise(problem) && tile->decode_k == tile->block_k)
+        return tj_refuse(refusal, TJ_KEY(decode_k), "a stage needs two batches to overlap. Use half of BLOCK_K or less.");
     return tj_check_choice(tile, TJ_KEY(decode_k), is_stepwise(problem) ? STEP : 32, STEP, refusal);
 }
 

@@ -34,6 +34,7 @@ INLINE void multiply_quarter(float (&sums)[BLOCK_M / 2], const Quarter &fragment
 template <class Reader>
 INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, int pair, Sums &sums) {
     constexpr int TOGETHER = DECODE_K / 32;
+    static_assert(STEPWISE || DECODE_K < BLOCK_K, "one batch to a loop would decode into registers that wgmma still reads");
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
         const u32 tokens = wgmma_address(pipe.tokens[stage][step]);
