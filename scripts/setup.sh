@@ -45,15 +45,15 @@ pip_install() {
 
 need_python_tool() { "$1" --version >/dev/null 2>&1 || pip_install "$1"; }
 
-# usage: build DIR [CMAKE_OPTION...]
+# usage: [build_target=NAME] build DIR [CMAKE_OPTION...]
 build() {
     local folder=$1
     shift
     need_packages gcc:cc libc6-dev:stdio.h make:make cmake:cmake libyaml-dev:yaml.h libjansson-dev:jansson.h \
         libxxhash-dev:xxhash.h check:check.h
     heading "Building in $folder"
-    cmake -S . -B "$folder" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF "$@"
-    cmake --build "$folder" --parallel "$(nproc)"
+    cmake -S . -B "$folder" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF "$@"
+    cmake --build "$folder" --parallel "$(nproc)" --target "${build_target:-all}"
 }
 
 # usage: need_nvrtc PATH_OF_TILEJIT. The library finds a wheel in .deps by itself. A driver loads cubins from its own
