@@ -8,11 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    ENTRANTS = 6,
-    OPEN_RANGE_M = 8192, /* stands for the ladder's last range, where the problem goes beyond it */
-    SEED = 2
-};
+enum { ENTRANTS = 6, SEED = 2 };
 
 /* The default comes first. */
 typedef struct contest {
@@ -111,7 +107,7 @@ tilejit_status tj_measure(tilejit_context *context, const tj_problem *problem, i
     tilejit_status status = TILEJIT_OK;
     for (int64_t m = problem->m_first; m <= problem->m && status == TILEJIT_OK; m = tj_trial_m(problem, m) + 1) {
         if (has_record(context, problem, m)) continue;
-        const tj_problem single = tj_problem_at(problem, tj_min(tj_trial_m(problem, m), tj_max(m, OPEN_RANGE_M)));
+        const tj_problem single = tj_problem_at(problem, tj_min(tj_trial_m(problem, m), tj_max(m, TJ_OPEN_RANGE_M)));
         if (!rig.context) status = tj_rig_open(context, &rig);
         if (status == TILEJIT_OK) status = measure_at(&rig, &single, max_workspace);
     }

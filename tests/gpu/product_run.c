@@ -1,17 +1,14 @@
 #include "product_run.h"
 
+#include "cases.h"
 #include "codegen/problem_keys.h"
 #include "product_judge.h"
-#include "support/file.h"
-#include "testing.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { CALL_SECONDS = 8 };
@@ -109,21 +106,3 @@ bool product_spec_passes(const tilejit_plan *plan, const char *name, product_spe
     return passed;
 }
 
-bool in_own_process(const char *name) {
-    if (tj_environment("CK_RUN_CASE")) return true;
-    setenv("CK_RUN_CASE", name, 1);
-    pid_t child = 0;
-    const int error =
-        posix_spawn(&child, "/proc/self/exe", NULL, NULL, (char *const[]){program_invocation_name, NULL}, environ);
-    unsetenv("CK_RUN_CASE");
-    ck_assert_int_eq(error, 0);
-    int ending = 0;
-    ck_assert_int_eq(waitpid(child, &ending, 0), child);
-    ck_assert_msg(ending == 0, "the process for %s ended with status 0x%x", name, ending);
-    return false;
-}
-
-int64_t setting_or(const char *variable, int64_t otherwise) {
-    const char *text = tj_environment(variable);
-    return text ? strtoll(text, NULL, 0) : otherwise;
-}

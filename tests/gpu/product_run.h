@@ -21,10 +21,3 @@ bool product_passes(const product_run *run, const product_data *data);
 
 /* Draws the call, with the plan's workspace, and runs it. */
 bool product_spec_passes(const tilejit_plan *plan, const char *name, product_spec spec);
-
-/* Whether this process is the one to run the Check case `name`. If not, it starts that process, and fails the test if
- * that one fails: a kernel's fault spoils a process for all later tests. */
-bool in_own_process(const char *name);
-
-/* A whole number from the environment. */
-int64_t setting_or(const char *variable, int64_t otherwise);

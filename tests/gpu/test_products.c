@@ -2,6 +2,7 @@
  *
  * $TILEJIT_TEST_SEED picks other draws, and $TILEJIT_TEST_COUNT sets the tiles to a family. A failure's line begins
  * with its case and number: CK_RUN_CASE=wgmma TILEJIT_TEST_ONLY=7 runs that tile alone. */
+#include "cases.h"
 #include "codegen/problem_keys.h"
 #include "product_draw.h"
 #include "product_run.h"
@@ -219,23 +220,10 @@ START_TEST(one_graph_serves_every_routing) {
 }
 END_TEST
 
-static TCase *add_case(Suite *suite, const char *name) {
-    TCase *added = tcase_create(name);
-    suite_add_tcase(suite, added);
-    return added;
-}
-
-static bool has_wgmma(void) {
-    CUdevice handle = 0;
-    tj_device device;
-    return TJ_CUDA(cuDeviceGet, &handle, 0) == TILEJIT_OK && tj_device_describe(handle, &device) == TILEJIT_OK &&
-           device.capability == 90;
-}
-
 Suite *test_suite(void) {
     Suite *suite = suite_create("products");
     for (int family = 0; family < TJ_QUANTIZE; ++family) {
-        if (family == TJ_WGMMA && !has_wgmma())
+        if (family == TJ_WGMMA && first_device().capability != 90)
             printf("SKIPPED wgmma: this GPU is not sm_90\n");
         else
             tcase_add_loop_test(add_case(suite, tj_family_name((tj_family_id)family)), drawn_tiles_are_within_the_bound,

@@ -1,8 +1,7 @@
 /* The sampled check, on results that the CPU makes from a trial's whole operands. */
-#include "codegen/workload.h"
 #include "format/reference.h"
+#include "problems.h"
 #include "runtime/sample.h"
-#include "testing.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -12,19 +11,6 @@ typedef struct host_trial {
     tj_sample *sample;
     uint8_t *result;
 } host_trial;
-
-static tj_problem problem_of(const char *words) {
-    tj_pattern pattern = {0};
-    char *copy = strdup(words), *rest = NULL;
-    for (char *word = strtok_r(copy, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
-        ASSERT_OK(tj_pattern_add_word(&pattern, word));
-    tj_problem problem = {0};
-    ASSERT_OK(tj_pattern_apply(&pattern, &problem));
-    ASSERT_OK(tj_problem_normalize(&problem));
-    tj_pattern_free(&pattern);
-    free(copy);
-    return problem;
-}
 
 static void *filled(const tj_noise *noise, int64_t bytes) {
     void *array = bytes ? malloc((size_t)bytes) : NULL;

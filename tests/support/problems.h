@@ -1,0 +1,21 @@
+/* Problems for tests, spelled as on the command line. */
+#pragma once
+
+#include "codegen/workload.h"
+#include "testing.h"
+
+#include <stdlib.h>
+
+/* Normalized, and of one M. */
+static inline tj_problem problem_of(const char *words) {
+    tj_pattern pattern = {0};
+    char *copy = strdup(words), *rest = NULL;
+    for (char *word = strtok_r(copy, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        ASSERT_OK(tj_pattern_add_word(&pattern, word));
+    tj_problem problem = {0};
+    ASSERT_OK(tj_pattern_apply(&pattern, &problem));
+    ASSERT_OK(tj_problem_normalize(&problem));
+    tj_pattern_free(&pattern);
+    free(copy);
+    return problem;
+}
