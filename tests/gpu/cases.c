@@ -36,6 +36,7 @@ int64_t setting_or(const char *variable, int64_t otherwise) {
 tj_device first_device(void) {
     CUdevice handle = 0;
     tj_device device;
-    const bool known = TJ_CUDA(cuDeviceGet, &handle, 0) == TILEJIT_OK && tj_device_describe(handle, &device) == TILEJIT_OK;
+    const bool known =
+        TJ_CUDA(cuDeviceGet, &handle, 0) == TILEJIT_OK && tj_device_describe(handle, &device) == TILEJIT_OK;
     return known ? device : (tj_device){0};
 }

@@ -105,4 +105,3 @@ bool product_spec_passes(const tilejit_plan *plan, const char *name, product_spe
     product_data_free(&data);
     return passed;
 }
-

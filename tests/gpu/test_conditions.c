@@ -17,7 +17,8 @@ static const tj_timing only_the_check = {.brief = true, .hopeless_us = 0};
 
 static tilejit_context *create_context(const char *cache_dir) {
     tilejit_context *context = NULL;
-    ASSERT_OK(tilejit_context_create(&(tilejit_context_options){sizeof(tilejit_context_options), cache_dir, NULL, NULL, 0}, &context));
+    ASSERT_OK(tilejit_context_create(
+        &(tilejit_context_options){sizeof(tilejit_context_options), cache_dir, NULL, NULL, 0}, &context));
     return context;
 }
 
@@ -28,7 +29,8 @@ static tilejit_plan *plan_for(tilejit_context *context, const tj_problem *proble
 }
 
 static product_spec typical_call(const tilejit_plan *plan, int64_t m) {
-    return (product_spec){tj_problem_at(&plan->problem, m), 1, VALUES_TYPICAL, ROUTING_UNIFORM, 16, 16, 16, tilejit_plan_workspace(plan, m)};
+    return (product_spec){tj_problem_at(&plan->problem, m), 1, VALUES_TYPICAL, ROUTING_UNIFORM, 16, 16, 16,
+                          tilejit_plan_workspace(plan, m)};
 }
 
 /* ---- Sizes ---- */
@@ -62,7 +64,8 @@ static tilejit_status plan_huge(void *shared, int64_t index) {
     tj_tile tile = tj_tile_unset();
     tile.kernel = (int)(index % TJ_FAMILY_COUNT);
     if (!tj_tile_try(&all->problems[problem], tj_context_gpu(all->context), &tile)) return TILEJIT_OK;
-    return tj_plan_create(all->context, &all->problems[problem], &(tj_plan_request){.tile = &tile}, &all->plans[problem][tile.kernel]);
+    return tj_plan_create(all->context, &all->problems[problem], &(tj_plan_request){.tile = &tile},
+                          &all->plans[problem][tile.kernel]);
 }
 
 /* Returns how many plans failed. */
@@ -76,7 +79,8 @@ static int check_huge(const huge_sizes *all, const tj_rig *rig, int problem) {
         tj_score score;
         ++ran;
         if (tj_trial_score(trial, plan, only_the_check, &score) != TILEJIT_OK) {
-            printf("FAIL %s, %s: %s\n", huge_problems[problem], tj_family_name((tj_family_id)family), tilejit_last_error());
+            printf("FAIL %s, %s: %s\n", huge_problems[problem], tj_family_name((tj_family_id)family),
+                   tilejit_last_error());
             ++failed;
         }
         tilejit_plan_destroy(plan);
@@ -117,7 +121,8 @@ START_TEST(empty_products_succeed_and_k_of_0_leaves_the_bias) {
     tilejit_plan_destroy(plan);
 
     plan = plan_for(context, &no_k, TILEJIT_EFFORT_ESTIMATE);
-    for (product_spec spec = typical_call(plan, usual.m); spec.seed <= 8; ++spec.seed) ck_assert(product_spec_passes(plan, "k=0", spec));
+    for (product_spec spec = typical_call(plan, usual.m); spec.seed <= 8; ++spec.seed)
+        ck_assert(product_spec_passes(plan, "k=0", spec));
     tilejit_plan_destroy(plan);
     tilejit_context_destroy(context);
 }
@@ -139,7 +144,8 @@ static tilejit_status serve_alone(void *shared, int64_t thread) {
     tj_score score;
     tilejit_status status = tj_rig_open(all->context, &rig);
     if (status == TILEJIT_OK) status = tj_trial_create(&rig, &problem, (uint64_t)thread, &trial);
-    for (int i = 0; i < 3 && status == TILEJIT_OK; ++i) status = tj_trial_score_tile(trial, NULL, only_the_check, &score);
+    for (int i = 0; i < 3 && status == TILEJIT_OK; ++i)
+        status = tj_trial_score_tile(trial, NULL, only_the_check, &score);
     tj_trial_destroy(trial);
     tj_rig_close(&rig);
     return status;
@@ -161,7 +167,8 @@ typedef struct bystander {
 static void *plan_and_measure(void *user) {
     bystander *other = user;
     tilejit_plan *plan = NULL;
-    other->status = tj_plan_create(other->captured->context, &other->problem, &(tj_plan_request){.effort = TILEJIT_EFFORT_MEASURE}, &plan);
+    other->status = tj_plan_create(other->captured->context, &other->problem,
+                                   &(tj_plan_request){.effort = TILEJIT_EFFORT_MEASURE}, &plan);
     if (other->status != TILEJIT_OK) printf("planning failed: %s\n", tilejit_last_error());
     tilejit_plan_destroy(plan);
     return NULL;
@@ -302,10 +309,11 @@ START_TEST(ten_thousand_plans_leak_nothing) {
 END_TEST
 
 Suite *test_suite(void) {
-    Suite *suite = SUITE_OF("conditions", empty_products_succeed_and_k_of_0_leaves_the_bias,
-                            sixteen_threads_plan_and_execute_on_their_own_streams,
-                            measuring_records_each_range_once_for_every_later_context,
-                            two_contexts_keep_their_own_kernels_and_leave_the_callers_current, ten_thousand_plans_leak_nothing);
+    Suite *suite =
+        SUITE_OF("conditions", empty_products_succeed_and_k_of_0_leaves_the_bias,
+                 sixteen_threads_plan_and_execute_on_their_own_streams,
+                 measuring_records_each_range_once_for_every_later_context,
+                 two_contexts_keep_their_own_kernels_and_leave_the_callers_current, ten_thousand_plans_leak_nothing);
     tcase_add_test(add_case(suite, "capture"), planning_and_measuring_leave_another_threads_capture_whole);
     if (first_device().memory_bytes > (size_t)20 << 30)
         tcase_add_test(add_case(suite, "huge"), sizes_past_32_bits_and_past_a_grid_dimension_are_right);

@@ -102,8 +102,13 @@ static outcome tune(const char *script) {
     }
 
     tj_worker worker = {.argv = {"worker"}};
-    tj_tuner tuner = {.worker = &worker, .device = "script", .space = &space, .most_candidates = setting.top,
-                      .end = tj_seconds() + setting.budget, .least_patience = setting.patience, .attempted = attempted,
+    tj_tuner tuner = {.worker = &worker,
+                      .device = "script",
+                      .space = &space,
+                      .most_candidates = setting.top,
+                      .end = tj_seconds() + setting.budget,
+                      .least_patience = setting.patience,
+                      .attempted = attempted,
                       .decided = decided};
     ASSERT_OK(tj_gpu_by_name("h100", &tuner.gpu));
     ASSERT_OK(tj_pool_start(compile, NULL, &tuner.pool));
@@ -210,10 +215,11 @@ START_TEST(a_result_that_cannot_be_stored_ends_the_search) {
 END_TEST
 
 Suite *test_suite(void) {
-    Suite *suite = SUITE_OF("tuner", the_verdict_gives_the_full_times, a_candidate_that_dies_faults_or_hangs_costs_only_itself,
-                            a_candidate_that_spills_or_does_not_compile_is_dropped, a_default_that_spills_is_still_timed,
-                            problems_share_their_kernels, top_limits_the_candidates_besides_the_default, a_spent_budget_starts_nothing,
-                            a_problem_keeps_to_its_share_and_leaves_time_for_the_finals, a_result_that_cannot_be_stored_ends_the_search);
+    Suite *suite = SUITE_OF(
+        "tuner", the_verdict_gives_the_full_times, a_candidate_that_dies_faults_or_hangs_costs_only_itself,
+        a_candidate_that_spills_or_does_not_compile_is_dropped, a_default_that_spills_is_still_timed,
+        problems_share_their_kernels, top_limits_the_candidates_besides_the_default, a_spent_budget_starts_nothing,
+        a_problem_keeps_to_its_share_and_leaves_time_for_the_finals, a_result_that_cannot_be_stored_ends_the_search);
     TCase *table = tcase_create("contests");
     tcase_add_loop_test(table, the_winner_is_right_and_beats_the_default_by_more_than_the_noise, 0, TJ_COUNT(contests));
     suite_add_tcase(suite, table);
