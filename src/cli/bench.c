@@ -78,7 +78,7 @@ static tilejit_status compile_all(benchmark *bench) {
     }
     if (bench->with_cublas && has_product) load_cublas(bench);
     for (tj_pool_counts kernels = tj_pool_wait(bench->pool, -1); kernels.done < kernels.ordered;) {
-        tj_progress("compiling: %d of %d kernels", (int)kernels.done, (int)kernels.ordered);
+        tj_progress("kernels ready: %d of %d", (int)kernels.done, (int)kernels.ordered);
         kernels = tj_pool_wait(bench->pool, kernels.done);
     }
     return TILEJIT_OK;
