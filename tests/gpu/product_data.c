@@ -316,7 +316,7 @@ static void fill_all(builder *build) {
     const tj_problem *problem = &data->spec.problem;
     const tilejit_gemm_args *args = &data->args;
     const int64_t stretches = tj_ceil_div(problem->k, STRETCH);
-    int *a_exponents = malloc((size_t)(2 * stretches + 1) * sizeof(int)), *b_exponents = a_exponents + stretches;
+    int *a_exponents = calloc((size_t)(2 * stretches + 1), sizeof(int)), *b_exponents = a_exponents + stretches;
     if (!a_exponents) abort();
 
     /* Products of this size add up to about 1. */

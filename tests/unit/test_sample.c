@@ -18,7 +18,7 @@ static void *filled(const tj_noise *noise, int64_t bytes) {
     return array;
 }
 
-static void run_on_host(const tj_operands *operands, uint8_t *result) {
+static void run_on_host(const tj_operands *operands, void *result) {
     const tj_random_operand *a = &operands->a, *b = &operands->b;
     void *arrays[] = {
         filled(&a->elements, a->matrices * a->element_bytes), filled(&a->scales, a->matrices * a->scale_bytes),
@@ -43,7 +43,7 @@ static void run_on_host(const tj_operands *operands, uint8_t *result) {
                                             .m = a->rows,
                                             .x = arrays[0],
                                             .q = result,
-                                            .scale = result + operands->out_bytes,
+                                            .scale = (uint8_t *)result + operands->out_bytes,
                                             .global_scale = a_global};
         ASSERT_OK(tilejit_reference_quantize(&quantize, &args));
     }
