@@ -51,14 +51,24 @@ foreach(source IN LISTS examples)
 endforeach()
 
 find_program(PYTEST NAMES pytest pytest-3)
-file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)
 if(NOT PYTEST)
-    message(WARNING "pytest was not found, so the tests under tests/cli will not run")
-    set(scripts)
+    message(STATUS "pytest was not found, so the tests under tests/cli will not run")
+    return()
 endif()
+
+# pytest exits with 5 when it selects no test.
+function(add_pytest name label)
+    add_test(NAME ${name} COMMAND ${PYTEST} -q -rs ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${name} PROPERTIES LABELS ${label} ENVIRONMENT TILEJIT=$<TARGET_FILE:tilejit> SKIP_RETURN_CODE 5)
+endfunction()
+
+file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)
 foreach(script IN LISTS scripts)
     get_filename_component(name ${script} NAME_WE)
     string(REGEX REPLACE "^test" cli name ${name})
-    add_test(NAME ${name} COMMAND ${PYTEST} -q -rs ${script} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-    set_tests_properties(${name} PROPERTIES LABELS cli ENVIRONMENT TILEJIT=$<TARGET_FILE:tilejit>)
+    add_pytest(${name} cli -m "not gpu" ${script})
 endforeach()
+
+# Those that need a GPU run apart, so that without one they show as skipped rather than within a pass.
+add_pytest(gpu_commands gpu -m gpu tests/cli)
+set_tests_properties(gpu_commands PROPERTIES RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped")

@@ -11,6 +11,13 @@ ROOT = Path(__file__).resolve().parents[2]
 COMMAND = Path(os.environ.setdefault("TILEJIT", str(ROOT / "build" / "tilejit"))).resolve()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.fixturenames and "gpu" not in getattr(getattr(item, "callspec", None), "params", {}):
+            item.add_marker("gpu")
+
+
 class Command:
     """Runs the command. `env` adds variables, or removes those set to None; `status=None` accepts any exit status."""
 

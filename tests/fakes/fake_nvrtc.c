@@ -3,16 +3,30 @@
 #include <tilejit/tilejit.h>
 
 #include <dlfcn.h>
+#include <glob.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { NVRTC_ERROR_INTERNAL_ERROR = 11 };
 
+/* tilejit opens the builtins beside this library, where there are none. */
+static void open_builtins(const char *path) {
+    char *pattern = NULL;
+    glob_t found = {0};
+    const char *slash = strrchr(path, '/');
+    if (!slash || asprintf(&pattern, "%.*s/libnvrtc-builtins.so.*", (int)(slash - path), path) < 0) return;
+    if (glob(pattern, 0, NULL, &found) == 0) dlopen(found.gl_pathv[0], RTLD_NOW | RTLD_LOCAL);
+    globfree(&found);
+    free(pattern);
+}
+
 /* NULL if this call is to fail. */
 static void *real(const char *name) {
-    const char *failing = getenv("FAKE_NVRTC_FAIL");
-    if (failing && strcmp(failing, name) == 0) return NULL;
-    void *library = dlopen(getenv("FAKE_NVRTC_REAL"), RTLD_NOW | RTLD_LOCAL);
+    const char *failing = getenv("FAKE_NVRTC_FAIL"), *path = getenv("FAKE_NVRTC_REAL");
+    if (!path || (failing && strcmp(failing, name) == 0)) return NULL;
+    open_builtins(path);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     return library ? dlsym(library, name) : NULL;
 }
 
