@@ -3,6 +3,7 @@
 #include "cli/output.h"
 #include "cli/targets.h"
 #include "cli/work.h"
+#include "format/moe.h"
 #include "runtime/cubin.h"
 #include "runtime/records_file.h"
 #include "runtime/select.h"
@@ -43,6 +44,7 @@ static tilejit_status choose_kernel(const tj_invocation *invocation, emission *e
         return TJ_INVALID("emit takes one problem, and this is %d. Give one value for each key.", e->workload.count);
     tj_problem *problem = &e->workload.problems[0];
     if (!problem->m) problem->m_first = problem->m = 1; /* no rows launch nothing, so the nearest M stands in */
+    if (problem->op == TJ_OP_MOE) *problem = tj_projection_problem(problem, TJ_GATE_UP);
 
     tj_tile tile;
     tj_tile_origin origin;

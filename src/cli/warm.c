@@ -3,6 +3,7 @@
 #include "cli/output.h"
 #include "cli/targets.h"
 #include "cli/work.h"
+#include "format/moe.h"
 #include "runtime/cubin.h"
 #include "runtime/driver.h"
 #include "runtime/records_file.h"
@@ -82,6 +83,15 @@ static tilejit_status need_problem(warming *w, const tj_selector *selector, cons
     return status;
 }
 
+static tilejit_status need_projections(warming *w, tj_selector selector, const tj_problem *layer) {
+    selector.max_workspace = tj_projection_max_workspace(layer, selector.max_workspace);
+    for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++) {
+        const tj_problem product = tj_projection_problem(layer, projection);
+        TJ_TRY(tj_projection_status(projection, need_problem(w, &selector, &product)));
+    }
+    return TILEJIT_OK;
+}
+
 /* What a server needs that has this cache, and `tuning_file` (or NULL) in $TILEJIT_TUNING. */
 static tilejit_status need_workload(warming *w, const tj_gpu *gpu, const char *tuning_file) {
     tj_records *records = NULL;
@@ -91,8 +101,11 @@ static tilejit_status need_workload(warming *w, const tj_gpu *gpu, const char *t
     tj_selector selector = w->selector;
     selector.gpu = gpu;
     selector.records = records;
-    for (int i = 0; !status && i < w->workload.count; i++)
-        status = need_problem(w, &selector, &w->workload.problems[i]);
+    for (int i = 0; !status && i < w->workload.count; i++) {
+        const tj_problem *problem = &w->workload.problems[i];
+        status = need_problem(w, &selector, problem);
+        if (!status && problem->op == TJ_OP_MOE) status = need_projections(w, selector, problem);
+    }
     tj_records_free(records);
     return status;
 }

@@ -1,11 +1,12 @@
 #include "codegen/recipe.h"
 
 #include "codegen/family_quantize.h"
+#include "format/moe.h"
 #include "support/numbers.h"
 
 #include <string.h>
 
-enum { ALIGNMENT = 256, ARRANGE_THREADS = 128, ARRANGE_STEP = 128 };
+enum { ALIGNMENT = 256, ARRANGE_THREADS = 128, ARRANGE_STEP = 128, ROUTE_THREADS = 512, COMBINE_THREADS = 128 };
 
 static bool computes_global_scale(const tj_problem *problem) {
     return tj_formats[problem->op == TJ_OP_QUANTIZE ? problem->to : problem->quantize_a].global_scale;
@@ -22,6 +23,14 @@ tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_
     tj_recipe recipe;
     memset(&recipe, 0, sizeof recipe);
     recipe.tile = *tile;
+    if (problem->op == TJ_OP_MOE) {
+        const tj_problem code = {.out = problem->out};
+        recipe.kernels[TJ_STEP_ROUTE] =
+            tj_kernel_make("route", gpu, NULL, NULL, (tj_resources){.threads = ROUTE_THREADS});
+        recipe.kernels[TJ_STEP_COMBINE] =
+            tj_kernel_make("combine", gpu, &code, NULL, (tj_resources){.threads = COMBINE_THREADS});
+        return recipe;
+    }
     const tj_problem quantizer = problem->quantize_a ? tj_quantize_a_problem(problem) : *problem;
     if (computes_global_scale(problem)) recipe.kernels[TJ_STEP_AMAX] = tj_amax_kernel(&quantizer, gpu);
     if (problem->quantize_a) {
@@ -40,6 +49,7 @@ static int64_t reserve(tj_workspace *workspace, int64_t bytes) {
 }
 
 tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int64_t m) {
+    if (problem->op == TJ_OP_MOE) return (tj_workspace){.bytes = tj_moe_workspace_of(problem, m).bytes};
     tj_workspace workspace = {0};
     const int64_t rows = m * problem->batch;
     if (computes_global_scale(problem)) reserve(&workspace, TJ_AMAX_WORKSPACE_BYTES);

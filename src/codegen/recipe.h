@@ -8,6 +8,8 @@ typedef enum tj_step {
     TJ_STEP_QUANTIZE, /* quantize_a, into the workspace */
     TJ_STEP_ARRANGE,  /* a, rewritten into the workspace for wgmma */
     TJ_STEP_MAIN,
+    TJ_STEP_ROUTE, /* an expert layer has only these two: its products have recipes of their own */
+    TJ_STEP_COMBINE,
     TJ_STEP_COUNT
 } tj_step;
 

@@ -45,6 +45,10 @@ tj_moe_workspace tj_moe_workspace_of(const tj_problem *layer, int64_t m) {
     return workspace;
 }
 
+int64_t tj_projection_max_workspace(const tj_problem *layer, int64_t max_workspace) {
+    return max_workspace ? tj_max(max_workspace - tj_moe_workspace_of(layer, tj_max(layer->m, 1)).bytes, 1) : 0;
+}
+
 /* The fields of tilejit_moe_args that begin with `name`, as a product's. */
 #define WEIGHTS_OF(args, name)                                                                                         \
     (tilejit_gemm_args) {                                                                                              \

@@ -26,6 +26,9 @@ typedef struct tj_moe_workspace {
 /* Sizes that no memory holds stop growing, so that they still add up. */
 tj_moe_workspace tj_moe_workspace_of(const tj_problem *layer, int64_t m);
 
+/* What a limit on the layer's workspace leaves to either product, as a max_workspace. */
+int64_t tj_projection_max_workspace(const tj_problem *layer, int64_t max_workspace);
+
 /* A product's arguments. `args` has passed tj_moe_arguments, and has its workspace. */
 tilejit_gemm_args tj_projection_arguments(const tj_problem *layer, const tilejit_moe_args *args,
                                           tj_projection projection);

@@ -15,7 +15,8 @@ tilejit_status tj_execute_begin(const tilejit_plan *plan, tj_op op, int64_t m, c
         return TJ_INVALID("m: %" PRId64 " is outside the plan's %" PRId64 "..%" PRId64 ". Plan with a wider range.", m,
                           plan->problem.m_first, plan->problem.m);
 
-    const int64_t needed = tj_recipe_workspace(&plan->problem, &(*rung)->loaded.recipe, m);
+    const int64_t needed =
+        tj_recipe_workspace(&plan->problem, &(*rung)->loaded.recipe, m) + tj_projections_workspace(plan, m);
     if (needed == 0) return TILEJIT_OK;
     if (!workspace || workspace_bytes < (size_t)needed)
         return TJ_INVALID("workspace: %" PRId64 " rows need %" PRId64 " bytes, not %zu. Ask tilejit_plan_workspace.", m,

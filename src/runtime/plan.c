@@ -123,13 +123,30 @@ static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
     return TILEJIT_OK;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): the plans within an expert layer's hold none */
+
+static tilejit_status fill_layer(tilejit_plan *plan, const tj_plan_request *request) {
+    TJ_TRY(choose_recipes(plan, request));
+    const tilejit_status status = load_all(plan, request->effort != TILEJIT_EFFORT_CACHED_ONLY);
+    TJ_TRY(status == TILEJIT_ERROR_NOT_CACHED ? explain_miss(plan, request) : status);
+
+    tj_plan_request inner = *request;
+    inner.max_workspace = tj_projection_max_workspace(&plan->problem, request->max_workspace);
+    for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++) {
+        const tj_problem product = tj_projection_problem(&plan->problem, projection);
+        TJ_TRY(tj_projection_status(projection,
+                                    tj_plan_create(plan->context, &product, &inner, &plan->projections[projection])));
+    }
+    return TILEJIT_OK;
+}
+
 tilejit_status tj_plan_create(tilejit_context *context, const tj_problem *problem, const tj_plan_request *request,
                               tilejit_plan **plan) {
     *plan = calloc(1, sizeof **plan);
     if (!*plan) return TJ_OUT_OF_MEMORY();
     (*plan)->context = context;
     (*plan)->problem = *problem;
-    const tilejit_status status = fill(*plan, request);
+    const tilejit_status status = problem->op == TJ_OP_MOE ? fill_layer(*plan, request) : fill(*plan, request);
     if (status != TILEJIT_OK) {
         tilejit_plan_destroy(*plan);
         *plan = NULL;
@@ -140,6 +157,7 @@ tilejit_status tj_plan_create(tilejit_context *context, const tj_problem *proble
 void tilejit_plan_destroy(tilejit_plan *plan) {
     if (!plan) return;
     for (int i = 0; i < plan->count; i++) tj_buffer_free(&plan->rungs[i].tile_text);
+    for (int i = 0; i < TJ_PROJECTION_COUNT; i++) tilejit_plan_destroy(plan->projections[i]);
     free(plan->rungs);
     free(plan);
 }
@@ -151,14 +169,25 @@ const tj_plan_rung *tj_plan_rung_for(const tilejit_plan *plan, int64_t m) {
     return rung;
 }
 
+int64_t tj_projections_workspace(const tilejit_plan *plan, int64_t m) {
+    if (plan->problem.op != TJ_OP_MOE) return 0;
+    return tj_max((int64_t)tilejit_plan_workspace(plan->projections[TJ_GATE_UP], m * plan->problem.top_k),
+                  (int64_t)tilejit_plan_workspace(plan->projections[TJ_DOWN], m * plan->problem.top_k));
+}
+
 size_t tilejit_plan_workspace(const tilejit_plan *plan, int64_t m) {
     if (!plan || m <= 0) return 0;
     m = tj_max(tj_min(m, plan->problem.m), plan->problem.m_first);
     const tj_plan_rung *rung = tj_plan_rung_for(plan, m);
-    return (size_t)tj_max(rung->workspace_below, tj_recipe_workspace(&plan->problem, &rung->loaded.recipe, m));
+    const int64_t own = tj_max(rung->workspace_below, tj_recipe_workspace(&plan->problem, &rung->loaded.recipe, m));
+    return (size_t)(own + tj_projections_workspace(plan, m));
 }
 
 const char *tilejit_plan_tile(const tilejit_plan *plan, int64_t m) {
     const tj_plan_rung *rung = plan ? tj_plan_rung_for(plan, m) : NULL;
+    if (rung && plan->problem.op == TJ_OP_MOE)
+        return tilejit_plan_tile(plan->projections[TJ_GATE_UP], m * plan->problem.top_k);
     return rung ? tj_buffer_text(&rung->tile_text) : NULL;
 }
+
+/* NOLINTEND(misc-no-recursion) */

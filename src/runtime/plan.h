@@ -1,6 +1,7 @@
 /* A plan: for each range of M, a recipe with its kernels loaded. Every operation shares this type. */
 #pragma once
 
+#include "format/moe.h"
 #include "runtime/context.h"
 #include "runtime/select.h"
 
@@ -23,6 +24,7 @@ struct tilejit_plan {
     int count;
     bool has_fallback;
     tj_loaded_recipe fallback;
+    tilejit_plan *projections[TJ_PROJECTION_COUNT]; /* an expert layer owns the plans of its products */
 };
 
 typedef struct tj_plan_request {
@@ -35,6 +37,9 @@ typedef struct tj_plan_request {
 /* `problem` is normalized. */
 tilejit_status tj_plan_create(tilejit_context *context, const tj_problem *problem, const tj_plan_request *request,
                               tilejit_plan **plan);
+
+/* The workspace that an expert layer's products take in turn, after the layer's own; 0 for other plans. */
+int64_t tj_projections_workspace(const tilejit_plan *plan, int64_t m);
 
 /* NULL if the plan does not cover `m`. */
 const tj_plan_rung *tj_plan_rung_for(const tilejit_plan *plan, int64_t m);

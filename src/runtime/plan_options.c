@@ -39,6 +39,12 @@ tilejit_status tilejit_plan_gemm(tilejit_context *context, const tilejit_gemm *g
     return plan_with(context, tj_problem_from_gemm(gemm, &problem), &problem, options, plan);
 }
 
+tilejit_status tilejit_plan_moe(tilejit_context *context, const tilejit_moe *moe, const tilejit_plan_options *options,
+                                tilejit_plan **plan) {
+    tj_problem problem;
+    return plan_with(context, tj_problem_from_moe(moe, &problem), &problem, options, plan);
+}
+
 tilejit_status tilejit_plan_quantize(tilejit_context *context, const tilejit_quantize *quantize,
                                      const tilejit_plan_options *options, tilejit_plan **plan) {
     tj_problem problem;

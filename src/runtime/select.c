@@ -130,13 +130,19 @@ static tilejit_status select_range(const tj_selector *selector, tj_problem range
     return TILEJIT_OK;
 }
 
+static tilejit_status select_one(const tj_selector *selector, const tj_problem *problem, tj_tile tile, int64_t last,
+                                 tj_selection *selection) {
+    return fits_workspace(selector, problem, &tile, last) ? add_rung(selection, last, &tile)
+                                                          : refuse_workspace(selector, last);
+}
+
 static tilejit_status select_all(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {
     const int64_t last = tj_max(problem->m, 1);
+    if (problem->op == TJ_OP_MOE) return select_one(selector, problem, tj_tile_unset(), last, selection);
     if (selector->tile) {
         tj_tile tile = *selector->tile;
         TJ_TRY(tj_tile_resolve(problem, selector->gpu, selector->origin, &tile));
-        return fits_workspace(selector, problem, &tile, last) ? add_rung(selection, last, &tile)
-                                                              : refuse_workspace(selector, last);
+        return select_one(selector, problem, tile, last, selection);
     }
 
     tj_problem range = *problem;

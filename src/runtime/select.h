@@ -27,7 +27,8 @@ typedef struct tj_selector {
     int64_t max_workspace;        /* 0 sets no limit */
 } tj_selector;
 
-/* Covers problem->m_first to problem->m. */
+/* Covers problem->m_first to problem->m. An expert layer gets one rung with no tile, for its own kernels: each of its
+ * products is selected for as a problem of its own. */
 tilejit_status tj_select(const tj_selector *selector, const tj_problem *problem, tj_selection *selection);
 void tj_selection_free(tj_selection *selection);
 

@@ -1,0 +1,134 @@
+/* Whole expert layers against the CPU reference: one captured graph each, replayed under every kind of routing. */
+#include "codegen/problem_keys.h"
+#include "layer_data.h"
+#include "product_judge.h"
+#include "runtime/plan.h"
+#include "support/clock.h"
+#include "support/parallel.h"
+#include "testing.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LAYER(tokens, experts, choices, width, hidden, from, weights, ...)                                             \
+    {                                                                                                                  \
+        .op = TJ_OP_MOE, .m = (tokens), .groups = (experts), .top_k = (choices), .n = (width), .k = (hidden),          \
+        .a = TILEJIT_##from, .b = TILEJIT_##weights, __VA_ARGS__                                                       \
+    }
+#define OSS .epilogue = TILEJIT_EPILOGUE_SWIGLU_OSS
+
+static layer_spec layers[] = {
+    /* gpt-oss's hidden size, with one plan for 1 and for 16 tokens. */
+    {LAYER(16, 8, 4, 128, 2880, BF16, MXFP4, OSS, .m_first = 1), 8, TILEJIT_BF16, .bias = TILEJIT_BF16},
+    {LAYER(5, 128, 8, 96, 1040, F16, NVFP4, .b_scales = TILEJIT_SCALES_128X4), 4, TILEJIT_F16, .ragged = true,
+     .calibrated = true},
+    {LAYER(300, 5, 3, 256, 256, BF16, NVFP4, .out = TILEJIT_F32), 4, TILEJIT_F32, TILEJIT_F32, .per_row = true},
+    /* More choices to a block than it has threads. */
+    {LAYER(9001, 1024, 8, 64, 32, BF16, MXFP4, OSS), 8, TILEJIT_F32, .ragged = true},
+    /* More choices to a token than a warp has lanes, or than there are experts. */
+    {LAYER(7, 3, 37, 128, 128, F16, MXFP4, .b_scales = TILEJIT_SCALES_AITER, .b_layout = TILEJIT_WEIGHTS_AITER,
+           .out = TILEJIT_F32),
+     4, TILEJIT_F32, TILEJIT_F16, .ragged = true},
+    {LAYER(33, 6, 2, 128, 192, BF16, NVFP4, .quantize_a = TILEJIT_NVFP4), 4, TILEJIT_F32, .per_row = true},
+    {LAYER(3, 33, 2, 128, 192, BF16, NVFP4, .quantize_a = TILEJIT_NVFP4, OSS), 8, TILEJIT_F32, .calibrated = true},
+    {LAYER(130, 4, 2, 256, 128, BF16, MXFP4, .quantize_a = TILEJIT_MXFP4), 4, TILEJIT_BF16, .bias = TILEJIT_BF16},
+    {LAYER(2, 1, 1, 192, 320, F16, MXFP4, .quantize_a = TILEJIT_FP8_ROW, OSS), 4, TILEJIT_F32, .bias = TILEJIT_F16},
+    {LAYER(70, 9, 6, 160, 144, BF16, FP8_ROW, .quantize_a = TILEJIT_FP8_ROW), 8, TILEJIT_F32, .calibrated = true},
+};
+
+static tilejit_context *context;
+static tilejit_plan *plans[TJ_COUNT(layers)];
+
+static tilejit_status plan_layer(void *unused, int64_t index) {
+    (void)unused;
+    TJ_TRY(tj_problem_normalize(&layers[index].problem));
+    const tilejit_moe moe = tj_moe_of(&layers[index].problem);
+    return tilejit_plan_moe(context, &moe, NULL, &plans[index]);
+}
+
+typedef struct replay {
+    layer_data data;
+    CUstream stream;
+    CUdeviceptr memory;
+    CUgraphExec executable;
+} replay;
+
+static void capture(replay *run, const tilejit_plan *plan) {
+    const tilejit_moe_args args = layer_arguments_at(&run->data, tj_device_pointer(run->memory));
+    CUgraph graph = NULL;
+    ASSERT_OK(TJ_CUDA(cuStreamBeginCapture, run->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    ASSERT_OK(tilejit_execute_moe(plan, &args, run->stream));
+    ASSERT_OK(TJ_CUDA(cuStreamEndCapture, run->stream, &graph));
+    ASSERT_OK(TJ_CUDA(cuGraphInstantiateWithFlags, &run->executable, graph, 0));
+    ASSERT_OK(TJ_CUDA(cuGraphDestroy, graph));
+}
+
+/* After the first, a replay finds what the one before left in the workspace. */
+static void run_over(const replay *run, const char *name, uint8_t poison, int replays, uint8_t *image) {
+    const size_t bytes = (size_t)run->data.bytes;
+    memcpy(image, run->data.image, bytes);
+    layer_poison(&run->data, image, poison);
+    ASSERT_OK(TJ_CUDA(cuMemcpyHtoDAsync, run->memory, image, bytes, run->stream));
+    for (int i = 0; i < replays; ++i) ASSERT_OK(TJ_CUDA(cuGraphLaunch, run->executable, run->stream));
+    ck_assert_msg(TJ_CUDA(cuStreamSynchronize, run->stream) == TILEJIT_OK, "%s %s", name, tilejit_last_error());
+    ASSERT_OK(TJ_CUDA(cuMemcpyDtoHAsync, image, run->memory, bytes, run->stream));
+    ASSERT_OK(TJ_CUDA(cuStreamSynchronize, run->stream));
+}
+
+static int failures_at(const tilejit_plan *plan, layer_spec spec, int64_t m) {
+    static const char *const routings[LAYER_ROUTINGS] = {"uniform", "skewed", "skips", "no-rows"};
+    spec.problem.m_first = spec.problem.m = m;
+    replay run = {0};
+    layer_data_draw(&spec, tilejit_plan_workspace(plan, m), &run.data);
+    uint8_t *first = malloc((size_t)run.data.bytes), *second = malloc((size_t)run.data.bytes);
+    ck_assert(first && second);
+    ASSERT_OK(TJ_CUDA(cuStreamCreate, &run.stream, CU_STREAM_NON_BLOCKING));
+    ASSERT_OK(TJ_CUDA(cuMemAlloc, &run.memory, (size_t)run.data.bytes));
+    capture(&run, plan);
+
+    int failures = 0;
+    for (layer_routing routing = 0; routing < LAYER_ROUTINGS; ++routing) {
+        tj_buffer line = {0};
+        tj_problem_print(&spec.problem, &line);
+        tj_buffer_printf(&line, " %s, %s then %s:", routings[routing], tilejit_plan_tile(plan, m),
+                         tilejit_plan_tile(plan->projections[TJ_DOWN], m * spec.problem.top_k));
+        const size_t described = line.size;
+        layer_data_route(&run.data, routing);
+        run_over(&run, tj_buffer_text(&line), FIRST_POISON, 1, first);
+        run_over(&run, tj_buffer_text(&line), SECOND_POISON, 2, second);
+        layer_judge(&run.data, first, second, &line);
+        if (line.size > described) printf("FAIL %s\n", line.data);
+        failures += line.size > described;
+        tj_buffer_free(&line);
+    }
+    ASSERT_OK(TJ_CUDA(cuGraphExecDestroy, run.executable));
+    ASSERT_OK(TJ_CUDA(cuMemFree, run.memory));
+    ASSERT_OK(TJ_CUDA(cuStreamDestroy, run.stream));
+    free(first);
+    free(second);
+    free(run.data.image);
+    return failures;
+}
+
+START_TEST(one_graph_of_a_layer_serves_every_routing) {
+    const double start = tj_seconds();
+    bool pushed = false;
+    ASSERT_OK(tilejit_context_create(NULL, &context));
+    ASSERT_OK(tj_parallel_for(TJ_COUNT(layers), 0, plan_layer, NULL));
+    ASSERT_OK(tj_context_enter(context, &pushed));
+    int failures = 0;
+    for (int i = 0; i < TJ_COUNT(layers); ++i) {
+        const tj_problem *problem = &layers[i].problem;
+        failures += failures_at(plans[i], layers[i], problem->m);
+        if (problem->m_first < problem->m) failures += failures_at(plans[i], layers[i], problem->m_first);
+        tilejit_plan_destroy(plans[i]);
+    }
+    tj_context_leave(pushed);
+    tilejit_context_destroy(context);
+    printf("experts: %d layers, %d failed routings, in %.1f s\n", TJ_COUNT(layers), failures, tj_seconds() - start);
+    ck_assert_int_eq(failures, 0);
+}
+END_TEST
+
+Suite *test_suite(void) { return SUITE_OF("experts", one_graph_of_a_layer_serves_every_routing); }
