@@ -19,7 +19,7 @@ typedef struct benchmark {
     tj_workload workload;
     tj_tile tile;
     tj_tile_origin origin;
-    tj_tile *chosen; /* for each problem */
+    tj_tile *chosen; /* for each problem; an expert layer's is its gate_up's */
 
     tj_worker worker;
     tj_reply device;
@@ -38,19 +38,24 @@ static tilejit_status order_tile(benchmark *bench, const tj_problem *problem, co
 }
 
 /* Orders what the worker's plan will load. A kernel that does not compile is reported when that plan is made. */
-static tilejit_status choose_and_order(benchmark *bench, int index) {
-    const tj_problem *problem = &bench->workload.problems[index];
+static tilejit_status choose_and_order(benchmark *bench, const tj_problem *problem, tj_tile *chosen) {
     const tj_selector selector = {&bench->device.gpu, bench->records, bench->has_tile ? &bench->tile : NULL,
                                   bench->has_tile ? &bench->origin : NULL, .max_workspace = 0};
     tj_selection selection = {0};
     tilejit_status status = tj_select(&selector, problem, &selection);
     if (status == TILEJIT_OK) {
-        bench->chosen[index] = selection.rungs[0].tile;
-        status = order_tile(bench, problem, &bench->chosen[index]);
+        *chosen = selection.rungs[0].tile;
+        status = order_tile(bench, problem, chosen);
     }
     if (status == TILEJIT_OK && selection.has_fallback) status = order_tile(bench, problem, &selection.fallback);
     tj_selection_free(&selection);
     return status;
+}
+
+static tilejit_status order_projections(benchmark *bench, const tj_problem *layer, tj_tile *chosen) {
+    const tj_problem gate_up = tj_projection_problem(layer, TJ_GATE_UP), down = tj_projection_problem(layer, TJ_DOWN);
+    TJ_TRY(tj_projection_status(TJ_DOWN, choose_and_order(bench, &down, chosen)));
+    return tj_projection_status(TJ_GATE_UP, choose_and_order(bench, &gate_up, chosen));
 }
 
 static void load_cublas(benchmark *bench) {
@@ -73,8 +78,10 @@ static tilejit_status compile_all(benchmark *bench) {
     TJ_TRY(tj_pool_start(tj_compile_into_cache, &bench->cubins, &bench->pool));
     bool has_product = false;
     for (int i = 0; i < bench->workload.count; ++i) {
-        TJ_TRY(choose_and_order(bench, i));
-        has_product |= bench->workload.problems[i].op != TJ_OP_QUANTIZE;
+        const tj_problem *problem = &bench->workload.problems[i];
+        TJ_TRY(choose_and_order(bench, problem, &bench->chosen[i]));
+        if (problem->op == TJ_OP_MOE) TJ_TRY(order_projections(bench, problem, &bench->chosen[i]));
+        has_product |= problem->op != TJ_OP_QUANTIZE;
     }
     if (bench->with_cublas && has_product) load_cublas(bench);
     for (tj_pool_counts kernels = tj_pool_wait(bench->pool, -1); kernels.done < kernels.ordered;) {
@@ -110,8 +117,9 @@ static tilejit_status report(const benchmark *bench, const tj_finding *finding, 
 static tilejit_status bench_problem(benchmark *bench, int index) {
     const tj_problem *problem = &bench->workload.problems[index];
     const tj_tile *tile = &bench->chosen[index];
-    const tj_request request = {TJ_TASK_SCORE, *problem, SEED, bench->has_tile, *tile, .timing.brief = false};
-    const double patience = tj_worker_deadline(LEAST_PATIENCE, tj_tile_cost(problem, &bench->device.gpu, tile));
+    const tj_problem largest = problem->op == TJ_OP_MOE ? tj_projection_problem(problem, TJ_GATE_UP) : *problem;
+    const tj_request request = {TJ_TASK_SCORE, *problem, SEED, bench->has_tile, bench->tile, .timing.brief = false};
+    const double patience = tj_worker_deadline(LEAST_PATIENCE, tj_tile_cost(&largest, &bench->device.gpu, tile));
     tj_reply reply;
     const tilejit_status status = tj_worker_ask(&bench->worker, &request, patience, &reply);
     if (status == TILEJIT_ERROR_UNAVAILABLE) return status;
@@ -128,7 +136,7 @@ static tilejit_status bench_problem(benchmark *bench, int index) {
 }
 
 static tilejit_status bench_all(benchmark *bench, const tj_invocation *invocation) {
-    TJ_TRY(tj_timed_work(invocation, &bench->workload));
+    TJ_TRY(tj_timed_work(invocation, false, &bench->workload));
     if (bench->has_tile) TJ_TRY(tj_tile_load(tj_option_text(invocation, "--tile"), &bench->tile, &bench->origin));
     TJ_TRY(tj_worker_ask(&bench->worker, &(tj_request){.task = TJ_TASK_DESCRIBE}, TJ_WORKER_PATIENCE, &bench->device));
     TJ_TRY(compile_all(bench));

@@ -3,6 +3,7 @@
 
 #include "cli/layer.h"
 #include "codegen/workload.h"
+#include "format/moe.h"
 
 /* A tensor, and the pointer among the job's arguments that a device is to aim at its own copy of it. */
 typedef struct tj_binding {
@@ -18,11 +19,13 @@ enum { TJ_MAX_BINDINGS = 16 };
 typedef struct tj_job {
     const tj_pattern *words;
     const tj_safetensors *input;
-    const tj_operand_tensors *weights; /* from a checkpoint; NULL to take them from `input` */
+    const tj_operand_tensors *weights; /* from a checkpoint, one for each product; NULL to take them from `input` */
 
     tj_problem problem;
     tilejit_gemm_args gemm;
     tilejit_quantize_args quantize;
+    tilejit_moe_args moe;
+    tilejit_gemm_args projections[TJ_PROJECTION_COUNT]; /* the rest of `moe` */
     tj_binding bindings[TJ_MAX_BINDINGS];
     int count;
 } tj_job;
@@ -41,7 +44,7 @@ typedef struct tj_operation {
     tilejit_status (*execute)(const tj_job *job, const tilejit_plan *plan, tj_workspace workspace);
 } tj_operation;
 
-extern const tj_operation tj_gemm_operation, tj_quantize_operation;
+extern const tj_operation tj_gemm_operation, tj_quantize_operation, tj_moe_operation;
 
 /* Runs a bound job on a GPU, and leaves the results in the outputs' host memory. `tile_file` may be NULL. */
 tilejit_status tj_job_run_on_gpu(tj_job *job, const tj_operation *operation, int device, const char *tile_file);
@@ -64,3 +67,15 @@ tilejit_status tj_job_read_scalar(tj_job *job, const tj_tensor *tensor, void *po
 
 /* Adds an output, which starts as zeros. */
 tilejit_status tj_job_write(tj_job *job, const char *name, tj_dtype dtype, tj_shape shape, void *pointer);
+
+/* ---- For operations that hold products ---- */
+
+/* The format is the one that a word gives, or else the only one that the types allow. */
+tilejit_status tj_job_settle_format(const char *key, const tj_operand_tensors *operand, tilejit_format *format);
+
+/* Refuses layouts that a checkpoint's weights cannot have. */
+tilejit_status tj_job_settle_layouts(tj_job *job);
+
+/* Binds b, whose elements have the product's sizes, with its scales and bias. */
+tilejit_status tj_job_bind_weights(tj_job *job, const tj_problem *product, const tj_operand_tensors *b,
+                                   tilejit_gemm_args *args);

@@ -10,8 +10,7 @@ static bool can_hold(const tj_operand_tensors *operand, tilejit_format format) {
            (!tj_is_quantized(format) || tj_holds_scales(operand->scales.dtype, format));
 }
 
-/* The format is the one that a word gives, or else the only one that the types allow. */
-static tilejit_status settle_format(const char *key, const tj_operand_tensors *operand, tilejit_format *format) {
+tilejit_status tj_job_settle_format(const char *key, const tj_operand_tensors *operand, tilejit_format *format) {
     const tj_tensor *elements = &operand->elements;
     if (!elements->present) return TJ_TENSOR_INVALID(elements, "the file has no such tensor, and a product needs it");
     if (*format && operand->format && *format != operand->format)
@@ -43,7 +42,8 @@ static tilejit_status settle_format(const char *key, const tj_operand_tensors *o
     return TILEJIT_OK;
 }
 
-static tilejit_status refuse_layouts_of_checkpoint(tj_job *job) {
+tilejit_status tj_job_settle_layouts(tj_job *job) {
+    if (!job->weights) return TILEJIT_OK;
     const bool asked = job->problem.b_scales && tj_pattern_has(job->words, TJ_PROBLEM_B_SCALES);
     if (asked || job->problem.b_layout)
         return TJ_INVALID("%s: a checkpoint's weights are nk, with rows scales. Leave the word out.",
@@ -96,7 +96,7 @@ static tilejit_status settle_sizes(tj_job *job, const tj_tensor *a, const tj_ten
 
 /* `rows` is the operand's shape without K. */
 static tilejit_status bind_scales(tj_job *job, const tj_tensor *scales, tilejit_format format,
-                                  tilejit_scale_layout layout, tj_shape rows, const void **pointer,
+                                  tilejit_scale_layout layout, tj_shape rows, int64_t k, const void **pointer,
                                   int64_t *batch_stride) {
     const tj_format *facts = &tj_formats[format];
     if (facts->row_scale) {
@@ -105,11 +105,11 @@ static tilejit_status bind_scales(tj_job *job, const tj_tensor *scales, tilejit_
     }
     if (!facts->block) return TILEJIT_OK;
     if (layout == TILEJIT_SCALES_ROWS) {
-        TJ_TRY(tj_tensor_expect_shape(scales, tj_shape_append(rows, job->problem.k / facts->block)));
+        TJ_TRY(tj_tensor_expect_shape(scales, tj_shape_append(rows, k / facts->block)));
     } else {
         /* Some producers pad further than the layout needs, so the buffer's length gives the spacing. */
         const int64_t matrices = tj_size_from_end(rows, 2);
-        const int64_t least = tj_scale_bytes(format, layout, tj_size_from_end(rows, 1), job->problem.k);
+        const int64_t least = tj_scale_bytes(format, layout, tj_size_from_end(rows, 1), k);
         *batch_stride = scales->bytes / matrices;
         if (*batch_stride < least || scales->bytes % matrices)
             return TJ_TENSOR_INVALID(scales, "%s scales need %" PRId64 " equal parts of at least %" PRId64 " bytes",
@@ -119,40 +119,49 @@ static tilejit_status bind_scales(tj_job *job, const tj_tensor *scales, tilejit_
 }
 
 /* The strides that spread a tensor over b's matrices and rows, as NumPy would broadcast it. */
-static tilejit_status broadcast(const tj_job *job, const tj_tensor *tensor, tj_shape shape, int64_t element_bytes,
-                                int64_t *row_stride, int64_t *batch_stride) {
+static tilejit_status broadcast(const tj_problem *product, const tj_tensor *tensor, tj_shape shape,
+                                int64_t element_bytes, int64_t *row_stride, int64_t *batch_stride) {
     const int64_t rows = tj_size_from_end(shape, 1), matrices = tj_size_from_end(shape, 2);
-    if (shape.rank > 2 || (rows != 1 && rows != job->problem.n) ||
-        (matrices != 1 && matrices != tj_b_matrices(&job->problem)))
+    if (shape.rank > 2 || (rows != 1 && rows != product->n) || (matrices != 1 && matrices != tj_b_matrices(product)))
         return TJ_TENSOR_INVALID(tensor, "does not broadcast to b's [%" PRId64 ", %" PRId64 "] matrices and rows",
-                                 tj_b_matrices(&job->problem), job->problem.n);
+                                 tj_b_matrices(product), product->n);
     *row_stride = rows > 1 ? element_bytes : 0;
     *batch_stride = matrices > 1 ? rows * element_bytes : 0;
     return TILEJIT_OK;
 }
 
-static tilejit_status bind_global_scale(tj_job *job, const tj_operand_tensors *b) {
-    tilejit_gemm_args *args = &job->gemm;
+static tilejit_status bind_global_scale(tj_job *job, const tj_problem *product, const tj_operand_tensors *b,
+                                        tilejit_gemm_args *args) {
     tj_shape shape = b->global_scale.shape;
     /* Checkpoints keep a value for each row as a column. */
     if (b->elements.shape.rank == 2 && tj_size_from_end(shape, 1) == 1) shape = tj_shape_drop(shape, 1);
-    TJ_TRY(broadcast(job, &b->global_scale, shape, sizeof(float), &args->b_global_scale_row_stride,
+    TJ_TRY(broadcast(product, &b->global_scale, shape, sizeof(float), &args->b_global_scale_row_stride,
                      &args->b_global_scale_batch_stride));
     return tj_job_read_floats(job, &b->global_scale, b->global_scale_divides, (void *)&args->b_global_scale);
 }
 
-static tilejit_status bind_bias(tj_job *job, const tj_tensor *bias) {
+static tilejit_status bind_bias(tj_job *job, const tj_problem *product, const tj_tensor *bias,
+                                tilejit_gemm_args *args) {
     if (!bias->present) return TILEJIT_OK;
-    if (tj_size_from_end(bias->shape, 1) != job->problem.n)
-        return TJ_TENSOR_INVALID(bias, "expected a value for each of b's %" PRId64 " rows", job->problem.n);
-    tilejit_gemm_args *args = &job->gemm;
+    if (tj_size_from_end(bias->shape, 1) != product->n)
+        return TJ_TENSOR_INVALID(bias, "expected a value for each of b's %" PRId64 " rows", product->n);
     const tilejit_format native = tj_dtypes[bias->dtype].format;
     args->bias_format = native ? native : TILEJIT_F32;
     int64_t row_stride = 0;
-    TJ_TRY(
-        broadcast(job, bias, bias->shape, tj_row_bytes(args->bias_format, 1), &row_stride, &args->bias_batch_stride));
+    TJ_TRY(broadcast(product, bias, bias->shape, tj_row_bytes(args->bias_format, 1), &row_stride,
+                     &args->bias_batch_stride));
     return native ? tj_job_read(job, bias, (void *)&args->bias)
                   : tj_job_read_floats(job, bias, false, (void *)&args->bias);
+}
+
+tilejit_status tj_job_bind_weights(tj_job *job, const tj_problem *product, const tj_operand_tensors *b,
+                                   tilejit_gemm_args *args) {
+    const tj_shape rows = tj_shape_append(tj_shape_drop(b->elements.shape, 2), product->n);
+    TJ_TRY(tj_job_read(job, &b->elements, (void *)&args->b));
+    TJ_TRY(bind_scales(job, &b->scales, product->b, product->b_scales, rows, product->k, &args->b_scale,
+                       &args->b_scale_batch_stride));
+    TJ_TRY(bind_global_scale(job, product, b, args));
+    return bind_bias(job, product, &b->bias, args);
 }
 
 typedef struct inputs {
@@ -191,18 +200,13 @@ static tilejit_status bind_inputs(tj_job *job, const inputs *in) {
     const tj_problem *problem = &job->problem;
     tilejit_gemm_args *args = &job->gemm;
     const tj_shape a_rows = tj_shape_drop(in->a.elements.shape, 1);
-    const tj_shape b_rows = tj_shape_append(tj_shape_drop(in->b.elements.shape, 2), problem->n);
 
     TJ_TRY(tj_job_read(job, &in->a.elements, (void *)&args->a));
-    TJ_TRY(bind_scales(job, &in->a.scales, problem->a, problem->a_scales, a_rows, &args->a_scale,
+    TJ_TRY(bind_scales(job, &in->a.scales, problem->a, problem->a_scales, a_rows, problem->k, &args->a_scale,
                        &args->a_scale_batch_stride));
     TJ_TRY(tj_job_read_scalar(job, &in->a.global_scale, (void *)&args->a_global_scale));
     TJ_TRY(tj_job_read_scalar(job, &in->scale_ub, (void *)&args->scale_ub));
-    TJ_TRY(tj_job_read(job, &in->b.elements, (void *)&args->b));
-    TJ_TRY(bind_scales(job, &in->b.scales, problem->b, problem->b_scales, b_rows, &args->b_scale,
-                       &args->b_scale_batch_stride));
-    TJ_TRY(bind_global_scale(job, &in->b));
-    TJ_TRY(bind_bias(job, &in->b.bias));
+    TJ_TRY(tj_job_bind_weights(job, problem, &in->b, args));
     return tj_job_read(job, &in->offsets, (void *)&args->offsets);
 }
 
@@ -211,9 +215,9 @@ static tilejit_status bind_gemm(tj_job *job) {
     if (problem->to) return TJ_INVALID("to: a product writes no quantized format. Add op=quantize, or use out=.");
     inputs in = {0};
     TJ_TRY(find_inputs(job, &in));
-    if (job->weights) TJ_TRY(refuse_layouts_of_checkpoint(job));
-    TJ_TRY(settle_format("a", &in.a, &problem->a));
-    TJ_TRY(settle_format("b", &in.b, &problem->b));
+    TJ_TRY(tj_job_settle_layouts(job));
+    TJ_TRY(tj_job_settle_format("a", &in.a, &problem->a));
+    TJ_TRY(tj_job_settle_format("b", &in.b, &problem->b));
     TJ_TRY(settle_groups(job, &in.a.elements, &in.b.elements, &in.offsets));
     TJ_TRY(settle_sizes(job, &in.a.elements, &in.b.elements));
     TJ_TRY(tj_problem_normalize(problem));

@@ -4,16 +4,51 @@
 
 #include <jansson.h>
 
-/* Whether `format` is one that the words give for `key`, or without any, the model's `own`. */
-static bool is_wanted(const tj_pattern *words, tj_problem_key key, tilejit_format own, tilejit_format format) {
+/* Whether `value` is one that the words give for `key`, or without any, the model's `own`. */
+static bool is_wanted(const tj_pattern *words, tj_problem_key key, int64_t own, int64_t value) {
     const tj_key_value *values = (const tj_key_value *)words->values[key].data;
     for (size_t i = 0; i < words->values[key].size / sizeof *values; i++)
-        if (values[i].first == format) return true;
-    return !tj_pattern_has(words, key) && format == own;
+        if (values[i].first == value) return true;
+    return !tj_pattern_has(words, key) && value == own;
 }
 
-static tilejit_status add_variants(const tj_model_shape *shape, tilejit_format a, tilejit_format b,
-                                   const tj_pattern *words, tj_workload *workload) {
+/* A word for `op` picks among the model's problems, where other words change them. */
+static tilejit_status add_prepared_and_not(tj_problem problem, const tj_pattern *words, tj_workload *workload) {
+    if (!is_wanted(words, TJ_PROBLEM_OP, problem.op, problem.op)) return TILEJIT_OK;
+    tj_pattern others = *words;
+    others.values[TJ_PROBLEM_OP] = (tj_buffer){0};
+    for (problem.prepare = 0; problem.prepare <= 1; problem.prepare++)
+        TJ_TRY(tj_workload_add(workload, &problem, &others));
+    return TILEJIT_OK;
+}
+
+/* Adds problems that follow from a shape's plain product. */
+typedef tilejit_status (*adder)(const tj_model_shape *shape, tj_problem problem, const tj_pattern *words,
+                                tj_workload *workload);
+
+static tilejit_status add_products(const tj_model_shape *shape, tj_problem problem, const tj_pattern *words,
+                                   tj_workload *workload) {
+    TJ_TRY(add_prepared_and_not(problem, words, workload));
+    problem.epilogue = shape->epilogue;
+    return shape->epilogue ? add_prepared_and_not(problem, words, workload) : TILEJIT_OK;
+}
+
+/* A whole layer has 16-bit tokens, and always its activation. */
+static tilejit_status add_expert_layer(const tj_model_shape *shape, tj_problem problem, const tj_pattern *words,
+                                       tj_workload *workload) {
+    if (!shape->groups || !shape->epilogue || tj_is_quantized(problem.a) ||
+        !is_wanted(words, TJ_PROBLEM_EPILOGUE, shape->epilogue, shape->epilogue))
+        return TILEJIT_OK;
+    problem.op = TJ_OP_MOE;
+    problem.m = TJ_MODEL_TOKENS;
+    problem.top_k = shape->top_k;
+    problem.epilogue = shape->epilogue;
+    tj_pattern others = *words;
+    others.values[TJ_PROBLEM_EPILOGUE] = (tj_buffer){0};
+    return add_prepared_and_not(problem, &others, workload);
+}
+
+static tj_problem product_of(const tj_model_shape *shape, tilejit_format a, tilejit_format b) {
     tj_problem problem = {.m_first = 1,
                           .m = TJ_MODEL_TOKENS * tj_max(1, shape->top_k),
                           .n = shape->n,
@@ -23,15 +58,10 @@ static tilejit_status add_variants(const tj_model_shape *shape, tilejit_format a
                           .b = b};
     /* 16-bit activations meet row-scaled weights only once quantized. */
     if (tj_formats[b].row_scale && !tj_is_quantized(a)) problem.quantize_a = b;
-    for (int fused = 0; fused <= (shape->epilogue != TILEJIT_EPILOGUE_NONE); fused++) {
-        problem.epilogue = fused ? shape->epilogue : TILEJIT_EPILOGUE_NONE;
-        for (problem.prepare = 0; problem.prepare <= 1; problem.prepare++)
-            TJ_TRY(tj_workload_add(workload, &problem, words));
-    }
-    return TILEJIT_OK;
+    return problem;
 }
 
-static tilejit_status add_shape(const tj_model *model, const tj_model_shape *shape, const tj_pattern *words,
+static tilejit_status add_shape(const tj_model *model, const tj_model_shape *shape, adder add, const tj_pattern *words,
                                 tj_workload *workload) {
     /* quantize_a depends on both formats, so their lists are expanded here. The copy borrows the other keys. */
     tj_pattern others = *words;
@@ -40,7 +70,7 @@ static tilejit_status add_shape(const tj_model *model, const tj_model_shape *sha
         for (int a = 0; a < TJ_FORMAT_COUNT; a++)
             if (is_wanted(words, TJ_PROBLEM_A, model->activations, a) &&
                 is_wanted(words, TJ_PROBLEM_B, shape->weights, b))
-                TJ_TRY(add_variants(shape, a, b, &others, workload));
+                TJ_TRY(add(shape, product_of(shape, a, b), &others, workload));
     return TILEJIT_OK;
 }
 
@@ -68,12 +98,15 @@ tilejit_status tj_model_problems(const char *path, int64_t tp, int64_t ep, const
     tj_model model;
     TJ_TRY(tj_model_read(&options, &model));
     const int first = workload->count;
-    for (int i = 0; i < model.count; i++) {
-        const tj_model_shape *shape = &model.shapes[i];
-        const tilejit_status status = add_shape(&model, shape, words, workload);
+    /* Layers come last, so that an error names the projection at fault. */
+    for (int i = 0; i < 2 * model.count; i++) {
+        const tj_model_shape *shape = &model.shapes[i % model.count];
+        const tilejit_status status =
+            add_shape(&model, shape, i < model.count ? add_products : add_expert_layer, words, workload);
         const char *share = options.tp > 1 ? " as --tp splits it" : "";
         if (status != TILEJIT_OK)
             return TJ_FAIL(status, "%s: %s%s: %s", path, shape->name, share, tilejit_last_error());
     }
+    if (workload->count == first) return TJ_INVALID("%s: op: the model has no such problem. Leave the word out.", path);
     return drop_repeats(workload, first);
 }

@@ -14,10 +14,22 @@ static tilejit_status add_each_m(tj_workload *workload, const tj_problem *proble
     return TILEJIT_OK;
 }
 
-tilejit_status tj_timed_work(const tj_invocation *invocation, tj_workload *workload) {
+static tilejit_status add_projections(tj_workload *workload, const tj_problem *layer) {
+    for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; ++projection) {
+        const tj_problem product = tj_projection_problem(layer, projection);
+        TJ_TRY(add_each_m(workload, &product));
+    }
+    return TILEJIT_OK;
+}
+
+tilejit_status tj_timed_work(const tj_invocation *invocation, bool split_layers, tj_workload *workload) {
     tj_workload written = {0};
     tilejit_status status = tj_work_read(invocation, &written);
-    for (int i = 0; i < written.count && status == TILEJIT_OK; ++i) status = add_each_m(workload, &written.problems[i]);
+    for (int i = 0; i < written.count && status == TILEJIT_OK; ++i) {
+        const tj_problem *problem = &written.problems[i];
+        status = split_layers && problem->op == TJ_OP_MOE ? add_projections(workload, problem)
+                                                          : add_each_m(workload, problem);
+    }
     tj_workload_free(&written);
     return status;
 }

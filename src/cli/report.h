@@ -5,8 +5,8 @@
 #include "runtime/trial.h"
 
 /* Reads WORK, with a range of M standing for the last M of each of the ladder's ranges in it. Refuses what cannot be
- * timed. The caller frees `workload` either way. */
-tilejit_status tj_timed_work(const tj_invocation *invocation, tj_workload *workload);
+ * timed. With `split_layers`, an expert layer stands for its two products. The caller frees `workload` either way. */
+tilejit_status tj_timed_work(const tj_invocation *invocation, bool split_layers, tj_workload *workload);
 
 typedef struct tj_finding {
     const tj_problem *problem;

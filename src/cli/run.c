@@ -11,6 +11,7 @@
 static const tj_operation *const operations[TJ_OP_COUNT] = {
     [TJ_OP_GEMM] = &tj_gemm_operation,
     [TJ_OP_QUANTIZE] = &tj_quantize_operation,
+    [TJ_OP_MOE] = &tj_moe_operation,
 };
 
 /* All that one run owns. */
@@ -18,7 +19,7 @@ typedef struct state {
     tj_pattern words;
     tj_safetensors input;
     tj_checkpoint checkpoint;
-    tj_operand_tensors weights;
+    tj_operand_tensors weights[TJ_PROJECTION_COUNT];
     tj_job job;
 } state;
 
@@ -51,14 +52,28 @@ static char *split_weight(char *text) {
     return colon ? colon + 1 : NULL;
 }
 
+static tilejit_status read_experts(state *run, const char *layer) {
+    tilejit_status status = TILEJIT_OK;
+    for (int i = 0; i < TJ_PROJECTION_COUNT && status == TILEJIT_OK; i++) {
+        tj_buffer name = {0};
+        tj_buffer_printf(&name, "%s.%s_proj", layer, tj_projection_names[i]);
+        status = tj_buffer_status(&name);
+        if (status == TILEJIT_OK) status = tj_layer_read(&run->checkpoint, name.data, &run->weights[i]);
+        tj_buffer_free(&name);
+    }
+    return status;
+}
+
 static tilejit_status read_weights(const char *option, state *run) {
     char *path = strdup(option);
     if (!path) return TJ_OUT_OF_MEMORY();
     const char *layer = split_weight(path);
     tilejit_status status = layer ? tj_checkpoint_open(path, &run->checkpoint)
                                   : TJ_INVALID("--weight: expected PATH:LAYER, such as model:layers.0.mlp.down_proj");
-    if (status == TILEJIT_OK) status = tj_layer_read(&run->checkpoint, layer, &run->weights);
-    run->job.weights = &run->weights;
+    if (status == TILEJIT_OK)
+        status = run->job.problem.op == TJ_OP_MOE ? read_experts(run, layer)
+                                                  : tj_layer_read(&run->checkpoint, layer, run->weights);
+    run->job.weights = run->weights;
     free(path);
     return status;
 }
@@ -96,7 +111,7 @@ static tilejit_status run_with(const tj_invocation *invocation, state *run) {
     for (int i = 0; i < invocation->count; i++) TJ_TRY(tj_pattern_add_word(&run->words, invocation->arguments[i]));
     TJ_TRY(tj_pattern_apply(&run->words, &job->problem));
     const tj_operation *operation = operations[job->problem.op];
-    if (!operation) return TJ_INVALID("op: `run` takes gemm or quantize");
+    if (!operation) return TJ_INVALID("op: `run` takes gemm, quantize or moe");
 
     TJ_TRY(tj_safetensors_open(input, &run->input));
     if (weight) TJ_TRY(read_weights(weight, run));
@@ -120,15 +135,18 @@ static tilejit_status run_command(const tj_invocation *invocation) {
 const tj_command tj_run_command = {
     .name = "run",
     .usage = "[key=value ...] --in FILE -o FILE",
-    .summary = "Run one product or quantizer on safetensors files.",
-    .details = "Sizes and types come from the tensors, and key=value words give the rest.\n\n"
-               "  op=gemm      reads a, a_scale, a_global_scale, b, b_scale, b_global_scale, bias, offsets and\n"
-               "               scale_ub; writes out\n"
-               "  op=quantize  reads x, global_scale, scale_ub and valid_rows; writes q, scale and global_scale\n\n"
-               "examples:\n"
-               "  tilejit run b=nvfp4 out=f32 --in operands.safetensors -o out.safetensors\n"
-               "  tilejit run --in a.safetensors --weight llama:model.layers.0.mlp.down_proj -o out.safetensors\n"
-               "  tilejit run op=quantize to=mxfp4 scales=128x4 --in x.safetensors -o q.safetensors --device cpu\n",
+    .summary = "Run one product, quantizer or expert layer on safetensors files.",
+    .details =
+        "Sizes and types come from the tensors, and key=value words give the rest.\n\n"
+        "  op=gemm      reads a, a_scale, a_global_scale, b, b_scale, b_global_scale, bias, offsets and\n"
+        "               scale_ub; writes out\n"
+        "  op=quantize  reads x, global_scale, scale_ub and valid_rows; writes q, scale and global_scale\n"
+        "  op=moe       reads a, topk_ids, topk_weights, gate_up and down, and for each of the last two NAME_scale,\n"
+        "               NAME_global_scale, NAME_bias, NAME_a_global_scale and NAME_scale_ub; writes out\n\n"
+        "examples:\n"
+        "  tilejit run b=nvfp4 out=f32 --in operands.safetensors -o out.safetensors\n"
+        "  tilejit run --in a.safetensors --weight llama:model.layers.0.mlp.down_proj -o out.safetensors\n"
+        "  tilejit run op=quantize to=mxfp4 scales=128x4 --in x.safetensors -o q.safetensors --device cpu\n",
     .options =
         (const tj_option[]){
             {"--in", "FILE", "the safetensors file to read", "--input"},

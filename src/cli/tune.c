@@ -70,7 +70,7 @@ static tilejit_status read_options(tuning *tune, const tj_invocation *invocation
     tune->tuner.most_candidates = (int)top;
     if (tj_option_given(invocation, "--shard")) TJ_TRY(read_shard(tune, tj_option_text(invocation, "--shard")));
     TJ_TRY(read_space(tune, tj_option_text(invocation, "--space")));
-    return tj_timed_work(invocation, &tune->workload);
+    return tj_timed_work(invocation, true, &tune->workload);
 }
 
 /* ---- Results ---- */

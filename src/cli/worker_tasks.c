@@ -51,7 +51,15 @@ static tilejit_status time_floor(session *work, const tj_request *request, tj_re
 
 static tilejit_status time_cublas(session *work, const tj_request *request, tj_reply *reply) {
     TJ_TRY(load_cublas(work, request, reply));
-    return tj_cublas_time(work->cublas, &request->problem, &reply->score.us);
+    if (request->problem.op != TJ_OP_MOE) return tj_cublas_time(work->cublas, &request->problem, &reply->score.us);
+    reply->score.us = 0;
+    for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; ++projection) {
+        const tj_problem product = tj_projection_problem(&request->problem, projection);
+        double us = 0;
+        TJ_TRY(tj_cublas_time(work->cublas, &product, &us));
+        reply->score.us += us;
+    }
+    return TILEJIT_OK;
 }
 
 static tilejit_status (*const tasks[TJ_TASK_COUNT])(session *, const tj_request *, tj_reply *) = {

@@ -49,24 +49,32 @@ int64_t tj_projection_max_workspace(const tj_problem *layer, int64_t max_workspa
     return max_workspace ? tj_max(max_workspace - tj_moe_workspace_of(layer, tj_max(layer->m, 1)).bytes, 1) : 0;
 }
 
-/* The fields of tilejit_moe_args that begin with `name`, as a product's. */
-#define WEIGHTS_OF(args, name)                                                                                         \
-    (tilejit_gemm_args) {                                                                                              \
-        .size = sizeof(tilejit_gemm_args), .b = (args)->name, .b_row_stride = (args)->name##_row_stride,               \
-        .b_batch_stride = (args)->name##_batch_stride, .b_scale = (args)->name##_scale,                                \
-        .b_scale_row_stride = (args)->name##_scale_row_stride,                                                         \
-        .b_scale_batch_stride = (args)->name##_scale_batch_stride, .b_global_scale = (args)->name##_global_scale,      \
-        .b_global_scale_row_stride = (args)->name##_global_scale_row_stride,                                           \
-        .b_global_scale_batch_stride = (args)->name##_global_scale_batch_stride, .bias = (args)->name##_bias,          \
-        .bias_batch_stride = (args)->name##_bias_batch_stride, .bias_format = (args)->name##_bias_format,              \
-        .a_global_scale = (args)->name##_a_global_scale, .scale_ub = (args)->name##_scale_ub                           \
-    }
+/* Each field of a product that a projection has, and what follows the projection's name in tilejit_moe_args. */
+/* clang-format off */
+#define PROJECTION_FIELDS(X) \
+    X(b, ) X(b_row_stride, _row_stride) X(b_batch_stride, _batch_stride) \
+    X(b_scale, _scale) X(b_scale_row_stride, _scale_row_stride) X(b_scale_batch_stride, _scale_batch_stride) \
+    X(b_global_scale, _global_scale) X(b_global_scale_row_stride, _global_scale_row_stride) \
+    X(b_global_scale_batch_stride, _global_scale_batch_stride) \
+    X(bias, _bias) X(bias_batch_stride, _bias_batch_stride) X(bias_format, _bias_format) \
+    X(a_global_scale, _a_global_scale) X(scale_ub, _scale_ub)
+/* clang-format on */
+
+void tj_set_projection(tilejit_moe_args *args, tj_projection projection, const tilejit_gemm_args *product) {
+    const bool first = projection == TJ_GATE_UP;
+#define SET(field, suffix) *(first ? &args->gate_up##suffix : &args->down##suffix) = product->field;
+    PROJECTION_FIELDS(SET)
+#undef SET
+}
 
 tilejit_gemm_args tj_projection_arguments(const tj_problem *layer, const tilejit_moe_args *args,
                                           tj_projection projection) {
     const tj_moe_workspace workspace = tj_moe_workspace_of(layer, args->m);
     const bool first = projection == TJ_GATE_UP;
-    tilejit_gemm_args product = first ? WEIGHTS_OF(args, gate_up) : WEIGHTS_OF(args, down);
+    tilejit_gemm_args product = {.size = sizeof product};
+#define GET(field, suffix) product.field = first ? args->gate_up##suffix : args->down##suffix;
+    PROJECTION_FIELDS(GET)
+#undef GET
     product.m = rows_of(layer, args->m);
     product.a = tj_at(args->workspace, first ? workspace.wide : workspace.hidden);
     product.out = tj_at(args->workspace, first ? workspace.hidden : workspace.wide);

@@ -33,6 +33,9 @@ int64_t tj_projection_max_workspace(const tj_problem *layer, int64_t max_workspa
 tilejit_gemm_args tj_projection_arguments(const tj_problem *layer, const tilejit_moe_args *args,
                                           tj_projection projection);
 
+/* The reverse, for the fields that a projection has. */
+void tj_set_projection(tilejit_moe_args *args, tj_projection projection, const tilejit_gemm_args *product);
+
 /* Returns a product's status, having put a failure's message in the layer's terms. */
 tilejit_status tj_projection_status(tj_projection projection, tilejit_status status);
 

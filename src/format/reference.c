@@ -160,6 +160,15 @@ bool tj_expected_admits(tj_expected expected, tilejit_format out, double got) {
     return fabs(got - expected.value) <= expected.tolerance;
 }
 
+double tj_unit_roundoff(tilejit_format type) { return output_types[type].unit_roundoff; }
+
+void tj_add_to_norms(tj_norms *sums, double got, double expected) {
+    sums->difference += (got - expected) * (got - expected);
+    sums->reference += expected * expected;
+}
+
+double tj_relative_error(tj_norms sums) { return sums.difference == 0 ? 0 : sqrt(sums.difference / sums.reference); }
+
 /* ---- The whole product ---- */
 
 /* Rows of a that are decoded together: enough to make decoding b again for each panel a small cost. */

@@ -17,6 +17,17 @@ tj_expected tj_reference_output(const tj_problem *problem, const tilejit_gemm_ar
 /* Whether `got`, read from an output of type `out`, is within the bound; NaN and overflow to infinity included. */
 bool tj_expected_admits(tj_expected expected, tilejit_format out, double got);
 
+/* The most that rounding to a bf16, f16 or f32 changes a normal number by, as a share of it. */
+double tj_unit_roundoff(tilejit_format type);
+
+/* Sums of squares, for ‖out − ref‖ / ‖ref‖. */
+typedef struct tj_norms {
+    double difference, reference;
+} tj_norms;
+
+void tj_add_to_norms(tj_norms *sums, double got, double expected);
+double tj_relative_error(tj_norms sums);
+
 typedef struct tj_rows {
     int64_t begin, end;
 } tj_rows;

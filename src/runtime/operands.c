@@ -131,33 +131,75 @@ static int64_t route(const tj_problem *problem, int32_t *offsets) {
     return busy;
 }
 
-static tilejit_status describe_product(tj_operands *operands) {
-    const tj_problem *problem = &operands->problem;
-    tj_random_operand *b = &operands->b;
+static tilejit_status describe_weights(const tj_problem *problem, uint64_t seed, tj_random_operand *b) {
     *b = (tj_random_operand){.format = problem->b,
                              .layout = problem->b_layout,
                              .scale_layout = problem->b_scales,
                              .matrices = tj_b_matrices(problem),
                              .rows = problem->n,
                              .k = problem->k};
-    TJ_TRY(describe(b, WEIGHTS, operands->seed));
+    return describe(b, WEIGHTS, seed);
+}
+
+static tilejit_status describe_product(tj_operands *operands) {
+    const tj_problem *problem = &operands->problem;
+    tj_random_operand *b = &operands->b;
+    TJ_TRY(describe_weights(problem, operands->seed, b));
     if (problem->groups) b->used_bytes = route(problem, operands->offsets) * (b->element_bytes + b->scale_bytes);
     operands->out_row_bytes = tj_row_bytes(problem->out, tj_out_columns(problem));
     return TILEJIT_OK;
 }
 
+void tj_draw_choices(const tj_problem *layer, int64_t token, int32_t *ids, float *weights) {
+    tj_random random = {tj_random_at(ROUTING_SEED, (uint64_t)token), 0};
+    bool taken[TJ_MAX_GROUPS] = {0};
+    for (int64_t j = 0; j < layer->top_k; ++j) {
+        do ids[j] = (int32_t)tj_random_between(&random, 0, layer->groups - 1);
+        while (j < layer->groups && taken[ids[j]]);
+        taken[ids[j]] = true;
+        weights[j] = (float)((0.5 + tj_random_fraction(&random)) / (double)layer->top_k);
+    }
+}
+
+static int64_t busy_experts(const tj_problem *layer) {
+    int32_t ids[TJ_MAX_GROUPS];
+    float weights[TJ_MAX_GROUPS];
+    bool chosen[TJ_MAX_GROUPS] = {0};
+    int64_t busy = 0;
+    for (int64_t token = 0; token < layer->m && busy < layer->groups; ++token) {
+        tj_draw_choices(layer, token, ids, weights);
+        for (int64_t j = 0; j < layer->top_k; ++j) {
+            busy += !chosen[ids[j]];
+            chosen[ids[j]] = true;
+        }
+    }
+    return busy;
+}
+
+static tilejit_status describe_layer(tj_operands *operands) {
+    const tj_problem *layer = &operands->problem;
+    const int64_t busy = busy_experts(layer);
+    for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; ++projection) {
+        const tj_problem product = tj_projection_problem(layer, projection);
+        tj_random_operand *b = projection == TJ_GATE_UP ? &operands->b : &operands->down;
+        TJ_TRY(describe_weights(&product, operands->seed + projection, b));
+        b->used_bytes = busy * (b->element_bytes + b->scale_bytes);
+    }
+    operands->out_row_bytes = tj_row_bytes(layer->out, layer->k);
+    return TILEJIT_OK;
+}
+
 tilejit_status tj_check_timeable(const tj_problem *problem) {
-    if (problem->op != TJ_OP_GEMM && problem->op != TJ_OP_QUANTIZE)
-        return TJ_INVALID("op: only gemm and quantize can be timed");
+    if (problem->op == TJ_OP_DEQUANTIZE) return TJ_INVALID("op: only gemm, quantize and moe can be timed");
     if (!problem->m_first) return TJ_INVALID("m: with 0 rows there is nothing to time");
     if (!problem->k) return TJ_INVALID("k: with 0 columns there is nothing to time");
-    if (!problem->n && problem->op == TJ_OP_GEMM) return TJ_INVALID("n: with 0 columns there is nothing to time");
+    if (!problem->n && problem->op != TJ_OP_QUANTIZE) return TJ_INVALID("n: with 0 columns there is nothing to time");
     return TILEJIT_OK;
 }
 
 tilejit_status tj_operands_describe(const tj_problem *problem, uint64_t seed, tj_operands *operands) {
     TJ_TRY(tj_check_timeable(problem));
-    const bool product = problem->op == TJ_OP_GEMM;
+    const bool product = problem->op != TJ_OP_QUANTIZE;
     memset(operands, 0, sizeof *operands);
     operands->problem = *problem;
     operands->problem.m_first = problem->m;
@@ -172,7 +214,7 @@ tilejit_status tj_operands_describe(const tj_problem *problem, uint64_t seed, tj
     if (tj_formats[quantized].global_scale) operands->a.global_scale = typical_scales[quantized][ACTIVATIONS].factor;
 
     if (product) {
-        TJ_TRY(describe_product(operands));
+        TJ_TRY(problem->op == TJ_OP_MOE ? describe_layer(operands) : describe_product(operands));
     } else {
         operands->out_row_bytes = tj_row_bytes(problem->to, tj_padded_k(problem));
         operands->out_scale_bytes =
@@ -182,7 +224,8 @@ tilejit_status tj_operands_describe(const tj_problem *problem, uint64_t seed, tj
 }
 
 int64_t tj_operands_traffic(const tj_operands *operands) {
-    return operands->a.used_bytes + operands->b.used_bytes + operands->out_bytes + operands->out_scale_bytes;
+    return operands->a.used_bytes + operands->b.used_bytes + operands->down.used_bytes + operands->out_bytes +
+           operands->out_scale_bytes;
 }
 
 int64_t tj_packed_scale_offset(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t k,

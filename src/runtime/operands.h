@@ -2,7 +2,7 @@
  * that a check needs from it. */
 #pragma once
 
-#include "format/problem.h"
+#include "format/moe.h"
 
 enum { TJ_PALETTE = 512 };
 
@@ -40,6 +40,7 @@ typedef struct tj_operands {
     tj_problem problem;
     uint64_t seed;
     tj_random_operand a, b;             /* a quantizer has no matrices of b */
+    tj_random_operand down;             /* of an expert layer, whose gate_up is b */
     int64_t out_row_bytes;              /* of the product, or of a quantizer's elements */
     int64_t out_bytes, out_scale_bytes; /* of the whole batch */
     int32_t offsets[TJ_MAX_GROUPS + 1]; /* the same for every seed */
@@ -50,6 +51,9 @@ tilejit_status tj_check_timeable(const tj_problem *problem);
 
 /* `problem` is normalized, and its last M is taken. */
 tilejit_status tj_operands_describe(const tj_problem *problem, uint64_t seed, tj_operands *operands);
+
+/* A token's top_k experts, which differ if there are that many, and their weights. The same for every seed. */
+void tj_draw_choices(const tj_problem *layer, int64_t token, int32_t *ids, float *weights);
 
 /* The bytes that a call must read and write. */
 int64_t tj_operands_traffic(const tj_operands *operands);

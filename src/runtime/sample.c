@@ -168,44 +168,31 @@ static tilejit_status sample_product(tj_sample *sample, tj_random *random) {
                            sample);
 }
 
-typedef struct norms {
-    double difference, reference; /* sums of squares */
-} norms;
-
-static void add_to_norms(norms *sums, double got, double expected) {
-    sums->difference += (got - expected) * (got - expected);
-    sums->reference += expected * expected;
-}
-
-static double relative_error(norms sums) { return sums.difference == 0 ? 0 : sqrt(sums.difference / sums.reference); }
-
 static tilejit_status check_product(const tj_sample *sample, tj_result_reader read, void *source, double *error) {
-    static const double rounding[TJ_FORMAT_COUNT] = {
-        [TILEJIT_BF16] = 0x1p-8, [TILEJIT_F16] = 0x1p-11, [TILEJIT_F32] = 0x1p-24};
     const tj_operands *operands = sample->operands;
     const tilejit_format out = operands->problem.out;
     const int64_t count = sample->row_count * sample->column_count, width = tj_row_bytes(out, 1);
     int64_t wrong = 0, first = 0;
     double first_got = 0;
-    norms sums = {0};
+    tj_norms sums = {0};
     for (int64_t i = 0; i < count; ++i) {
         uint32_t stored = 0;
         const int64_t index = sample->rows[i / sample->column_count];
         TJ_TRY(read(source, index * operands->out_row_bytes + sample->columns[i] * width, width, &stored));
         const double got = tj_load_float(out, &stored);
-        add_to_norms(&sums, got, sample->expected[i].value);
+        tj_add_to_norms(&sums, got, sample->expected[i].value);
         if (tj_expected_admits(sample->expected[i], out, got) || wrong++) continue;
         first = i;
         first_got = got;
     }
-    *error = relative_error(sums);
+    *error = tj_relative_error(sums);
     if (wrong)
         return TJ_FAIL(TILEJIT_ERROR_WRONG_RESULT,
                        "%" PRId64 " of %" PRId64 " sampled outputs are wrong; row %" PRId64 ", column %" PRId64
                        " is %g, not %g",
                        wrong, count, sample->rows[first / sample->column_count], sample->columns[first], first_got,
                        sample->expected[first].value);
-    const double most = rounding[out] + 0x1p-11;
+    const double most = tj_unit_roundoff(out) + 0x1p-11;
     if (count >= ENOUGH_FOR_A_NORM && *error > most)
         return TJ_FAIL(TILEJIT_ERROR_WRONG_RESULT, "the relative error is %.3g, and may be %.3g", *error, most);
     return TILEJIT_OK;
@@ -254,7 +241,7 @@ static tilejit_status compare_quantized(const tj_sample *sample, uint8_t *rows, 
     tilejit_quantize dequantize = row_quantizer(problem);
     dequantize.from = TILEJIT_F32;
     int64_t wrong = 0, first = 0;
-    norms sums = {0};
+    tj_norms sums = {0};
     for (int64_t i = 0; i < sample->row_count; ++i) {
         const row got = row_at(rows, i, problem->to, k), expected = row_at(sample->quantized, i, problem->to, k);
         if (memcmp(got.elements, expected.elements, (size_t)row_size(problem->to, k)) != 0 && !wrong++) first = i;
@@ -262,9 +249,9 @@ static tilejit_status compare_quantized(const tj_sample *sample, uint8_t *rows, 
                                               row_arguments(sample->operands, values + problem->k, expected)};
         TJ_TRY(tilejit_reference_dequantize(&dequantize, &args[0]));
         TJ_TRY(tilejit_reference_dequantize(&dequantize, &args[1]));
-        for (int64_t j = 0; j < problem->k; ++j) add_to_norms(&sums, values[j], values[problem->k + j]);
+        for (int64_t j = 0; j < problem->k; ++j) tj_add_to_norms(&sums, values[j], values[problem->k + j]);
     }
-    *error = relative_error(sums);
+    *error = tj_relative_error(sums);
     return TJ_FAIL(TILEJIT_ERROR_WRONG_RESULT,
                    "%" PRId64 " of %" PRId64 " sampled rows differ from the CPU's, the first being row %" PRId64, wrong,
                    sample->row_count, sample->rows[first]);

@@ -1,5 +1,6 @@
 #include "runtime/trial.h"
 
+#include "runtime/layer_check.h"
 #include "runtime/plan.h"
 #include "runtime/sample.h"
 
@@ -31,13 +32,13 @@ typedef struct constants {
 struct tj_trial {
     const tj_rig *rig;
     tj_operands operands;
-    tj_sample *sample;
-    int copies; /* of the larger operand */
+    tj_sample *sample; /* NULL for an expert layer, whose check needs the GPU's activations */
+    int copies;        /* of the larger operand */
 
     CUdeviceptr memory;
     int64_t bytes;
-    placed_operand a, b;
-    array constants, out, out_scales;
+    placed_operand a, b, down;
+    array constants, choices, out, out_scales;
 
     CUdeviceptr workspace;
     size_t workspace_bytes;
@@ -75,6 +76,27 @@ static tilejit_status fill(const tj_trial *trial, const tj_noise *noise, array p
     return tj_rig_fill(trial->rig, noise, address_of(trial, placed, 0), placed.stride * placed.copies);
 }
 
+/* All of an expert layer's ids, and then all weights. */
+static int64_t choices_bytes(const tj_problem *problem) {
+    return problem->m * problem->top_k * (int64_t)(sizeof(int32_t) + sizeof(float));
+}
+
+static tilejit_status set_up_layer(const tj_trial *trial) {
+    const tj_problem *layer = &trial->operands.problem;
+    TJ_TRY(fill(trial, &trial->operands.down.elements, trial->down.elements));
+    TJ_TRY(fill(trial, &trial->operands.down.scales, trial->down.scales));
+    int32_t *ids = malloc((size_t)choices_bytes(layer));
+    if (!ids) return TJ_OUT_OF_MEMORY();
+    float *weights = (float *)(ids + layer->m * layer->top_k);
+    for (int64_t token = 0; token < layer->m; ++token)
+        tj_draw_choices(layer, token, ids + token * layer->top_k, weights + token * layer->top_k);
+    tilejit_status status = TJ_CUDA(cuMemcpyHtoDAsync, address_of(trial, trial->choices, 0), ids,
+                                    (size_t)choices_bytes(layer), trial->rig->stream);
+    if (status == TILEJIT_OK) status = TJ_CUDA(cuStreamSynchronize, trial->rig->stream);
+    free(ids);
+    return status;
+}
+
 static tilejit_status set_up(tj_trial *trial) {
     const tj_operands *operands = &trial->operands;
     const tj_random_operand *larger = operands->a.used_bytes > operands->b.used_bytes ? &operands->a : &operands->b;
@@ -82,6 +104,8 @@ static tilejit_status set_up(tj_trial *trial) {
         tj_cold_copies(larger->matrices * (larger->element_bytes + larger->scale_bytes), larger->used_bytes);
     trial->a = place_operand(trial, &operands->a, larger == &operands->a ? trial->copies : 1);
     trial->b = place_operand(trial, &operands->b, larger == &operands->b ? trial->copies : 1);
+    trial->down = place_operand(trial, &operands->down, trial->b.elements.copies);
+    trial->choices = place(trial, choices_bytes(&operands->problem), 1);
     trial->constants = place(trial, sizeof(constants), 1);
     trial->out = place(trial, operands->out_bytes, 1);
     trial->out_scales = place(trial, operands->out_scale_bytes, 1);
@@ -96,7 +120,7 @@ static tilejit_status set_up(tj_trial *trial) {
     TJ_TRY(fill(trial, &operands->a.scales, trial->a.scales));
     TJ_TRY(fill(trial, &operands->b.elements, trial->b.elements));
     TJ_TRY(fill(trial, &operands->b.scales, trial->b.scales));
-    TJ_TRY(tj_sample_create(operands, &trial->sample));
+    TJ_TRY(operands->problem.op == TJ_OP_MOE ? set_up_layer(trial) : tj_sample_create(operands, &trial->sample));
     /* Calls promise that the weights are settled. */
     return TJ_CUDA(cuStreamSynchronize, trial->rig->stream);
 }
@@ -129,25 +153,48 @@ typedef struct planned_call {
     const tilejit_plan *plan;
 } planned_call;
 
-static tilejit_status run_product(const void *user, int copy) {
-    const planned_call *call = user;
-    const tj_trial *trial = call->trial;
+static tilejit_gemm_args product_arguments(const tj_trial *trial, const placed_operand *b, int copy) {
     const tj_operands *operands = &trial->operands;
-    const tilejit_gemm_args args = {
-        .size = sizeof args,
+    return (tilejit_gemm_args){
+        .size = sizeof(tilejit_gemm_args),
         .m = operands->problem.m,
         .a = pointer_to(trial, trial->a.elements, copy),
         .a_scale = pointer_to(trial, trial->a.scales, copy),
         .a_global_scale = constant_if(trial, operands->a.global_scale > 0, offsetof(constants, a_global_scale)),
-        .b = pointer_to(trial, trial->b.elements, copy),
-        .b_scale = pointer_to(trial, trial->b.scales, copy),
+        .b = pointer_to(trial, b->elements, copy),
+        .b_scale = pointer_to(trial, b->scales, copy),
         .b_global_scale = constant_if(trial, operands->b.global_scale > 0, offsetof(constants, b_global_scale)),
         .offsets = constant_if(trial, operands->problem.groups > 0, offsetof(constants, offsets)),
         .out = pointer_to(trial, trial->out, 0),
         .workspace = tj_device_pointer(trial->workspace),
         .workspace_bytes = trial->workspace_bytes,
         .flags = TILEJIT_WEIGHTS_SETTLED};
-    return tilejit_execute_gemm(call->plan, &args, trial->rig->stream);
+}
+
+static tilejit_status run_product(const void *user, int copy) {
+    const planned_call *call = user;
+    const tilejit_gemm_args args = product_arguments(call->trial, &call->trial->b, copy);
+    return tilejit_execute_gemm(call->plan, &args, call->trial->rig->stream);
+}
+
+static tilejit_status run_layer(const void *user, int copy) {
+    const planned_call *call = user;
+    const tj_trial *trial = call->trial;
+    const tilejit_gemm_args gate_up = product_arguments(trial, &trial->b, copy),
+                            down = product_arguments(trial, &trial->down, copy);
+    const int32_t *ids = pointer_to(trial, trial->choices, 0);
+    tilejit_moe_args args = {.size = sizeof args,
+                             .m = gate_up.m,
+                             .a = gate_up.a,
+                             .topk_ids = ids,
+                             .topk_weights = ids + gate_up.m * trial->operands.problem.top_k,
+                             .out = down.out,
+                             .workspace = down.workspace,
+                             .workspace_bytes = down.workspace_bytes,
+                             .flags = down.flags};
+    tj_set_projection(&args, TJ_GATE_UP, &gate_up);
+    tj_set_projection(&args, TJ_DOWN, &down);
+    return tilejit_execute_moe(call->plan, &args, trial->rig->stream);
 }
 
 static tilejit_status run_quantizer(const void *user, int copy) {
@@ -168,6 +215,7 @@ static tilejit_status run_quantizer(const void *user, int copy) {
 static tilejit_status (*const runners[TJ_OP_COUNT])(const void *, int) = {
     [TJ_OP_GEMM] = run_product,
     [TJ_OP_QUANTIZE] = run_quantizer,
+    [TJ_OP_MOE] = run_layer,
 };
 
 static int64_t result_bytes(const tj_trial *trial) { return trial->out.stride + trial->out_scales.stride; }
@@ -194,6 +242,12 @@ static tilejit_status read_result(void *source, int64_t offset, int64_t bytes, v
     return TILEJIT_OK;
 }
 
+static tilejit_status read_workspace(void *source, int64_t offset, int64_t bytes, void *to) {
+    const tj_trial *trial = source;
+    TJ_TRY(TJ_CUDA(cuMemcpyDtoHAsync, to, trial->workspace + (CUdeviceptr)offset, (size_t)bytes, trial->rig->stream));
+    return TJ_CUDA(cuStreamSynchronize, trial->rig->stream);
+}
+
 static tilejit_status reserve_workspace(tj_trial *trial, size_t bytes) {
     if (bytes <= trial->workspace_bytes) return TILEJIT_OK;
     tj_rig_free(trial->rig, &trial->workspace);
@@ -217,7 +271,8 @@ tilejit_status tj_trial_score(tj_trial *trial, const tilejit_plan *plan, tj_timi
     TJ_TRY(calls.run(&call, 0));
     TJ_TRY(TJ_CUDA(cuStreamSynchronize, rig->stream));
     trial->window_start = trial->window_end = 0;
-    TJ_TRY(tj_sample_check(trial->sample, read_result, trial, &score->error));
+    TJ_TRY(trial->sample ? tj_sample_check(trial->sample, read_result, trial, &score->error)
+                         : tj_layer_check(&trial->operands, read_result, read_workspace, trial, &score->error));
 
     double us = 0;
     TJ_TRY(timing.brief ? tj_rig_time_briefly(rig, &calls, timing.hopeless_us, &us) : tj_rig_time(rig, &calls, &us));

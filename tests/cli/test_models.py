@@ -92,7 +92,7 @@ def test_the_workload_file_reads_back_to_the_same_problems(tilejit, tmp_path, na
 
 
 def test_each_shape_covers_every_token_count_with_and_without_prepare_and_epilogue(model):
-    problems = model.problems(EXPERTS, mlp_only_layers=[3])
+    problems = model.problems(EXPERTS, "op=gemm", mlp_only_layers=[3])
     expected = [(s, "1..16384" if s in ROUTED else "1..8192", "none") for s in ATTENTION | MLP | ROUTED]
     expected += [(GATE_UP, "1..8192", "swiglu"), ((384, 256, 8), "1..16384", "swiglu")]
     found = [(shape(p), p["m"], p.get("epilogue", "none"), p.get("prepare", False)) for p in problems]

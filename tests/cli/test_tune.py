@@ -177,3 +177,25 @@ def test_gpu_a_killed_tuner_keeps_its_results(tilejit, gpu, tmp_path):
     assert rows_of(lines) == [1, 2, 3, 4]
     assert lines[0]["resumed"]
     assert lines[0]["tile"] == first["tile"]
+
+
+EXPERT_LAYER = ["op=moe", "a=bf16", "b=mxfp4", "groups=4", "top_k=2", "m=3", "n=128", "k=256"]
+
+
+def test_tuning_an_expert_layer_tunes_its_two_products(tilejit, fake_gpu, tmp_path):
+    shared = {"a": "bf16", "b": "mxfp4", "groups": 4, "m": 6}
+    products = [{**shared, "n": 128, "k": 256, "epilogue": "swiglu"}, {**shared, "n": 256, "k": 64}]
+    records = [{"gpu": "h100", "problem": each, "tile": TILE, "us": 2.0, "kernels": 1} for each in products]
+    (tmp_path / "tuning.yaml").write_text(json.dumps({"version": 1, "records": records}))
+    lines = tilejit.json("tune", *EXPERT_LAYER, "-o", tmp_path / "tuning.yaml")
+    assert all(
+        line["resumed"] and line["problem"].items() >= each.items() for line, each in zip(lines, products, strict=True)
+    )
+
+
+def test_bench_gives_an_expert_layer_that_routes_nothing_no_time(tilejit, fake_gpu, tmp_path):
+    (tmp_path / "tile.yaml").write_text(json.dumps(TILE))
+    [line] = tilejit.json("bench", *EXPERT_LAYER, "--tile", tmp_path / "tile.yaml", status=1)
+    assert line["us"] is None
+    assert "routed to row -1" in line["failure"]
+    assert line["tile"].items() >= TILE.items()

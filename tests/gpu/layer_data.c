@@ -80,6 +80,7 @@ static tilejit_gemm_args place_projection(builder *build, tj_projection projecti
 
     tilejit_gemm_args args = {.b_global_scale_row_stride = spec->per_row ? sizeof(float) : 0,
                               .b_global_scale_batch_stride = tj_row_bytes(TILEJIT_F32, scales),
+                              .bias_format = spec->bias,
                               .bias_batch_stride = tj_row_bytes(spec->bias, product.n)};
     args.b = place_noise(build, &b->elements, b->matrices * b->element_bytes);
     args.b_scale = place_noise(build, &b->scales, b->matrices * b->scale_bytes);
@@ -92,14 +93,6 @@ static tilejit_gemm_args place_projection(builder *build, tj_projection projecti
     return args;
 }
 
-#define SET_PROJECTION(args, name, from)                                                                               \
-    ((args)->name = (from).b, (args)->name##_scale = (from).b_scale,                                                   \
-     (args)->name##_global_scale = (from).b_global_scale,                                                              \
-     (args)->name##_global_scale_row_stride = (from).b_global_scale_row_stride,                                        \
-     (args)->name##_global_scale_batch_stride = (from).b_global_scale_batch_stride, (args)->name##_bias = (from).bias, \
-     (args)->name##_bias_batch_stride = (from).bias_batch_stride,                                                      \
-     (args)->name##_a_global_scale = (from).a_global_scale, (args)->name##_scale_ub = (from).scale_ub)
-
 void layer_data_draw(const layer_spec *spec, size_t workspace_bytes, layer_data *data) {
     const tj_problem *layer = &spec->problem;
     *data = (layer_data){.spec = *spec, .random = {(uint64_t)(layer->m + layer->k), 0}};
@@ -108,8 +101,6 @@ void layer_data_draw(const layer_spec *spec, size_t workspace_bytes, layer_data 
                              .m = layer->m,
                              .topk_id_bytes = spec->id_bytes,
                              .topk_weights_format = spec->weights,
-                             .gate_up_bias_format = spec->bias,
-                             .down_bias_format = spec->bias,
                              .workspace_bytes = workspace_bytes,
                              .flags = spec->ragged ? 0 : TILEJIT_WEIGHTS_SETTLED};
     args.a = place_rows(&build, layer->k, tj_row_bytes(layer->a, 1), &args.a_row_stride);
@@ -119,9 +110,10 @@ void layer_data_draw(const layer_spec *spec, size_t workspace_bytes, layer_data 
                            tj_row_bytes(layer->a, i % layer->k));
     args.topk_ids = place_rows(&build, layer->top_k, spec->id_bytes, &args.topk_ids_row_stride);
     args.topk_weights = place_rows(&build, layer->top_k, tj_row_bytes(spec->weights, 1), &args.topk_weights_row_stride);
-    const tilejit_gemm_args gate_up = place_projection(&build, TJ_GATE_UP), down = place_projection(&build, TJ_DOWN);
-    SET_PROJECTION(&args, gate_up, gate_up);
-    SET_PROJECTION(&args, down, down);
+    for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; ++projection) {
+        const tilejit_gemm_args product = place_projection(&build, projection);
+        tj_set_projection(&args, projection, &product);
+    }
     args.out = place_rows(&build, layer->k, tj_row_bytes(layer->out, 1), &args.out_row_stride);
     args.workspace = place(&build, (int64_t)workspace_bytes, 0);
     place(&build, 0, 0);

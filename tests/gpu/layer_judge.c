@@ -16,9 +16,6 @@
 
 enum { ENOUGH_FOR_A_NORM = 256 };
 
-static const double rounding[TJ_FORMAT_COUNT] = {
-    [TILEJIT_BF16] = 0x1p-8, [TILEJIT_F16] = 0x1p-11, [TILEJIT_F32] = 0x1p-24};
-
 typedef struct stage {
     tj_problem problem;
     tilejit_gemm_args args; /* as tj_reference_output takes them */
@@ -104,7 +101,7 @@ static tilejit_status judge_token(void *shared, int64_t token) {
             sum.tolerance += fabs(weight) * term.tolerance;
             magnitude += fabs(weight) * (fabs(term.value) + term.tolerance);
         }
-        sum.tolerance += ((double)layer->top_k * 0x1p-24 + rounding[layer->out]) * magnitude;
+        sum.tolerance += ((double)layer->top_k * 0x1p-24 + tj_unit_roundoff(layer->out)) * magnitude;
         if (layer->out == TILEJIT_F16 && magnitude > 0) sum.tolerance += 0x1p-24;
         compare(&all->stages[TJ_DOWN], (uint8_t *)all->gpu.out + token * all->gpu.out_row_stride, token, column, sum);
     }
@@ -148,15 +145,14 @@ static void judge_norm(const tj_problem *layer, const tilejit_moe_args *gpu, con
                        tj_buffer *faults) {
     const tilejit_moe moe = tj_moe_of(layer);
     ASSERT_OK(tilejit_reference_moe(&moe, cpu));
-    double difference = 0, magnitude = 0;
+    tj_norms sums = {0};
     for (int64_t i = 0; i < layer->m * layer->k; ++i) {
         const int64_t at = i / layer->k * gpu->out_row_stride + tj_row_bytes(layer->out, i % layer->k);
-        const double wanted = tj_load_float(layer->out, (uint8_t *)cpu->out + at);
-        difference += pow(tj_load_float(layer->out, (uint8_t *)gpu->out + at) - wanted, 2);
-        magnitude += wanted * wanted;
+        tj_add_to_norms(&sums, tj_load_float(layer->out, (uint8_t *)gpu->out + at),
+                        tj_load_float(layer->out, (uint8_t *)cpu->out + at));
     }
-    if (sqrt(difference) > (rounding[layer->a] + 2 * rounding[layer->out] + 0x1p-10) * sqrt(magnitude))
-        tj_buffer_printf(faults, " the relative error is %.3g.", sqrt(difference / magnitude));
+    if (tj_relative_error(sums) > tj_unit_roundoff(layer->a) + 2 * tj_unit_roundoff(layer->out) + 0x1p-10)
+        tj_buffer_printf(faults, " the relative error is %.3g.", tj_relative_error(sums));
 }
 
 static void judge_surroundings(const layer_data *data, uint8_t *image, tj_buffer *faults) {

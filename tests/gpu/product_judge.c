@@ -9,9 +9,6 @@
 
 enum { ENOUGH_FOR_A_NORM = 256, MOST_SLOW_PRODUCTS = 1 << 25 };
 
-static const double rounding[TJ_FORMAT_COUNT] = {
-    [TILEJIT_BF16] = 0x1p-8, [TILEJIT_F16] = 0x1p-11, [TILEJIT_F32] = 0x1p-24};
-
 static void require(bool condition) {
     if (condition) return;
     printf("the reference failed: %s\n", tilejit_last_error());
@@ -137,7 +134,7 @@ typedef struct judgement {
 /* An output this near to the reference is within its bound, whose S is at least |ref|. Only the others need their own
  * sum of magnitudes, which is slow. */
 static bool is_surely_right(const tj_problem *problem, double got, double wanted) {
-    return fabs(got - wanted) <= (rounding[problem->out] + 0x1p-14) * fabs(wanted) && fabs(wanted) > 0x1p-100 &&
+    return fabs(got - wanted) <= (tj_unit_roundoff(problem->out) + 0x1p-14) * fabs(wanted) && fabs(wanted) > 0x1p-100 &&
            isfinite(wanted);
 }
 
@@ -178,7 +175,7 @@ static void judge_outputs(const product_data *data, const uint8_t *first, const 
     describe(&all.unsteady, "differ in a second run", all.outputs, faults);
     const double error = sqrt(all.difference / all.magnitude);
     if (!all.wrong.count && data->spec.values != VALUES_EXTREME && all.outputs >= ENOUGH_FOR_A_NORM &&
-        error > rounding[problem->out] + 0x1p-11)
+        error > tj_unit_roundoff(problem->out) + 0x1p-11)
         tj_buffer_printf(faults, " the relative error is %.3g.", error);
     free(all.cpu.quantized);
     free(all.cpu.out);
