@@ -5,6 +5,7 @@
 #pragma once
 
 #include "formats.cuh"
+#include "quantize_parameters.h"
 
 constexpr u32 INFINITY_BITS = 0x7F800000;
 
@@ -56,6 +57,17 @@ INLINE u32 amax_of(const u32 *words) {
     for (int i = 1; i < ELEMENTS * From::BITS / 32; ++i) larger = larger_magnitudes<From>(larger, words[i]);
     if constexpr (From::BITS == 16) larger = larger_magnitudes<From>(larger, high_twice(larger));
     return __float_as_uint(element_of<From>(&larger, 0)) & 0x7FFFFFFF;
+}
+
+// Each warp finishes the amax kernel's work for itself, which costs less than another launch.
+INLINE u32 tensor_amax(const u32 *partial_maxima) {
+    u32 amax = 0;
+#pragma unroll
+    for (int i = 0; i < TJ_AMAX_PARTIALS / 4; i += 32) {
+        const uint4 four = reinterpret_cast<const uint4 *>(partial_maxima)[i + lane_index()];
+        amax = max(max(amax, max(four.x, four.y)), max(four.z, four.w));
+    }
+    return __reduce_max_sync(~0u, amax);
 }
 
 // ---- E4M3 ----
@@ -275,16 +287,3 @@ struct BlockQuantizer<NVFP4, Rule> {
         return {{encode_e2m1(values), encode_e2m1(values + 8)}, byte};
     }
 };
-
-// Quantizes 32 consecutive elements, and returns their scale bytes, the first in the low byte.
-template <class From, class To, class Rule>
-INLINE u32 quantize_32(const BlockQuantizer<To, Rule> &quantizer, const u32 (&words)[From::BITS], u32 (&codes)[4]) {
-    constexpr int HALF = From::BITS / 2; // words
-    constexpr bool TWO_BLOCKS = To::BLOCK == 16;
-    const u32 amax = amax_of<From, To::BLOCK>(words);
-    const Quantized16 low = quantizer.template quantize_16<From>(words, amax);
-    const Quantized16 high =
-        quantizer.template quantize_16<From>(words + HALF, TWO_BLOCKS ? amax_of<From, 16>(words + HALF) : amax);
-    codes[0] = low.codes.x, codes[1] = low.codes.y, codes[2] = high.codes.x, codes[3] = high.codes.y;
-    return TWO_BLOCKS ? low.scale | high.scale << 8 : low.scale;
-}

@@ -30,8 +30,10 @@ struct SwigluOss : NeighbourPairs {
     }
 };
 
-// Past N a tile reads the last row again, and its sums are dropped.
-INLINE int weight_row(const Product &p, int pair, int half) { return min(Epilogue::row(pair, half, p.n), p.n - 1); }
+// Past its end a tile reads its last rows again, and drops their sums.
+INLINE int weight_row(const Product &p, const Tile &tile, int pair, int half) {
+    return min(Epilogue::row(tile.first_pair + min(pair, tile.pairs - 1), half, p.n), p.n - 1);
+}
 
 // What turns the sums of one row of b into results. It uses none of what it loads until it is applied, so a kernel that
 // makes it before its main loop does not wait for memory after it.
@@ -89,9 +91,9 @@ class PairOutput {
   public:
     PairOutput() = default;
 
-    INLINE PairOutput(const Product &p, const Tile &tile, int index) : pair(tile.first_pair + index) {
+    INLINE PairOutput(const Product &p, const Tile &tile, int index) : index(index) {
 #pragma unroll
-        for (int half = 0; half < 2; ++half) columns[half] = Column(p, tile.b_matrix, weight_row(p, pair, half));
+        for (int half = 0; half < 2; ++half) columns[half] = Column(p, tile.b_matrix, weight_row(p, tile, index, half));
     }
 
     // Stores what the tensor cores give a thread for runs of 8 tokens: for each run, the sums of the first row for two
@@ -99,7 +101,7 @@ class PairOutput {
     // gives up uniform registers in a loop around it.
     template <int COUNT>
     INLINE void store(const Product &p, const Tile &tile, const float (&sums)[COUNT], int first_run, float gain) const {
-        const int first = 8 * first_run + lane_index() % 4 * 2;
+        const int pair = tile.first_pair + index, first = 8 * first_run + lane_index() % 4 * 2;
         float2 results[COUNT / 2];
 #pragma unroll
         for (int i = 0; i < COUNT / 2; ++i) {
@@ -110,12 +112,12 @@ class PairOutput {
 
         u8 *out = p.out + tile.a_matrix * p.out_matrix_stride + (tile.first_token + first) * p.out_row_stride +
                   i64(pair) * (ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES);
-        const int tokens = 2 * pair < p.n ? tile.tokens - first : 0;
+        const int tokens = index < tile.pairs ? tile.tokens - first : 0;
         const bool whole = 2 * pair + 1 < p.n;
         if constexpr (ACTIVATED) {
             for_each_token(out, p.out_row_stride, tokens, results,
                            [](u8 *to, float2 x) { store_one(to, activate(x)); });
-        } else if (__all_sync(~0u, whole && (u64(out) | p.out_row_stride) % (2 * OUT_BYTES) == 0)) {
+        } else if (__all_sync(~0u, (whole || tokens <= 0) && (u64(out) | p.out_row_stride) % (2 * OUT_BYTES) == 0)) {
             for_each_token(out, p.out_row_stride, tokens, results, [](u8 *to, float2 x) { store_two(to, x.x, x.y); });
         } else {
             for_each_token(out, p.out_row_stride, tokens, results, [whole](u8 *to, float2 x) {
@@ -128,7 +130,7 @@ class PairOutput {
   private:
     static constexpr bool ACTIVATED = !same_type<Epilogue, NoEpilogue>;
 
-    int pair;
+    int index; // in the tile
     Column columns[2];
 
     template <int COUNT, class Write>

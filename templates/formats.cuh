@@ -7,6 +7,7 @@
 //   BITS, BLOCK, ROW_SCALE            an element's size; elements to a block scale, or 0; whether rows have a scale
 //   multipliers<T>(bytes)             two block scales as two T
 //   decode<T>(words, multiplier, out) eight elements as four pairs of T, given their multiplier in both halves
+//   MAY_BE_WIDE, wide_bits(pair)      whether some multipliers, and which, need a slower way to decode
 //   GAIN                              what restores decoded elements to their values, applied to the fp32 sum
 #pragma once
 

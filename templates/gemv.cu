@@ -3,7 +3,7 @@
 // time, and the rest of its warps take other rows.
 
 #include "epilogue.cuh"
-#include "prefetch.cuh"
+#include "prepared.cuh"
 
 constexpr bool A_IS_VECTOR = BLOCK_M == 1;
 constexpr int BLOCK_ROWS = A_IS_VECTOR ? BLOCK_N : BLOCK_M;
@@ -22,19 +22,39 @@ INLINE auto pick_vector(const First &a, const Second &b) {
 INLINE int positives(u32 nibbles) { return permute(0x03020100, 0x0C080604, nibbles); }
 INLINE int negatives(u32 nibbles) { return positives(nibbles ^ 0x88888888); }
 
+INLINE int dot_bytes(int a, int b, int sum) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
+// A chunk of prepared weights decides the order of K if they are the matrix, and the vector follows.
+constexpr bool PREPARED_ORDER = PREPARED && A_IS_VECTOR;
+
 struct Chunk {
     uint4 words;
     u32 scales;
 
-    INLINE u32 four_nibbles(int i) const { return (&words.x)[i / 2] >> i % 2 * 16; }
+    // The first four are the first 16 elements. Of those, a prepared word has some in its even bytes.
+    INLINE u32 four_nibbles(int i) const {
+        if constexpr (PREPARED_ORDER) return permute((&words.x)[i % 4], 0, i < 4 ? 0x20 : 0x31);
+        return (&words.x)[i / 2] >> i % 2 * 16;
+    }
+
+    INLINE Chunk in_matrix_order() const {
+        Chunk ordered = *this;
+#pragma unroll
+        for (int i = 0; i < 4 && PREPARED; ++i)
+            (&ordered.words.x)[i] = A_IS_VECTOR ? prepared_word(words, i) : stored_word(words, i);
+        return ordered;
+    }
 
     // Four times the dot product of the block that starts at element 4 · first.
     INLINE int dot(const int (&vector)[8], int first) const {
         int plus = 0, minus = 0;
 #pragma unroll
         for (int i = first; i < first + A::BLOCK / 4; ++i) {
-            plus = __dp4a(positives(four_nibbles(i)), vector[i], plus);
-            minus = __dp4a(negatives(four_nibbles(i)), vector[i], minus);
+            plus = dot_bytes(positives(four_nibbles(i)), vector[i], plus);
+            minus = dot_bytes(negatives(four_nibbles(i)), vector[i], minus);
         }
         return plus - minus;
     }
@@ -65,8 +85,6 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_gemv(con
     const auto matrix = pick_vector(b, a);
     const auto row = [&](u32 r) { return min(first_row + r, all_rows - 1); };
 
-    if constexpr (PREFETCH > 0)
-        if (threadIdx.x < BLOCK_ROWS) prefetch_row(matrix, row(threadIdx.x), 0, min(PREFETCH * BLOCK_K, p.k));
     let_next_kernel_start();
     wait_for_earlier_kernels();
 
@@ -89,7 +107,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_gemv(con
         }
 #pragma unroll
         for (int s = 0; s < STAGES; ++s)
-            if (first + s * BLOCK_K / 32 < chunks) multiply_chunks(vectors[s], rows[s], sums);
+            if (first + s * BLOCK_K / 32 < chunks) multiply_chunks(vectors[s].in_matrix_order(), rows[s], sums);
     }
 
     __shared__ float partial[BLOCK_ROWS][WARPS_K];

@@ -1,6 +1,7 @@
 // The general kernel, for every shape, stride, layout and alignment. Both operands go to shared memory as they are
 // stored, through a ring of cp.async stages, and are decoded on the way to mma.sync.
 
+#include "prepared.cuh"
 #include "reduce.cuh"
 #include "warp_mma.cuh"
 
@@ -44,13 +45,14 @@ struct alignas(16) Panel {
     u8 elements[ROWS][ROW_BYTES + 4 * Format::BITS];
     u8 scales[ROWS][SCALES + 4];
 
+    // Rows of elements are stored padded to a multiple of `padding`.
     template <class RowOf>
-    INLINE void fill(const Source &source, int k, int step, RowOf row_of) {
+    INLINE void fill(const Source &source, int k, int padding, int step, RowOf row_of) {
 #pragma unroll 1
         for (int i = threadIdx.x; i < ROWS * ROW_BYTES / 16; i += THREADS) {
             const int r = i / (ROW_BYTES / 16), at = i % (ROW_BYTES / 16) * 16, row = row_of(r);
             copy_piece<16, Source::Elements::RUN>(&elements[r][at], u32(step) * ROW_BYTES + at,
-                                                  u32(k) / 8 * Format::BITS,
+                                                  ceil_div<u32>(k, padding) * padding / 8 * Format::BITS,
                                                   [&](u32 byte) { return source.byte(row, byte); });
         }
         if constexpr (SCALES > 0) {
@@ -82,6 +84,11 @@ struct Stage {
 };
 static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES);
 
+INLINE Octet<B> weight_octet(const Stage &stage, int row, int octet) {
+    if constexpr (!PREPARED) return stage.weights.octet(row, octet);
+    return {{stored_word(*reinterpret_cast<const uint4 *>(&stage.weights.elements[row][octet / 4 * 16]), octet % 4)}};
+}
+
 INLINE void multiply_stage(const Stage &stage, int pair, int token, float (&sums)[ROW_TILES][4 * RUNS]) {
 #pragma unroll(ROW_TILES *RUNS > 8 ? 1 : 2)
     for (int chunk = 0; chunk < BLOCK_K / 32; ++chunk) {
@@ -91,7 +98,7 @@ INLINE void multiply_stage(const Stage &stage, int pair, int token, float (&sums
         for (int i = 0; i < 2 * ROW_TILES; ++i) {
             const int row = i % 2 * (BLOCK_N / 2) + pair + i / 2 * 8;
             const u32 multiplier = low_twice(B::multipliers<Compute>(stage.weights.scale(row, octet)));
-            B::decode<Compute>(stage.weights.octet(row, octet).words, multiplier, weights[i / 2][i % 2]);
+            B::decode<Compute>(weight_octet(stage, row, octet).words, multiplier, weights[i / 2][i % 2]);
         }
 #pragma unroll
         for (int run = 0; run < RUNS; ++run) {
@@ -123,10 +130,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_mma(cons
         __syncthreads();
         if (ahead < steps.end) {
             Stage &stage = stages[ahead % STAGES];
-            stage.tokens.fill(a, p.k, ahead, [&](int r) { return tile.first_token + min(r, tile.tokens - 1); });
-            stage.weights.fill(b, p.k, ahead, [&](int r) {
-                return weight_row(p, tile.first_pair + r % (BLOCK_N / 2), r / (BLOCK_N / 2));
-            });
+            stage.tokens.fill(a, p.k, 1, ahead, [&](int r) { return tile.first_token + min(r, tile.tokens - 1); });
+            stage.weights.fill(b, p.k, PREPARED ? 32 : 1, ahead,
+                               [&](int r) { return weight_row(p, tile, r % (BLOCK_N / 2), r / (BLOCK_N / 2)); });
         }
         asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(STAGES - 1) : "memory");
         __syncthreads();

@@ -60,6 +60,9 @@ struct Matrix {
     }
 };
 
+// See prepared.cuh. Other formats are prepared as they are stored.
+constexpr bool PREPARED = PREPARE && B::BITS == 4;
+
 using MatrixA = Matrix<A, ElementsNK, AScales>;
 using MatrixB = Matrix<B, BElements, BScales>;
 
@@ -97,4 +100,32 @@ INLINE TokenPairs decode_tokens(const Octet<A> &octet, u32 scale) {
         }
     }
     return tokens;
+}
+
+// Where a lane takes a whole chunk of weights, pair j of its word i meets pair j of the tokens' octet i; or, for
+// prepared weights, word i of octet j as it lies in memory. This turns an octet's pairs into those words.
+INLINE TokenPairs in_weight_order(const TokenPairs &tokens) {
+    if constexpr (!PREPARED) return tokens;
+    TokenPairs words;
+#pragma unroll
+    for (int i = 0; i < 4 * PLANES; ++i) {
+        const u32 *pairs = tokens.planes[i / 4] + i % 2 * 2;
+        words.planes[i / 4][i % 4] = permute(pairs[0], pairs[1], i % 4 < 2 ? 0x5410 : 0x7632);
+    }
+    return words;
+}
+
+// Part i of the four in a chunk of weights, given the chunk's multipliers.
+template <bool WIDE, class Format = B>
+INLINE void decode_weights(const u32 *chunk, int i, u32 multipliers, u32 (&pairs)[4]) {
+    if constexpr (Format::BITS == 4) {
+        spread_e2m1<Compute>(chunk[i], pairs);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+            const int block = (PREPARED ? j : i) * 8 / Format::BLOCK;
+            pairs[j] = Format::template scale<Compute, WIDE>(pairs[j], half_twice(multipliers, block));
+        }
+    } else {
+        Format::template decode<Compute>(chunk + i * Format::BITS / 4, 0, pairs);
+    }
 }

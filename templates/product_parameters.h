@@ -18,6 +18,8 @@ enum { TJ_BIAS_BF16, TJ_BIAS_F16, TJ_BIAS_F32 };
 typedef struct tj_product {
     tj_operand a, b;
     const float *a_global;
+    const unsigned *partial_maxima; /* the amax kernel's, where a kernel quantizes a and has no a_global */
+    float *computed_global;         /* where `arrange` then leaves the global scale */
     tj_per_column b_global, bias;
     const int *offsets;
     unsigned char *out;
@@ -26,7 +28,9 @@ typedef struct tj_product {
     int m, n, k;
     int matrices;         /* the batch, or the groups */
     int tiles_m, tiles_n; /* tiles to a matrix; with groups, tiles_m bounds those of all groups together */
-    int split;            /* blocks of a cluster that divide K */
+    /* A tile has this many pairs of b's rows, and the first `longer_tiles` along N have one more. */
+    int pairs_per_tile, longer_tiles, pairs_per_box;
+    int split; /* blocks of a cluster that divide K */
     int bias_type;
     int settled; /* b and its scales may be read before earlier kernels end */
 } tj_product;

@@ -109,17 +109,6 @@ struct RowQuantizer {
 
 // ---- A scale to a block ----
 
-// Each warp finishes the amax kernel's work for itself, which costs less than a third launch.
-INLINE u32 tensor_amax(const u32 *partial_maxima) {
-    u32 amax = 0;
-#pragma unroll
-    for (int i = 0; i < TJ_AMAX_PARTIALS / 4; i += 32) {
-        const uint4 four = reinterpret_cast<const uint4 *>(partial_maxima)[i + lane_index()];
-        amax = max(max(amax, max(four.x, four.y)), max(four.z, four.w));
-    }
-    return largest_among<32>(amax);
-}
-
 template <class Quantizer>
 INLINE float global_scale_for(const Parameters &p) {
     if constexpr (Quantizer::GLOBAL_SCALE) {

@@ -3,17 +3,20 @@
 
 #include "epilogue.cuh"
 
-// Threads that have ended count as arrived.
-INLINE void sync_cluster() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-#endif
-}
-
-// The same, without waiting for this thread's stores.
+// Threads that have ended count as arrived. This orders no memory.
 INLINE void meet_cluster() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+// Lets the cluster see this block's shared memory. The plain barrier would also wait on global memory.
+INLINE void share_with_cluster() {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+    meet_cluster();
+#elif __CUDA_ARCH__ >= 900
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 #endif
 }
 
@@ -55,7 +58,7 @@ INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutpu
             quads[r][run][team][member] = {sums[r][4 * run], sums[r][4 * run + 1], sums[r][4 * run + 2],
                                            sums[r][4 * run + 3]};
     if (p.split > 1)
-        sync_cluster();
+        share_with_cluster();
     else
         sync_computing_warps();
 

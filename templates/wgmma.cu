@@ -3,7 +3,8 @@
 // while its consumers store the last; or a cluster divides K of a single tile, whose sums then reuse the ring.
 
 #include "wgmma/consume.cuh"
-#include "wgmma/produce.cuh"
+#include "wgmma/elements.cuh"
+#include "wgmma/scales.cuh"
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(const __grid_constant__ Product p,
                                                                               const __grid_constant__ Maps maps) {

@@ -65,7 +65,7 @@ static bool resolve_in_family(const tj_problem *problem, const tj_gpu *gpu, tj_t
 static tj_family_id likely_family(const tj_tile *tile) {
     if (tile->arrange != TJ_UNSET || tile->decode_k != TJ_UNSET) return TJ_WGMMA;
     if (tile->block_n == 1) return TJ_GEMV;
-    return tile->prefetch != TJ_UNSET ? TJ_DIRECT : TJ_MMA;
+    return tile->prefetch != TJ_UNSET || tile->spread != TJ_UNSET ? TJ_DIRECT : TJ_MMA;
 }
 
 static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
@@ -90,7 +90,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
 }
 
 bool tj_takes_packed_operands(const tj_problem *problem, const tj_tile *tile) {
-    return tile->kernel != TJ_WGMMA || tj_row_bytes(problem->b, problem->k) % 16 == 0;
+    return tile->kernel != TJ_WGMMA || problem->prepare || tj_row_bytes(problem->b, problem->k) % 16 == 0;
 }
 
 bool tj_tile_try(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile) {

@@ -31,9 +31,9 @@ static bool arrange_warps(tj_tile *tile, tj_refusal *refusal) {
     const bool given = tile->warps_n != TJ_UNSET;
     for (int ways = tile->warps; ways > 0 && !given; ways--)
         if (divides(tile, ways) &&
-            (tile->warps_n == TJ_UNSET || rows_of_a_warp(tile, ways) < rows_of_a_warp(tile, tile->warps_n)))
+            (tile->warps_n <= 0 || rows_of_a_warp(tile, ways) < rows_of_a_warp(tile, tile->warps_n)))
             tile->warps_n = ways;
-    if (tile->warps_n != TJ_UNSET && divides(tile, tile->warps_n)) return true;
+    if (tile->warps_n > 0 && divides(tile, tile->warps_n)) return true;
     return tj_refuse(refusal, given ? TJ_KEY(warps_n) : TJ_KEY(warps),
                      "%d warps cannot divide %d×%d into equal parts of whole 8×16 pieces. %s", tile->warps,
                      tile->block_m, tile->block_n, given ? "Leave warps_n out." : "Use a smaller power of two.");
@@ -52,9 +52,9 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         !tj_check_multiple(tile, TJ_KEY(block_k), 64, 4096, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(stages), 1, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) || !tj_check_split(gpu, tile, refusal) ||
-        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(prefetch), refusal) ||
-        !tj_check_absent(tile, TJ_KEY(decode_k), refusal) || !arrange_warps(tile, refusal) ||
-        !tj_check_threads(gpu, tile, 32 * tile->warps, refusal) ||
+        !tj_check_absent(tile, TJ_KEY(spread), refusal) || !tj_check_absent(tile, TJ_KEY(arrange), refusal) ||
+        !tj_check_absent(tile, TJ_KEY(prefetch), refusal) || !tj_check_absent(tile, TJ_KEY(decode_k), refusal) ||
+        !arrange_warps(tile, refusal) || !tj_check_threads(gpu, tile, 32 * tile->warps, refusal) ||
         !tj_check_stages_fit(gpu, tile, stage_bytes(problem, tile), refusal))
         return false;
 
@@ -70,7 +70,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, tile);
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double octets = (double)tj_round_up(problem->k, tile->block_k) / 8 / tile->split;
 
     /* Decoding an octet takes about 24 instructions, in each warp that uses it; copying it, about 8 more. */
@@ -79,7 +79,7 @@ static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *
         32;
     const double issue_us = instructions / 2.5 / (gpu->clock_ghz * 1e3);
     const double tensor_us = 16.0 * tile->block_m * tile->block_n * octets / (0.7e6 * gpu->tensor_tflops / gpu->sms);
-    const double turns = ceil(work.tiles * tile->split / tj_concurrent_blocks(gpu, tile->split, 1));
+    const double turns = ceil(work.tiles * tile->split / (double)tj_concurrent_blocks(gpu->sms, tile->split, 1));
     return 5 + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), turns * (issue_us + tensor_us));
 }
 

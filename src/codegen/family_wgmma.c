@@ -65,7 +65,8 @@ static bool check_mode(const tj_problem *problem, tj_tile *tile, tj_refusal *ref
         return tj_refuse(refusal, TJ_KEY(arrange), "%s × %s reads its tokens as stored. Use false.", a->name,
                          tj_formats[problem->b].name);
     if (!is_stepwise(problem) && tile->decode_k == tile->block_k)
-        return tj_refuse(refusal, TJ_KEY(decode_k), "a stage needs two batches to overlap. Use half of BLOCK_K or less.");
+        return tj_refuse(refusal, TJ_KEY(decode_k),
+                         "a stage needs two batches to overlap. Use half of BLOCK_K or less.");
     return tj_check_choice(tile, TJ_KEY(decode_k), is_stepwise(problem) ? STEP : 32, STEP, refusal);
 }
 
@@ -75,14 +76,15 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
     tj_default(&tile->block_k, STEP);
     tj_default(&tile->warps, tile->block_n == 64 ? 4 : tile->block_n == 192 ? 12 : 8);
     tj_default(&tile->split, 1);
+    tj_default(&tile->spread, 0);
     tj_default(&tile->resident, 1);
     if (!check_problem(problem, gpu, refusal) || !check_mode(problem, tile, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(block_m), 8, 256, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps), 4, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(block_n), 16 * tile->warps, 32 * tile->warps, refusal) ||
-        !tj_check_choice(tile, TJ_KEY(block_k), STEP, 4 * STEP, refusal) || !tj_check_split(gpu, tile, refusal) ||
-        !tj_check_absent(tile, TJ_KEY(prefetch), refusal) || !tj_check_absent(tile, TJ_KEY(warps_n), refusal) ||
-        !tj_check_threads(gpu, tile, threads(tile), refusal))
+        !tj_check_choice(tile, TJ_KEY(block_k), STEP, 4 * STEP, refusal) || !tj_check_spread(tile, refusal) ||
+        !tj_check_split(gpu, tile, refusal) || !tj_check_absent(tile, TJ_KEY(prefetch), refusal) ||
+        !tj_check_absent(tile, TJ_KEY(warps_n), refusal) || !tj_check_threads(gpu, tile, threads(tile), refusal))
         return false;
 
     const int64_t stage = stage_bytes(problem, tile);
@@ -109,11 +111,11 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, tile);
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double k = (double)tj_ceil_div(tj_ceil_div(problem->k, tile->block_k), tile->split) * tile->block_k;
     const double cycles =
         tile->block_n * k / 1024 * tj_overlapped(tile->block_m * compute_bits(problem) / 32.0, tile->arrange ? 30 : 40);
-    const double turns = ceil(work.tiles * tile->split / tj_concurrent_blocks(gpu, tile->split, 1));
+    const double turns = ceil(work.tiles * tile->split / (double)tj_concurrent_blocks(gpu->sms, tile->split, 1));
     const double tile_us = cycles / (gpu->clock_ghz * 1e3) + (tile->split > 1 ? 2 : 1) * tile->block_m / 128.0;
     return 2.5 + 2 * tile->arrange + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), turns * tile_us);
 }

@@ -26,7 +26,13 @@ tj_kernel tj_main_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_
         code.scale_rule = problem->scale_rule;
     } else {
         code.op = TJ_OP_GEMM;
-        code.a = tj_product_a(problem);
+        if (tile->kernel == TJ_DIRECT && tj_quantizes_in_place(problem, tile)) {
+            code.quantize_a = problem->quantize_a;
+            code.scale_rule = problem->scale_rule;
+        } else {
+            code.a = tj_product_a(problem);
+        }
+        code.prepare = problem->prepare && tj_formats[problem->b].block;
         code.b = problem->b;
         code.out = problem->out;
         code.b_scales = problem->b_scales;
@@ -36,7 +42,7 @@ tj_kernel tj_main_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_
         if (tile->kernel == TJ_WGMMA) code.a_scales = TILEJIT_SCALES_ROWS; /* only `arrange` reads block scales of a */
     }
     tj_tile shape = *tile;
-    shape.split = TJ_UNSET;
+    shape.split = shape.spread = TJ_UNSET;
     return tj_kernel_make(problem->op == TJ_OP_DEQUANTIZE ? "dequantize" : family->template_name, gpu, &code, &shape,
                           family->resources(problem, tile));
 }
@@ -55,6 +61,7 @@ void tj_kernel_describe(const tj_kernel *kernel, tj_buffer *text) {
         {"b_scales", problem->b_scales ? tj_scale_layouts[problem->b_scales].name : NULL},
         {"b_layout", problem->b_layout ? tj_weight_layouts[problem->b_layout].name : NULL},
         {"scale_rule", problem->scale_rule ? tj_scale_rules[problem->scale_rule].name : NULL},
+        {"prepare", problem->prepare ? "yes" : NULL},
         {"epilogue", problem->epilogue ? tj_epilogues[problem->epilogue].name : NULL},
     };
     tj_buffer_printf(text, "%s %s%s", kernel->template_name, kernel->arch, problem->groups ? " grouped" : "");

@@ -8,6 +8,11 @@ enum { TJ_REGISTERS_PER_SM = 65536, TJ_MAX_SPLIT = 8 };
 /* The type in which a family's tensor cores take both operands. */
 tilejit_format tj_compute_format(const tj_problem *problem, tj_family_id family);
 
+/* Whether the kernel that first reads a does quantize_a too, with no launch of a quantizer. */
+static inline bool tj_quantizes_in_place(const tj_problem *problem, const tj_tile *tile) {
+    return tj_formats[problem->quantize_a].block && (tile->kernel == TJ_DIRECT || tile->arrange == 1);
+}
+
 static inline void tj_default(int *key, int value) {
     if (*key == TJ_UNSET) *key = value;
 }
@@ -16,6 +21,7 @@ static inline void tj_default(int *key, int value) {
 bool tj_check_multiple(const tj_tile *tile, int key, int multiple, int most, tj_refusal *refusal);
 bool tj_check_choice(const tj_tile *tile, int key, int least, int most, tj_refusal *refusal); /* a power of two */
 bool tj_check_absent(const tj_tile *tile, int key, tj_refusal *refusal);
+bool tj_check_spread(const tj_tile *tile, tj_refusal *refusal);
 bool tj_check_split(const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal);
 
 /* For the families that read rows of b in pieces of 16 bytes, straight from global memory. */
@@ -37,11 +43,13 @@ typedef struct tj_product_work {
     double tokens; /* in a typical tile */
 } tj_product_work;
 
-tj_product_work tj_product_work_of(const tj_problem *problem, const tj_tile *tile);
+tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);
 
-/* The blocks that run at once, `resident` to an SM. A cluster sits within one of the GPU's groups of SMs, and leaves
- * the rest of a group that it does not divide idle. */
-double tj_concurrent_blocks(const tj_gpu *gpu, int split, int resident);
+/* The blocks that run at once, `per_sm` to an SM. */
+int64_t tj_concurrent_blocks(int sms, int split, int per_sm);
+
+/* The tiles along N at `m` rows. With `spread` there are more and narrower ones, to fill the last wave. */
+int64_t tj_tiles_along_n(const tj_problem *problem, const tj_tile *tile, int64_t m, int sms);
 
 /* The larger of two overlapping times, and more where they are close. */
 double tj_overlapped(double a, double b);

@@ -1,6 +1,7 @@
 #include "codegen/recipe.h"
 
 #include "codegen/family_quantize.h"
+#include "codegen/product.h"
 #include "format/moe.h"
 #include "support/numbers.h"
 
@@ -13,7 +14,12 @@ static bool computes_global_scale(const tj_problem *problem) {
 }
 
 static tj_kernel arrange_kernel(const tj_problem *problem, const tj_gpu *gpu) {
-    const tj_problem code = {.a = tj_product_a(problem), .b = problem->b, .a_scales = problem->a_scales};
+    const tj_problem code = {.a = problem->a,
+                             .quantize_a = problem->quantize_a,
+                             .scale_rule = problem->scale_rule,
+                             .b = problem->b,
+                             .a_scales = problem->a_scales,
+                             .prepare = problem->prepare};
     tj_tile tile = tj_tile_unset();
     tile.kernel = TJ_WGMMA;
     return tj_kernel_make("arrange", gpu, &code, &tile, (tj_resources){.threads = ARRANGE_THREADS});
@@ -33,7 +39,7 @@ tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_
     }
     const tj_problem quantizer = problem->quantize_a ? tj_quantize_a_problem(problem) : *problem;
     if (computes_global_scale(problem)) recipe.kernels[TJ_STEP_AMAX] = tj_amax_kernel(&quantizer, gpu);
-    if (problem->quantize_a) {
+    if (problem->quantize_a && !tj_quantizes_in_place(problem, tile)) {
         const tj_tile quantizer_tile = tj_quantize_default_tile(&quantizer, gpu);
         recipe.kernels[TJ_STEP_QUANTIZE] = tj_main_kernel(&quantizer, gpu, &quantizer_tile);
     }
@@ -61,7 +67,9 @@ tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int
     }
     if (tile->arrange == 1) {
         workspace.arranged_row_bytes = 2 * tj_round_up(problem->k, ARRANGE_STEP);
-        workspace.arranged = reserve(&workspace, rows * workspace.arranged_row_bytes);
+        /* `arrange` quantizes for itself, and takes the room that a plan's fallback would use for that. */
+        if (problem->quantize_a) workspace.bytes = workspace.quantized;
+        workspace.arranged = reserve(&workspace, rows * workspace.arranged_row_bytes + ALIGNMENT);
     }
     return workspace;
 }

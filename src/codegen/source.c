@@ -16,12 +16,12 @@ static void write_types(const tj_kernel *kernel, tj_buffer *source) {
     const struct {
         const char *alias, *type;
     } types[] = {
-        {"A", tj_formats[problem->a].device_type},
+        {"A", tj_formats[tj_product_a(problem)].device_type},
         {"B", tj_formats[problem->b].device_type},
         {"Compute", tj_formats[compute].device_type},
         {"Out", tj_formats[problem->out].device_type},
         {"To", tj_formats[problem->to].device_type},
-        {"QuantizeA", tj_formats[problem->quantize_a].device_type},
+        {"Unquantized", problem->quantize_a ? tj_formats[problem->a].device_type : NULL},
         {"AScales", tj_scale_layouts[problem->a_scales].device_type},
         {"BScales", tj_scale_layouts[problem->b_scales].device_type},
         {"BElements", tj_weight_layouts[problem->b_layout].device_type},
@@ -64,6 +64,7 @@ static void write_config(const tj_kernel *kernel, tj_buffer *source) {
         if (tj_tile_get(&kernel->tile, key) != TJ_UNSET)
             write_constant(tj_tile_key_name(key), tj_tile_get(&kernel->tile, key), source);
     write_constant("GROUPED", (int)kernel->problem.groups, source);
+    write_constant("PREPARE", kernel->problem.prepare, source);
     write_constant("THREADS", kernel->resources.threads, source);
     write_constant("SHARED_BYTES", kernel->resources.shared_bytes, source);
     if (strcmp(kernel->template_name, tj_wgmma_family.template_name) != 0) return;

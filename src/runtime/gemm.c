@@ -37,8 +37,8 @@ static const char *misaligned(const tj_problem *problem, const tj_tile *tile, co
     const int64_t m = args->m, n = problem->n, batch = problem->batch, matrices = tj_b_matrices(problem);
     /* Tokens that are decoded on the way are read eight at a time. */
     const int a_piece = tile->kernel == TJ_DIRECT || tile->arrange == 1 ? tj_formats[problem->a].bits : PIECE;
-    if (!problem->quantize_a && !is_aligned(args->a, m, args->a_row_stride, batch, args->a_batch_stride, a_piece))
-        return "a";
+    const bool reads_a = !problem->quantize_a || tj_quantizes_in_place(problem, tile);
+    if (reads_a && !is_aligned(args->a, m, args->a_row_stride, batch, args->a_batch_stride, a_piece)) return "a";
     if (!is_aligned(args->b, n, args->b_row_stride, matrices, args->b_batch_stride, PIECE)) return "b";
 
     if (tile->kernel == TJ_WGMMA || problem->b != TILEJIT_NVFP4) return NULL;
@@ -51,9 +51,11 @@ static const char *misaligned(const tj_problem *problem, const tj_tile *tile, co
     return NULL;
 }
 
-static tj_product describe(const tj_problem *problem, const tj_tile *tile, const tilejit_gemm_args *args) {
+static tj_product describe(const tj_problem *problem, const tj_tile *tile, const tilejit_gemm_args *args, int sms) {
     /* Each group that has rows can add one partial tile. */
     const int64_t busy_groups = tj_min(problem->groups, args->m);
+    const int64_t tiles_n = tj_tiles_along_n(problem, tile, args->m, sms), pairs = (problem->n + 1) / 2;
+    const bool even = tile->spread > 0;
     return (tj_product){
         .a = {args->a, args->a_scale, args->a_row_stride, args->a_batch_stride, args->a_scale_row_stride,
               args->a_scale_batch_stride},
@@ -73,7 +75,10 @@ static tj_product describe(const tj_problem *problem, const tj_tile *tile, const
         .matrices = (int)tj_b_matrices(problem),
         .tiles_m = (int)(problem->groups ? busy_groups + (args->m - busy_groups) / tile->block_m
                                          : tj_ceil_div(args->m, tile->block_m)),
-        .tiles_n = (int)tj_ceil_div(problem->n, tile->block_n),
+        .tiles_n = (int)tiles_n,
+        .pairs_per_tile = (int)(even ? pairs / tiles_n : tile->block_n / 2),
+        .longer_tiles = (int)(even ? pairs % tiles_n : 0),
+        .pairs_per_box = (int)(even ? tj_ceil_div(pairs, tiles_n) : tile->block_n / 2),
         .split = (int)tj_max(tile->split, 1),
         .bias_type = args->bias_format == TILEJIT_F32   ? TJ_BIAS_F32
                      : args->bias_format == TILEJIT_F16 ? TJ_BIAS_F16
@@ -82,7 +87,7 @@ static tj_product describe(const tj_problem *problem, const tj_tile *tile, const
     };
 }
 
-/* From here on the product's a is the quantized one in the workspace. */
+/* From here on the product's a is the quantized one in the workspace, unless the next kernel quantizes for itself. */
 static tilejit_status quantize_a(gemm_call *call) {
     const tj_problem quantizer = tj_quantize_a_problem(call->problem);
     const tilejit_gemm_args *args = &call->args;
@@ -103,13 +108,19 @@ static tilejit_status quantize_a(gemm_call *call) {
         .workspace_bytes = args->workspace_bytes,
     };
     TJ_TRY(tj_quantize_arguments(&quantizer, &quantize, &quantize));
-    call->product.a = (tj_operand){quantize.q,
-                                   quantize.scale,
-                                   quantize.q_row_stride,
-                                   quantize.q_batch_stride,
-                                   quantize.scale_row_stride,
-                                   quantize.scale_batch_stride};
-    if (quantize.global_scale_out) call->product.a_global = quantize.global_scale_out;
+    tj_product *product = &call->product;
+    if (tj_recipe_has(&call->loaded->recipe, TJ_STEP_QUANTIZE)) {
+        product->a = (tj_operand){quantize.q,
+                                  quantize.scale,
+                                  quantize.q_row_stride,
+                                  quantize.q_batch_stride,
+                                  quantize.scale_row_stride,
+                                  quantize.scale_batch_stride};
+        if (quantize.global_scale_out) product->a_global = quantize.global_scale_out;
+    } else {
+        product->partial_maxima = args->workspace;
+        product->computed_global = quantize.global_scale_out;
+    }
     return tj_launch_quantizer(call->plan->context, call->loaded, TJ_STEP_QUANTIZE, &quantizer, &quantize,
                                args->offsets ? args->offsets + call->problem->groups : NULL, call->stream);
 }
@@ -126,6 +137,7 @@ static tilejit_status arrange(gemm_call *call) {
     TJ_TRY(tj_launch(call->plan->context, call->loaded, TJ_STEP_ARRANGE,
                      (tj_grid){.blocks = blocks * call->problem->batch},
                      (void *[]){product, &arranged, &blocks_per_matrix}, call->stream));
+    if (product->computed_global) product->a_global = product->computed_global;
     product->a.elements = arranged;
     product->a.row_stride = call->workspace.arranged_row_bytes;
     product->a.matrix_stride = matrix_bytes;
@@ -153,7 +165,7 @@ static tilejit_status encode_map(tensor t, CUtensorMap *map) {
                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-/* The Maps of templates/wgmma/produce.cuh. */
+/* The Maps of templates/wgmma/elements.cuh. */
 static tilejit_status encode_maps(const gemm_call *call, CUtensorMap maps[3]) {
     const tj_problem *problem = call->problem;
     const tj_tile *tile = &call->loaded->recipe.tile;
@@ -165,15 +177,15 @@ static tilejit_status encode_maps(const gemm_call *call, CUtensorMap maps[3]) {
 
     /* A pair is two rows half of N apart for swiglu, and neighbours otherwise. */
     const bool apart = problem->epilogue == TILEJIT_EPILOGUE_SWIGLU;
-    tensor half = {b->elements,
-                   1,
-                   tj_row_bytes(problem->b, problem->k),
-                   (problem->n + 1) / 2,
-                   call->product.matrices,
-                   (apart ? 1 : 2) * b->row_stride,
-                   b->matrix_stride,
-                   (int)tj_row_bytes(problem->b, 128),
-                   tile->block_n / 2};
+    tensor half = {.data = b->elements,
+                   .element_bytes = 1,
+                   .columns = tj_round_up(tj_row_bytes(problem->b, problem->k), problem->prepare ? PIECE : 1),
+                   .rows = (problem->n + 1) / 2,
+                   .matrices = call->product.matrices,
+                   .row_stride = (apart ? 1 : 2) * b->row_stride,
+                   .matrix_stride = b->matrix_stride,
+                   .box_bytes = (int)tj_min(tj_row_bytes(problem->b, tile->block_k), 128),
+                   .box_rows = call->product.pairs_per_box};
     TJ_TRY(encode_map(half, &maps[1]));
     if (problem->n > 1) {
         half.data += (apart ? problem->n / 2 : 1) * b->row_stride;
@@ -191,7 +203,8 @@ static tilejit_status multiply(gemm_call *call) {
     if (tile->kernel == TJ_WGMMA) {
         TJ_TRY(encode_maps(call, maps));
         if (product->split == 1 && tiles <= INT32_MAX)
-            grid.blocks = tj_min(tiles, (int64_t)tj_context_sms(call->plan->context) * tile->resident);
+            grid.blocks = tj_min(tiles, (int64_t)tj_context_sms(call->plan->context) *
+                                            (tile->spread ? tile->spread : tile->resident));
     }
     return tj_launch(call->plan->context, call->loaded, TJ_STEP_MAIN, grid, (void *[]){product, maps}, call->stream);
 }
@@ -199,8 +212,8 @@ static tilejit_status multiply(gemm_call *call) {
 static tilejit_status launch_all(gemm_call *call) {
     const tj_recipe *recipe = &call->loaded->recipe;
     call->workspace = tj_workspace_of(call->problem, &recipe->tile, call->args.m);
-    call->product = describe(call->problem, &recipe->tile, &call->args);
-    if (tj_recipe_has(recipe, TJ_STEP_QUANTIZE) && call->problem->k) TJ_TRY(quantize_a(call));
+    call->product = describe(call->problem, &recipe->tile, &call->args, tj_context_sms(call->plan->context));
+    if (call->problem->quantize_a && call->problem->k) TJ_TRY(quantize_a(call));
     if (tj_recipe_has(recipe, TJ_STEP_ARRANGE)) TJ_TRY(arrange(call));
     return multiply(call);
 }

@@ -77,6 +77,7 @@ tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_load
                             tj_quantize_tile_counts(quantizer, &kernels[TJ_STEP_AMAX].tile, args->m), TJ_AMAX_PARTIALS,
                             &parameters, stream));
     }
+    if (!tj_recipe_has(&loaded->recipe, step)) return TILEJIT_OK;
     return launch_tiles(context, loaded, step, tj_quantize_tile_counts(quantizer, &kernels[step].tile, args->m),
                         INT32_MAX, &parameters, stream);
 }

@@ -31,7 +31,7 @@ struct ScaledE2M1 {
     static INLINE void decode(const u32 *words, u32 multiplier, u32 (&pairs)[4]) {
         spread_e2m1<T>(words[0], pairs);
 #pragma unroll
-        for (u32 &pair : pairs) pair = Format::template scale<T>(pair, multiplier);
+        for (u32 &pair : pairs) pair = Format::template scale<T, true>(pair, multiplier);
     }
 };
 
@@ -43,7 +43,7 @@ INLINE u32 e4m3_to_f16(u32 bytes) {
     return pair;
 #else
     const u32 spread = permute(bytes, 0, 0x1404), magnitudes = spread & 0x7F007F00;
-    const u32 nans = permute(magnitudes + 0x01000100, 0, 0xBB99); // only 0x7F carries into the sign
+    const u32 nans = permute(magnitudes + 0x01000100, 0, 0xBB99);                     // only 0x7F carries into the sign
     return F16::multiply(magnitudes >> 1 | (spread & 0x80008000) | nans, 0x5C005C00); // 2^8
 #endif
 }

@@ -21,7 +21,13 @@ INLINE u32 truncate_to_bf16(float low, float high) {
     return permute(__float_as_uint(low), __float_as_uint(high), 0x7632);
 }
 
-struct WithoutBlockScales {
+// A format whose multipliers serve its whole range at one speed.
+struct OneRange {
+    static constexpr bool MAY_BE_WIDE = false;
+    static INLINE u32 wide_bits(u32) { return 0; }
+};
+
+struct WithoutBlockScales : OneRange {
     static constexpr int BLOCK = 0;
     static constexpr float GAIN = 1;
 

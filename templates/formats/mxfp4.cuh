@@ -9,16 +9,24 @@ struct MXFP4 : ScaledE2M1<MXFP4> {
 
     static INLINE float2 scales_to_floats(u32 bytes) { return {e8m0_to_float(bytes), e8m0_to_float(bytes >> 8)}; }
 
+    // A multiplier is the scale times the 2^126 that spread_e2m1 loses. Above a scale of 2 that is too large for bf16,
+    // and its exponent runs on into the sign bit: the scale is wide.
+    static constexpr bool MAY_BE_WIDE = true;
+    static constexpr u32 RESTORE = 126 * 0x00800080;
+
     template <class T>
     static INLINE u32 multipliers(u32 bytes) {
         static_assert(same_type<T, BF16>);
-        const float2 scales = scales_to_floats(bytes);
-        return truncate_to_bf16(scales.x, scales.y);
+        return permute(bytes, 0, 0x4140) * 0x80 + RESTORE;
     }
 
-    // One multiplier cannot hold both 2^126 and every scale.
-    template <class T>
+    static INLINE u32 wide_bits(u32 multipliers) { return (multipliers + 0x00800080) & 0x80008000; }
+
+    // WIDE takes any scale, at the price of a second multiplication.
+    template <class T, bool WIDE>
     static INLINE u32 scale(u32 pair, u32 multiplier) {
-        return BF16::multiply(BF16::multiply(pair, 0x7E807E80), multiplier);
+        if constexpr (!WIDE) return BF16::multiply(pair, multiplier);
+        const float exact = e8m0_to_float((multiplier - RESTORE) >> 7);
+        return BF16::multiply(BF16::multiply(pair, 0x7E807E80), truncate_to_bf16(exact, exact)); // 2^126
     }
 };

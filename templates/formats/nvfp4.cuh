@@ -3,7 +3,7 @@
 
 #include "formats/elements.cuh"
 
-struct NVFP4 : ScaledE2M1<NVFP4> {
+struct NVFP4 : ScaledE2M1<NVFP4>, OneRange {
     static constexpr int BLOCK = 16;
 
     // A multiplier makes up for all but 2^7 of what spread_e2m1 loses; any more would overflow at the largest scale.
@@ -21,7 +21,7 @@ struct NVFP4 : ScaledE2M1<NVFP4> {
         }
     }
 
-    template <class T>
+    template <class T, bool WIDE>
     static INLINE u32 scale(u32 pair, u32 multiplier) {
         return T::multiply(pair, multiplier);
     }

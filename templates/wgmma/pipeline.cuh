@@ -7,6 +7,9 @@ constexpr int STEP = 128, STEPS = BLOCK_K / STEP; // of K, and to a stage
 constexpr int PAIRS = BLOCK_N / 2;
 constexpr int WEIGHT_BYTES = STEP * B::BITS / 8, TOKEN_BYTES = STEP * Compute::BITS / 8; // of a row in a step
 
+// TMA moves weights in boxes of up to 128 bytes to a row, and swizzles over that width.
+constexpr int BOX_STEPS = WEIGHT_BYTES == 64 && STEPS > 1 ? 2 : 1, BOX_BYTES = BOX_STEPS * WEIGHT_BYTES;
+
 // Types without the range of mxfp4's scales hold weights relative to the largest scale of their step.
 constexpr bool RELATIVE = same_type<B, MXFP4> && !same_type<Compute, BF16>;
 
@@ -16,12 +19,10 @@ constexpr int SCALE_WORDS = B::BLOCK ? STEP / B::BLOCK / 4 : 0; // of a row in a
 
 struct Pipeline {
     u8 tokens[STAGES][STEPS][TOKEN_BYTES / 128][BLOCK_M][128];
-    u8 weights[STAGES][STEPS][2][PAIRS][WEIGHT_BYTES]; // swizzled over a row's width
+    u8 weights[STAGES][STEPS / BOX_STEPS][2][PAIRS][BOX_BYTES];
     FourScales scales[STAGES][STEPS][2][PAIRS * SCALE_WORDS + 2 * !SCALE_WORDS];
     Barrier full[STAGES], empty[STAGES];
-    int wide[STAGES]; // with RELATIVE: some row's scales are too far apart to share a reference
-
-    static constexpr int TMA_BYTES = sizeof tokens[0] + sizeof weights[0];
+    int wide[STAGES]; // some scale of the stage is outside the range of the quick way to decode
 };
 static_assert(sizeof(Pipeline) <= SHARED_BYTES);
 

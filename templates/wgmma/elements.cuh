@@ -1,0 +1,53 @@
+// The producer of elements: one warp drives TMA, which moves tokens and weights as they are stored.
+#pragma once
+
+#include "scheduler.cuh"
+#include "wgmma/pipeline.cuh"
+
+struct Maps {
+    TensorMap tokens, weights[2]; // the first rows of all pairs, and the second
+};
+
+INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe) {
+    const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
+        pipe.full[stage].expect(sizeof pipe.tokens[0] + p.pairs_per_box * (2 * STEPS * WEIGHT_BYTES));
+#pragma unroll
+        for (int i = 0; i < 2 * STEPS / BOX_STEPS; ++i)
+            load_box(pipe.weights[stage][i / 2][i % 2], maps.weights[i % 2],
+                     k_block * STEPS * WEIGHT_BYTES + i / 2 * BOX_BYTES, tile.first_pair, tile.b_matrix,
+                     pipe.full[stage]);
+    };
+    const auto load_tokens = [&](const Tile &tile, int stage, int k_block) {
+        constexpr int BOXES = TOKEN_BYTES / 128;
+#pragma unroll
+        for (int i = 0; i < STEPS * BOXES; ++i)
+            load_box(pipe.tokens[stage][i / BOXES][i % BOXES], maps.tokens, k_block * BLOCK_K + i * (STEP / BOXES),
+                     tile.first_token, tile.a_matrix, pipe.full[stage]);
+    };
+
+    const bool leader = lane_index() == 0;
+    if (leader) prefetch_map(maps.tokens), prefetch_map(maps.weights[0]), prefetch_map(maps.weights[1]);
+    const Scheduler scheduler(p);
+    const Steps steps(p, BLOCK_K);
+    u32 index = blockIdx.x / p.split;
+    Tile tile;
+
+    // Settled weights fill the ring while earlier kernels still run.
+    int early = 0;
+    if (p.settled && scheduler.find(index, tile)) early = min(STAGES, steps.end - steps.first);
+#pragma unroll 1
+    for (int stage = 0; stage < early && leader; ++stage) load_weights(tile, stage, steps.first + stage);
+    wait_for_earlier_kernels();
+    let_next_kernel_start();
+
+#pragma unroll 1
+    for (Slot slot; scheduler.find(index, tile); index += gridDim.x / p.split) {
+#pragma unroll 1
+        for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
+            pipe.empty[slot.stage].wait(slot.parity ^ 1);
+            if (leader && early == 0) load_weights(tile, slot.stage, k_block);
+            if (leader) load_tokens(tile, slot.stage, k_block);
+            early = max(early - 1, 0);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+// The producers of scales. Scale rows are too narrow for TMA, so warps take turns at loading a stage's scales, and
+// decode them on the way.
+#pragma once
+
+#include "epilogue.cuh"
+#include "wgmma/pipeline.cuh"
+
+// More than STAGES would let a warp run two phases ahead of a barrier.
+constexpr int SCALE_WARPS = STAGES < 3 ? STAGES : 3;
+constexpr int STAGE_SCALES = 4 * SCALE_WORDS * STEPS; // of a row
+
+// E4M3 and f16 both hold an E2M1 value as a normal number this many halvings below the reference.
+constexpr u32 MAX_DROP = 11;
+
+// From a step's four E8M0 bytes: each block's reference scale, and how many halvings below it the block's own is. The
+// reference is the largest of the four, unless they are too far apart.
+INLINE FourScales relate_scales(u32 bytes, u32 &wide) {
+    const u32 even = bytes & 0x00FF00FF, odd = bytes >> 8 & 0x00FF00FF, larger = __vmaxu2(even, odd);
+    const u32 tops = max(larger & 0xFF, larger >> 16) * 0x01010101, drops = tops - bytes;
+    const u32 too_far = ((drops + (0x7F - MAX_DROP) * 0x01010101) | drops) & 0x80808080;
+    wide |= too_far;
+    return too_far ? FourScales{bytes, 0} : FourScales{tops, drops};
+}
+
+template <class Format = B>
+INLINE FourScales decode_scales(u32 bytes, u32 &wide) {
+    if constexpr (RELATIVE) {
+        return relate_scales(bytes, wide);
+    } else {
+        const FourScales four = {Format::template multipliers<Compute>(bytes),
+                                 Format::template multipliers<Compute>(bytes >> 16)};
+        wide |= Format::wide_bits(four.x) | Format::wide_bits(four.y);
+        return four;
+    }
+}
+
+// The hint fetches the next stages' scales too.
+template <int BYTES>
+INLINE void load_scale_bytes(const u8 *from, u32 *to) {
+    if constexpr (BYTES == 16)
+        asm volatile("ld.global.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                     : "l"(from));
+    else if constexpr (BYTES == 8)
+        asm volatile("ld.global.L2::128B.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
+    else if constexpr (BYTES == 4)
+        asm volatile("ld.global.L2::128B.u32 %0, [%1];" : "=r"(*to) : "l"(from));
+    else if constexpr (BYTES == 2)
+        asm volatile("ld.global.L2::128B.u16 %0, [%1];" : "=r"(*to) : "l"(from));
+    else
+        asm volatile("ld.global.L2::128B.u8 %0, [%1];" : "=r"(*to) : "l"(from));
+}
+
+// An item is four or more scales of a row, read in pieces of WIDTH bytes. Past K the last piece repeats: it meets
+// zeros, where padding could hold a NaN.
+template <int WIDTH, int WORDS>
+INLINE void load_item(const MatrixB &b, int row, int column, int columns, u32 (&words)[WORDS]) {
+#pragma unroll
+    for (int at = 0; at < 4; at += WIDTH) {
+        u32 piece;
+        load_scale_bytes<WIDTH>(b.scale(row, min(column + at, columns - WIDTH)), at ? &piece : words);
+        if (at) words[0] |= piece << 8 * at;
+    }
+}
+
+template <int WIDTH>
+INLINE void fill_scales(const Product &p, const Tile &tile, int k_block, int columns, Pipeline &pipe, Slot slot) {
+    // Neighbouring lanes take the items of a row, then those of the other row of its pair.
+    constexpr int WORDS = WIDTH < 4 ? 1 : WIDTH / 4, ACROSS = STAGE_SCALES / 4 / WORDS, ITEMS = BLOCK_N * ACROSS / 32;
+    constexpr int MOST = WIDTH < 4 ? 4 * WIDTH : 16 / WORDS;
+    constexpr int BATCH = ITEMS <= MOST ? ITEMS : ITEMS % MOST == 0 ? MOST : ITEMS % (MOST / 2) == 0 ? MOST / 2 : 2;
+    const MatrixB b(p.b, tile.b_matrix);
+    const u32 lane = opaque(lane_index()), first_word = lane % ACROSS * WORDS, half = lane / ACROSS % 2;
+    u32 wide = 0;
+#pragma unroll 1
+    for (int first = lane / ACROSS / 2; first < PAIRS; first += BATCH * 16 / ACROSS) {
+        u32 items[BATCH][WORDS];
+#pragma unroll
+        for (int i = 0; i < BATCH; ++i)
+            load_item<WIDTH>(b, weight_row(p, tile, first + i * 16 / ACROSS, half),
+                             k_block * STAGE_SCALES + 4 * first_word, columns, items[i]);
+        pipe.empty[slot.stage].wait(slot.parity ^ 1);
+#pragma unroll
+        for (int i = 0; i < BATCH * WORDS; ++i) {
+            const u32 pair = first + i / WORDS * 16 / ACROSS, word = first_word + i % WORDS;
+            pipe.scales[slot.stage][word / SCALE_WORDS][half][pair * SCALE_WORDS + word % SCALE_WORDS] =
+                decode_scales(items[i / WORDS][i % WORDS], wide);
+        }
+    }
+    if constexpr (B::MAY_BE_WIDE) pipe.wide[slot.stage] = __any_sync(~0u, wide);
+    __syncwarp();
+    if (lane_index() == 0) pipe.full[slot.stage].arrive();
+}
+
+template <class Format = B>
+INLINE void produce_scales(const Product &p, Pipeline &pipe, int warp) {
+    if constexpr (Format::BLOCK > 0) {
+        // Prepared rows are padded with their last scale.
+        constexpr int PADDING = PREPARED ? 16 : 1, LONGEST = BScales::RUN < 16 ? BScales::RUN : 16;
+        constexpr int WIDEST = STAGE_SCALES < LONGEST ? STAGE_SCALES : LONGEST;
+        const int columns = ceil_div(p.k / Format::BLOCK, PADDING) * PADDING;
+        const u32 alignment = PREPARED ? 0 : u64(p.b.scales) | p.b.scale_row_stride | p.b.scale_matrix_stride | columns;
+        const Scheduler scheduler(p);
+        const Steps steps(p, BLOCK_K);
+        Slot slot;
+        Tile tile;
+        if (!p.settled) wait_for_earlier_kernels();
+#pragma unroll 1
+        for (u32 index = blockIdx.x / p.split, turn = 0; scheduler.find(index, tile); index += gridDim.x / p.split) {
+#pragma unroll 1
+            for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
+                turn = turn == SCALE_WARPS - 1 ? 0 : turn + 1;
+                if (turn != warp) continue;
+                if (alignment % WIDEST == 0)
+                    fill_scales<WIDEST>(p, tile, k_block, columns, pipe, slot);
+                else if (alignment % 2 == 0)
+                    fill_scales<2>(p, tile, k_block, columns, pipe, slot);
+                else
+                    fill_scales<1>(p, tile, k_block, columns, pipe, slot);
+            }
+        }
+    }
+}
