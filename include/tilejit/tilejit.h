@@ -151,7 +151,7 @@ typedef struct tilejit_gemm {
     tilejit_scale_layout a_scales, b_scales;
     tilejit_weight_layout b_layout;
     tilejit_epilogue epilogue;
-    int32_t reserved;
+    int32_t prepared; /* 1: args.b is a prepared buffer; b_scales, b_layout, b_scale and their strides are not used */
 } tilejit_gemm;
 
 enum tilejit_gemm_flags {
@@ -222,6 +222,7 @@ typedef struct tilejit_moe {
     tilejit_scale_layout b_scales;
     tilejit_weight_layout b_layout;
     tilejit_epilogue epilogue; /* default: swiglu */
+    int64_t prepared;          /* 1: gate_up and down are prepared buffers, as in tilejit_gemm */
 } tilejit_moe;
 
 /* A projection's fields mean what tilejit_gemm_args's do for b and the bias, with batch strides stepping from expert to
@@ -277,6 +278,47 @@ TILEJIT_API tilejit_status tilejit_plan_moe(tilejit_context *context, const tile
                                             const tilejit_plan_options *options, tilejit_plan **plan);
 TILEJIT_API tilejit_status tilejit_execute_moe(const tilejit_plan *plan, const tilejit_moe_args *args, void *stream);
 TILEJIT_API tilejit_status tilejit_reference_moe(const tilejit_moe *moe, const tilejit_moe_args *args);
+
+/* ---- Prepared weights: elements and scales in one private buffer, which products read faster ---- */
+
+/* The buffer replaces the original, and serves every product of these weights. Global scales and bias stay outside it.
+ * Never store it: its layout may change between releases. */
+typedef struct tilejit_weights {
+    size_t size;
+    int64_t n, k;
+    int64_t matrices; /* a product's batch or groups */
+    tilejit_format b;
+    tilejit_scale_layout b_scales; /* of the original, as is b_layout */
+    tilejit_weight_layout b_layout;
+    int32_t reserved;
+} tilejit_weights;
+
+/* Preparing reads b and b_scale and writes `prepared`, and unpreparing does the reverse, exactly; it writes the padding
+ * of swizzled scales as zeros. The two may not overlap. Strides are as in tilejit_gemm_args. */
+typedef struct tilejit_prepare_args {
+    size_t size;
+    void *b;
+    int64_t b_row_stride, b_batch_stride;
+    void *b_scale;
+    int64_t b_scale_row_stride, b_scale_batch_stride;
+    void *prepared; /* aligned to 16 bytes, and to 256 for full speed */
+    size_t prepared_bytes;
+} tilejit_prepare_args;
+
+TILEJIT_API tilejit_status tilejit_prepared_bytes(const tilejit_weights *weights, int64_t *bytes);
+
+/* One plan serves both directions, and needs no workspace. Of the options, only the effort applies. */
+TILEJIT_API tilejit_status tilejit_plan_prepare(tilejit_context *context, const tilejit_weights *weights,
+                                                const tilejit_plan_options *options, tilejit_plan **plan);
+TILEJIT_API tilejit_status tilejit_execute_prepare(const tilejit_plan *plan, const tilejit_prepare_args *args,
+                                                   void *stream);
+TILEJIT_API tilejit_status tilejit_execute_unprepare(const tilejit_plan *plan, const tilejit_prepare_args *args,
+                                                     void *stream);
+
+/* The same on host memory, with the same bytes as a result. */
+TILEJIT_API tilejit_status tilejit_reference_prepare(const tilejit_weights *weights, const tilejit_prepare_args *args);
+TILEJIT_API tilejit_status tilejit_reference_unprepare(const tilejit_weights *weights,
+                                                       const tilejit_prepare_args *args);
 
 /* ---- Quantizers ---- */
 

@@ -74,3 +74,33 @@ tilejit_status tj_job_write(tj_job *job, const char *name, tj_dtype dtype, tj_sh
     void *zeros = allocate(&output, dtype);
     return zeros ? add_binding(job, output, zeros, true, pointer) : TJ_OUT_OF_MEMORY();
 }
+
+tilejit_status tj_job_add_preparation(tj_job *job, const tj_problem *product, tilejit_gemm_args *args) {
+    tj_preparation *added = &job->preparations[job->preparation_count++];
+    *added = (tj_preparation){.weights = tj_weights_of(product), .product = args};
+    TJ_TRY(tilejit_prepared_bytes(&added->weights, &added->bytes));
+    tj_tensor buffer = {.name = "prepared", .shape = {1, {added->bytes}}, .present = true};
+    void *zeros = allocate(&buffer, TJ_DTYPE_U8);
+    return zeros ? add_binding(job, buffer, zeros, false, (void *)&added->buffer) : TJ_OUT_OF_MEMORY();
+}
+
+static tilejit_status prepare(const tj_preparation *one, tilejit_context *context) {
+    const tilejit_prepare_args args = {.size = sizeof args,
+                                       .b = (void *)one->product->b,
+                                       .b_scale = (void *)one->product->b_scale,
+                                       .b_scale_batch_stride = one->product->b_scale_batch_stride,
+                                       .prepared = one->buffer,
+                                       .prepared_bytes = (size_t)one->bytes};
+    one->product->b = one->buffer;
+    if (!context) return tilejit_reference_prepare(&one->weights, &args);
+    tilejit_plan *plan = NULL;
+    TJ_TRY(tilejit_plan_prepare(context, &one->weights, NULL, &plan));
+    const tilejit_status status = tilejit_execute_prepare(plan, &args, NULL);
+    tilejit_plan_destroy(plan);
+    return status;
+}
+
+tilejit_status tj_job_prepare(tj_job *job, tilejit_context *context) {
+    for (int i = 0; i < job->preparation_count; i++) TJ_TRY(prepare(&job->preparations[i], context));
+    return TILEJIT_OK;
+}

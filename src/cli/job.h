@@ -13,7 +13,15 @@ typedef struct tj_binding {
     bool written;
 } tj_binding;
 
-enum { TJ_MAX_BINDINGS = 16 };
+enum { TJ_MAX_BINDINGS = 18 };
+
+/* Weights that are prepared before the operation runs. */
+typedef struct tj_preparation {
+    tilejit_weights weights;
+    tilejit_gemm_args *product; /* its b is the original until then */
+    void *buffer;
+    int64_t bytes;
+} tj_preparation;
 
 /* Points into itself, so it is never copied. */
 typedef struct tj_job {
@@ -28,6 +36,8 @@ typedef struct tj_job {
     tilejit_gemm_args projections[TJ_PROJECTION_COUNT]; /* the rest of `moe` */
     tj_binding bindings[TJ_MAX_BINDINGS];
     int count;
+    tj_preparation preparations[TJ_PROJECTION_COUNT];
+    int preparation_count;
 } tj_job;
 
 typedef struct tj_workspace {
@@ -45,6 +55,9 @@ typedef struct tj_operation {
 } tj_operation;
 
 extern const tj_operation tj_gemm_operation, tj_quantize_operation, tj_moe_operation;
+
+/* Prepares what a bound job has to: in `context`, once the bindings are on its device, or with NULL on the CPU. */
+tilejit_status tj_job_prepare(tj_job *job, tilejit_context *context);
 
 /* Runs a bound job on a GPU, and leaves the results in the outputs' host memory. `tile_file` may be NULL. */
 tilejit_status tj_job_run_on_gpu(tj_job *job, const tj_operation *operation, int device, const char *tile_file);
@@ -67,6 +80,9 @@ tilejit_status tj_job_read_scalar(tj_job *job, const tj_tensor *tensor, void *po
 
 /* Adds an output, which starts as zeros. */
 tilejit_status tj_job_write(tj_job *job, const char *name, tj_dtype dtype, tj_shape shape, void *pointer);
+
+/* Has the product's weights prepared, into a buffer that is bound as a tensor is. */
+tilejit_status tj_job_add_preparation(tj_job *job, const tj_problem *product, tilejit_gemm_args *args);
 
 /* ---- For operations that hold products ---- */
 

@@ -158,8 +158,9 @@ tilejit_status tj_job_bind_weights(tj_job *job, const tj_problem *product, const
                                    tilejit_gemm_args *args) {
     const tj_shape rows = tj_shape_append(tj_shape_drop(b->elements.shape, 2), product->n);
     TJ_TRY(tj_job_read(job, &b->elements, (void *)&args->b));
-    TJ_TRY(bind_scales(job, &b->scales, product->b, product->b_scales, rows, product->k, &args->b_scale,
+    TJ_TRY(bind_scales(job, &b->scales, product->b, tj_weights_of(product).b_scales, rows, product->k, &args->b_scale,
                        &args->b_scale_batch_stride));
+    if (product->prepare) TJ_TRY(tj_job_add_preparation(job, product, args));
     TJ_TRY(bind_global_scale(job, product, b, args));
     return bind_bias(job, product, &b->bias, args);
 }

@@ -31,6 +31,7 @@ static tilejit_status run(tj_job *job, const tj_operation *operation, const char
     TJ_TRY(operation->plan(job, held->context, &options, &held->plan));
 
     for (int i = 0; i < job->count; i++) TJ_TRY(upload(&job->bindings[i], &held->tensors[i]));
+    TJ_TRY(tj_job_prepare(job, held->context));
     const size_t bytes = tilejit_plan_workspace(held->plan, job->problem.m);
     if (bytes) {
         TJ_TRY(TJ_CUDA(cuMemAlloc, &held->workspace, bytes));

@@ -66,7 +66,7 @@ static tilejit_status bind_tokens(tj_job *job, tj_tensor *a) {
 static tilejit_status bind_projection(tj_job *job, tj_projection projection, const projection_tensors *in) {
     const tj_problem product = tj_projection_problem(&job->problem, projection);
     const int64_t bytes = tj_row_bytes(product.b, product.k);
-    const bool transposed = product.b_layout == TILEJIT_WEIGHTS_KN;
+    const bool transposed = tj_weights_of(&product).b_layout == TILEJIT_WEIGHTS_KN;
     TJ_TRY(tj_tensor_expect_shape(
         &in->b.elements,
         (tj_shape){3, {product.groups, transposed ? bytes : product.n, transposed ? product.n : bytes}}));

@@ -117,6 +117,7 @@ static tilejit_status run_with(const tj_invocation *invocation, state *run) {
     if (weight) TJ_TRY(read_weights(weight, run));
     TJ_TRY(operation->bind(job));
     TJ_TRY(protect_inputs(job, output));
+    if (device == CPU) TJ_TRY(tj_job_prepare(job, NULL));
     TJ_TRY(device == CPU ? operation->reference(job)
                          : tj_job_run_on_gpu(job, operation, device, tj_option_text(invocation, "--tile")));
     return write_outputs(job, output);

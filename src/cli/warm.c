@@ -3,6 +3,7 @@
 #include "cli/output.h"
 #include "cli/targets.h"
 #include "cli/work.h"
+#include "codegen/prepare.h"
 #include "format/moe.h"
 #include "runtime/cubin.h"
 #include "runtime/driver.h"
@@ -104,6 +105,8 @@ static tilejit_status need_workload(warming *w, const tj_gpu *gpu, const char *t
     for (int i = 0; !status && i < w->workload.count; i++) {
         const tj_problem *problem = &w->workload.problems[i];
         status = need_problem(w, &selector, problem);
+        const tj_kernel prepare = tj_prepare_kernel(gpu);
+        if (!status && problem->prepare) status = need_kernel(w, problem, gpu, &prepare);
         if (!status && problem->op == TJ_OP_MOE) status = need_projections(w, selector, problem);
     }
     tj_records_free(records);

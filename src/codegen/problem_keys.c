@@ -135,10 +135,12 @@ static tj_field field_of(const tj_problem *problem, int key) {
 }
 
 int tj_problem_fields(const tj_problem *problem, tj_field fields[TJ_PROBLEM_KEY_COUNT]) {
+    tj_problem given = tj_unprepared(problem); /* in words, the layouts are the original's */
+    given.prepare = problem->prepare;
     int count = 0;
     for (int key = 0; key < TJ_PROBLEM_M; key++) {
-        if (key == TJ_PROBLEM_N) fields[count++] = field_of(problem, TJ_PROBLEM_M); /* people read m, n, k */
-        if (is_printed(problem, key)) fields[count++] = field_of(problem, key);
+        if (key == TJ_PROBLEM_N) fields[count++] = field_of(&given, TJ_PROBLEM_M); /* people read m, n, k */
+        if (is_printed(&given, key)) fields[count++] = field_of(&given, key);
     }
     return count;
 }

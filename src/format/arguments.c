@@ -1,5 +1,6 @@
 #include "format/arguments.h"
 
+#include "format/matrix.h"
 #include "support/sized.h"
 
 #include <inttypes.h>
@@ -126,14 +127,38 @@ static tilejit_status check_a(const tj_problem *problem, tilejit_gemm_args *args
     return TILEJIT_OK;
 }
 
-static tilejit_status check_b(const tj_problem *problem, tilejit_gemm_args *args) {
+/* Weights that are not prepared. Of `args`, only b, b_scale and their strides count. */
+static inline tilejit_status check_weights(const tj_problem *problem, bool written, tilejit_gemm_args *args) {
     const int64_t count = tj_b_matrices(problem), n = problem->n, bytes = tj_row_bytes(problem->b, problem->k);
     const bool transposed = problem->b_layout == TILEJIT_WEIGHTS_KN;
-    TJ_TRY(check_matrices((array){"b", args->b, 1, transposed ? n : bytes, false},
+    TJ_TRY(check_matrices((array){"b", args->b, 1, transposed ? n : bytes, written},
                           (matrices){count, transposed ? bytes : n, &args->b_row_stride, &args->b_batch_stride}));
-    TJ_TRY(check_scales((array){.name = "b_scale", .data = args->b_scale},
+    return check_scales((array){.name = "b_scale", .data = args->b_scale, .written = written},
                         (matrices){count, n, &args->b_scale_row_stride, &args->b_scale_batch_stride}, problem->b,
-                        problem->b_scales, problem->k));
+                        problem->b_scales, problem->k);
+}
+
+static tilejit_status check_prepared(const char *name, const void *data, int64_t bytes) {
+    if (!data && bytes) return TJ_INVALID("%s: the pointer is NULL", name);
+    if ((uintptr_t)data % TJ_PREPARED_CHUNK)
+        return TJ_INVALID("%s: a prepared buffer must be aligned to %d bytes", name, TJ_PREPARED_CHUNK);
+    return TILEJIT_OK;
+}
+
+static tilejit_status open_prepared(const tj_problem *problem, tilejit_gemm_args *args) {
+    const tj_prepared layout = tj_prepared_of(problem);
+    TJ_TRY(check_prepared("b", args->b, layout.bytes));
+    args->b_row_stride = layout.row_bytes;
+    args->b_batch_stride = problem->n * layout.row_bytes;
+    args->b_scale = tj_at(args->b, layout.scales);
+    args->b_scale_row_stride = layout.scale_row_bytes;
+    args->b_scale_batch_stride = problem->n * layout.scale_row_bytes;
+    return TILEJIT_OK;
+}
+
+static tilejit_status check_b(const tj_problem *problem, tilejit_gemm_args *args) {
+    const int64_t count = tj_b_matrices(problem), n = problem->n;
+    TJ_TRY(problem->prepare ? open_prepared(problem, args) : check_weights(problem, false, args));
     if (!args->b_global_scale) {
         args->b_global_scale_row_stride = args->b_global_scale_batch_stride = 0;
         return TILEJIT_OK;
@@ -172,6 +197,38 @@ tilejit_status tj_gemm_arguments(const tj_problem *problem, const tilejit_gemm_a
     const int64_t element = alignment_of(problem->out);
     return check_matrices((array){"out", args->out, element, tj_out_columns(problem) * element, true},
                           (matrices){problem->batch, args->m, &args->out_row_stride, &args->out_batch_stride});
+}
+
+static bool is_within(const void *address, const void *buffer, int64_t bytes) {
+    return (uintptr_t)address - (uintptr_t)buffer < (uintptr_t)bytes;
+}
+
+tilejit_status tj_prepare_arguments(const tj_problem *problem, tj_direction direction,
+                                    const tilejit_prepare_args *given, tilejit_prepare_args *args) {
+    if (problem->op != TJ_OP_PREPARE)
+        return TJ_INVALID("plan: it does not prepare. Make it with tilejit_plan_prepare.");
+    TJ_TRY(tj_sized_copy("tilejit_prepare_args", given, args, sizeof *args));
+    const tj_problem original = tj_unprepared(problem);
+    tilejit_gemm_args weights = {.b = args->b,
+                                 .b_row_stride = args->b_row_stride,
+                                 .b_batch_stride = args->b_batch_stride,
+                                 .b_scale = args->b_scale,
+                                 .b_scale_row_stride = args->b_scale_row_stride,
+                                 .b_scale_batch_stride = args->b_scale_batch_stride};
+    TJ_TRY(check_weights(&original, direction == TJ_UNPREPARE, &weights));
+    args->b_row_stride = weights.b_row_stride;
+    args->b_batch_stride = weights.b_batch_stride;
+    args->b_scale_row_stride = weights.b_scale_row_stride;
+    args->b_scale_batch_stride = weights.b_scale_batch_stride;
+
+    const int64_t bytes = tj_prepared_of(problem).bytes;
+    TJ_TRY(check_prepared("prepared", args->prepared, bytes));
+    if (args->prepared_bytes < (size_t)bytes)
+        return TJ_INVALID("prepared_bytes: these weights need %" PRId64 ", not %zu. Ask tilejit_prepared_bytes.", bytes,
+                          args->prepared_bytes);
+    if (is_within(args->b, args->prepared, bytes) || is_within(args->b_scale, args->prepared, bytes))
+        return TJ_INVALID("prepared: weights cannot be converted in place. Give another buffer.");
+    return TILEJIT_OK;
 }
 
 static tilejit_status check_x(const tj_problem *problem, tilejit_quantize_args *args) {

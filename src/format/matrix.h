@@ -7,6 +7,7 @@ typedef struct tj_matrix {
     tilejit_format format;
     tilejit_weight_layout layout;
     tilejit_scale_layout scale_layout;
+    bool prepared;
     const uint8_t *elements, *scales;
     int64_t row_stride, scale_row_stride;
 } tj_matrix;

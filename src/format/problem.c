@@ -119,7 +119,8 @@ static tilejit_status check_weights(const tj_problem *problem, const char *n_key
                                     int64_t k) {
     TJ_TRY(check_multiple(k_key, k, tj_formats[problem->b].k_multiple, name_of(problem->b)));
     TJ_TRY(tj_check_weight_layout(problem->b, problem->b_layout, n_key, n, k_key, k));
-    return check_elements(n_key, tj_b_matrices(problem), n, k);
+    /* Prepared rows of no elements still have their scales. */
+    return check_elements(n_key, tj_b_matrices(problem), n, tj_max(k, problem->prepare));
 }
 
 static tilejit_status normalize_product(tj_problem *problem) {
@@ -190,6 +191,16 @@ static tilejit_status normalize_quantizer(tj_problem *problem) {
     return check_elements("m", problem->batch, problem->m_first, tj_padded_k(problem));
 }
 
+tj_problem tj_unprepared(const tj_problem *problem) {
+    tj_problem plain = *problem;
+    if (!plain.b_scales) plain.b_scales = plain.original_scales;
+    if (!plain.b_layout) plain.b_layout = plain.original_layout;
+    plain.prepare = 0;
+    plain.original_scales = TILEJIT_SCALES_ROWS;
+    plain.original_layout = TILEJIT_WEIGHTS_NK;
+    return plain;
+}
+
 tilejit_status tj_problem_normalize(tj_problem *problem) {
     static tilejit_status (*const normalize[TJ_OP_COUNT])(tj_problem *) = {
         [TJ_OP_GEMM] = normalize_gemm,
@@ -197,19 +208,39 @@ tilejit_status tj_problem_normalize(tj_problem *problem) {
         [TJ_OP_DEQUANTIZE] = normalize_quantizer,
         [TJ_OP_MOE] = normalize_moe,
     };
+    const int prepare = problem->prepare;
+    *problem = tj_unprepared(problem);
+    problem->prepare = prepare;
     TJ_TRY(check_ranges(problem));
     if (!problem->m_first) problem->m_first = problem->m;
     if (!problem->batch) problem->batch = 1;
-    return normalize[problem->op](problem);
+    TJ_TRY(normalize[problem->op](problem));
+    if (problem->prepare) {
+        problem->original_scales = problem->b_scales;
+        problem->original_layout = problem->b_layout;
+        problem->b_scales = TILEJIT_SCALES_ROWS;
+        problem->b_layout = TILEJIT_WEIGHTS_NK;
+    }
+    return TILEJIT_OK;
 }
 
 static int64_t first_m(int64_t min_m) { return min_m ? min_m : 1; }
 static int64_t last_m(int64_t max_m) { return max_m ? tj_min(max_m, TJ_MAX_DIMENSION) : TJ_MAX_DIMENSION; }
 
+/* To a caller with a prepared buffer, the layouts describe nothing. */
+static tilejit_status normalize_given(tj_problem *problem, int64_t prepared) {
+    if (prepared != 0 && prepared != 1) return TJ_INVALID("prepared: %" PRId64 " is neither 0 nor 1", prepared);
+    problem->prepare = (int)prepared;
+    if (prepared) {
+        problem->b_scales = TILEJIT_SCALES_ROWS;
+        problem->b_layout = TILEJIT_WEIGHTS_NK;
+    }
+    return tj_problem_normalize(problem);
+}
+
 tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *problem) {
     tilejit_gemm given;
     TJ_TRY(tj_sized_copy("tilejit_gemm", gemm, &given, sizeof given));
-    if (given.reserved) return TJ_INVALID("reserved: it is set, but is newer than this library. Upgrade tilejit.");
     *problem = (tj_problem){.op = TJ_OP_GEMM,
                             .m_first = first_m(given.min_m),
                             .m = last_m(given.max_m),
@@ -226,7 +257,7 @@ tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *proble
                             .b_scales = given.b_scales,
                             .b_layout = given.b_layout,
                             .epilogue = given.epilogue};
-    return tj_problem_normalize(problem);
+    return normalize_given(problem, given.prepared);
 }
 
 tilejit_status tj_problem_from_quantize(const tilejit_quantize *quantize, tj_op op, tj_problem *problem) {
@@ -263,7 +294,39 @@ tilejit_status tj_problem_from_moe(const tilejit_moe *moe, tj_problem *problem) 
                             .b_scales = given.b_scales,
                             .b_layout = given.b_layout,
                             .epilogue = given.epilogue};
-    return tj_problem_normalize(problem);
+    return normalize_given(problem, given.prepared);
+}
+
+tilejit_status tj_problem_from_weights(const tilejit_weights *weights, tj_problem *problem) {
+    tilejit_weights given;
+    TJ_TRY(tj_sized_copy("tilejit_weights", weights, &given, sizeof given));
+    if (given.reserved) return TJ_INVALID("reserved: it is set, but is newer than this library. Upgrade tilejit.");
+    if (given.matrices < 0 || given.matrices > TJ_MAX_DIMENSION)
+        return TJ_INVALID("matrices: %" PRId64 " is out of range. Use 0 to %" PRId64 ".", given.matrices,
+                          TJ_MAX_DIMENSION);
+    *problem = (tj_problem){.m = 1,
+                            .n = given.n,
+                            .k = given.k,
+                            .batch = given.matrices,
+                            .a = given.b == TILEJIT_FP8_ROW ? TILEJIT_FP8_ROW : TILEJIT_BF16,
+                            .b = given.b,
+                            .b_scales = given.b_scales,
+                            .b_layout = given.b_layout,
+                            .prepare = 1};
+    TJ_TRY(tj_problem_normalize(problem));
+    problem->op = TJ_OP_PREPARE;
+    return TILEJIT_OK;
+}
+
+tilejit_weights tj_weights_of(const tj_problem *product) {
+    const tj_problem original = tj_unprepared(product);
+    return (tilejit_weights){.size = sizeof(tilejit_weights),
+                             .n = original.n,
+                             .k = original.k,
+                             .matrices = tj_b_matrices(&original),
+                             .b = original.b,
+                             .b_scales = original.b_scales,
+                             .b_layout = original.b_layout};
 }
 
 tilejit_moe tj_moe_of(const tj_problem *problem) {
@@ -281,7 +344,8 @@ tilejit_moe tj_moe_of(const tj_problem *problem) {
                          .scale_rule = problem->scale_rule,
                          .b_scales = problem->b_scales,
                          .b_layout = problem->b_layout,
-                         .epilogue = problem->epilogue};
+                         .epilogue = problem->epilogue,
+                         .prepared = problem->prepare};
 }
 
 tilejit_gemm tj_gemm_of(const tj_problem *problem) {
@@ -300,7 +364,8 @@ tilejit_gemm tj_gemm_of(const tj_problem *problem) {
                           .a_scales = problem->a_scales,
                           .b_scales = problem->b_scales,
                           .b_layout = problem->b_layout,
-                          .epilogue = problem->epilogue};
+                          .epilogue = problem->epilogue,
+                          .prepared = problem->prepare};
 }
 
 tilejit_quantize tj_quantize_of(const tj_problem *problem) {

@@ -4,7 +4,14 @@
 #include "format/formats.h"
 #include "support/numbers.h"
 
-typedef enum tj_op { TJ_OP_GEMM, TJ_OP_QUANTIZE, TJ_OP_DEQUANTIZE, TJ_OP_MOE, TJ_OP_COUNT } tj_op;
+typedef enum tj_op {
+    TJ_OP_GEMM,
+    TJ_OP_QUANTIZE,
+    TJ_OP_DEQUANTIZE,
+    TJ_OP_MOE,
+    TJ_OP_COUNT,
+    TJ_OP_PREPARE /* only tj_problem_from_weights gives it: in words, preparing is part of a product */
+} tj_op;
 
 /* Kernels index rows and K with 32-bit integers, with room to round up to a tile; byte offsets have 64 bits. */
 #define TJ_MAX_DIMENSION ((int64_t)0x7FF00000)
@@ -29,8 +36,15 @@ typedef struct tj_problem {
     tilejit_weight_layout b_layout;
     tilejit_scale_rule scale_rule;
     tilejit_epilogue epilogue;
+    /* With `prepare`, normalizing makes b_layout nk and b_scales rows, so a normalized problem is already the problem
+     * as multiplied. What they were moves to the two fields below, on which no kernel, record or selection depends. */
     int prepare;
+    tilejit_scale_layout original_scales;
+    tilejit_weight_layout original_layout;
 } tj_problem;
+
+/* The same product on the weights as they were: `prepare` is 0, and the layouts are the original's. */
+tj_problem tj_unprepared(const tj_problem *problem);
 
 /* Fills in defaults, and refuses what tilejit cannot compute with a message that starts with the key at fault. */
 tilejit_status tj_problem_normalize(tj_problem *problem);
@@ -43,11 +57,14 @@ tilejit_status tj_check_weight_layout(tilejit_format format, tilejit_weight_layo
 tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *problem);
 tilejit_status tj_problem_from_quantize(const tilejit_quantize *quantize, tj_op op, tj_problem *problem);
 tilejit_status tj_problem_from_moe(const tilejit_moe *moe, tj_problem *problem);
+/* But for its op, the result is a prepared product of one row with these weights. */
+tilejit_status tj_problem_from_weights(const tilejit_weights *weights, tj_problem *problem);
 
 /* The reverse. A problem of no rows becomes one of a single row, since any plan takes M = 0. */
 tilejit_gemm tj_gemm_of(const tj_problem *problem);
 tilejit_quantize tj_quantize_of(const tj_problem *problem);
 tilejit_moe tj_moe_of(const tj_problem *problem);
+tilejit_weights tj_weights_of(const tj_problem *product); /* in their original layouts */
 
 /* The format in which a enters the product. */
 static inline tilejit_format tj_product_a(const tj_problem *problem) {

@@ -55,6 +55,7 @@ static tj_matrix matrix_b(const tj_problem *problem, const tilejit_gemm_args *ar
     return (tj_matrix){.format = problem->b,
                        .layout = problem->b_layout,
                        .scale_layout = problem->b_scales,
+                       .prepared = problem->prepare,
                        .elements = tj_at(args->b, matrix * args->b_batch_stride),
                        .scales = tj_at(args->b_scale, matrix * args->b_scale_batch_stride),
                        .row_stride = args->b_row_stride,

@@ -64,6 +64,8 @@ int tj_run_finals(tj_entrant *entrants, int count, tj_scorer score, void *user) 
 tj_record tj_record_of(const tj_problem *problem, const tj_gpu *gpu, const tj_entrant *winner, double default_us) {
     tj_record record = {*problem, winner->tile, .us = winner->score.us, .default_us = default_us,
                         .kernels = TJ_KERNELS_VERSION};
+    record.problem.original_scales = TILEJIT_SCALES_ROWS;
+    record.problem.original_layout = TILEJIT_WEIGHTS_NK;
     memcpy(record.gpu, gpu->name, sizeof record.gpu);
     return record;
 }

@@ -54,8 +54,9 @@ static tilejit_status expect_row(void *shared, int64_t step) {
     const tj_projection projection = (tj_projection)(step % TJ_PROJECTION_COUNT);
     const tj_random_operand *b = projection == TJ_GATE_UP ? &operands->b : &operands->down;
     tj_problem product = tj_projection_problem(sample->layer, projection);
+    product = tj_unprepared(&product);
     product.m_first = product.m = 1;
-    product.groups = product.prepare = 0;
+    product.groups = 0;
     product.out = TILEJIT_F32;
 
     const int64_t token_bytes = tj_row_bytes(product.a, product.k);

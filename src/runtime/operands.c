@@ -132,9 +132,10 @@ static int64_t route(const tj_problem *problem, int32_t *offsets) {
 }
 
 static tilejit_status describe_weights(const tj_problem *problem, uint64_t seed, tj_random_operand *b) {
+    const tilejit_weights original = tj_weights_of(problem);
     *b = (tj_random_operand){.format = problem->b,
-                             .layout = problem->b_layout,
-                             .scale_layout = problem->b_scales,
+                             .layout = original.b_layout,
+                             .scale_layout = original.b_scales,
                              .matrices = tj_b_matrices(problem),
                              .rows = problem->n,
                              .k = problem->k};

@@ -39,7 +39,7 @@ typedef struct tj_random_operand {
 typedef struct tj_operands {
     tj_problem problem;
     uint64_t seed;
-    tj_random_operand a, b;             /* a quantizer has no matrices of b */
+    tj_random_operand a, b;             /* b is the original, before any prepare; a quantizer has no matrices of it */
     tj_random_operand down;             /* of an expert layer, whose gate_up is b */
     int64_t out_row_bytes;              /* of the product, or of a quantizer's elements */
     int64_t out_bytes, out_scale_bytes; /* of the whole batch */

@@ -1,5 +1,6 @@
 #include "runtime/plan.h"
 
+#include "codegen/prepare.h"
 #include "codegen/problem_keys.h"
 #include "runtime/measure.h"
 #include "support/log.h"
@@ -34,7 +35,9 @@ static tilejit_status load_all(tilejit_plan *plan, bool may_compile) {
 
 static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_request *request) {
     tj_buffer words = {0};
-    tj_problem_print(&plan->problem, &words);
+    tj_problem named_by = plan->problem;
+    if (named_by.op == TJ_OP_PREPARE) named_by.op = TJ_OP_GEMM;
+    tj_problem_print(&named_by, &words);
     const tj_gpu *gpu = tj_context_gpu(plan->context);
     const tj_gpu *profile = NULL;
     tj_buffer cause = {0};
@@ -123,6 +126,13 @@ static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
     return TILEJIT_OK;
 }
 
+static tilejit_status fill_preparer(tilejit_plan *plan, const tj_plan_request *request) {
+    plan->has_fallback = true;
+    plan->fallback.recipe.kernels[TJ_STEP_MAIN] = tj_prepare_kernel(tj_context_gpu(plan->context));
+    const tilejit_status status = load(plan->context, &plan->fallback, request->effort != TILEJIT_EFFORT_CACHED_ONLY);
+    return status == TILEJIT_ERROR_NOT_CACHED ? explain_miss(plan, &(tj_plan_request){0}) : status;
+}
+
 /* NOLINTBEGIN(misc-no-recursion): the plans within an expert layer's hold none */
 
 static tilejit_status fill_layer(tilejit_plan *plan, const tj_plan_request *request) {
@@ -146,7 +156,9 @@ tilejit_status tj_plan_create(tilejit_context *context, const tj_problem *proble
     if (!*plan) return TJ_OUT_OF_MEMORY();
     (*plan)->context = context;
     (*plan)->problem = *problem;
-    const tilejit_status status = problem->op == TJ_OP_MOE ? fill_layer(*plan, request) : fill(*plan, request);
+    const tilejit_status status = problem->op == TJ_OP_MOE       ? fill_layer(*plan, request)
+                                  : problem->op == TJ_OP_PREPARE ? fill_preparer(*plan, request)
+                                                                 : fill(*plan, request);
     if (status != TILEJIT_OK) {
         tilejit_plan_destroy(*plan);
         *plan = NULL;
@@ -163,7 +175,7 @@ void tilejit_plan_destroy(tilejit_plan *plan) {
 }
 
 const tj_plan_rung *tj_plan_rung_for(const tilejit_plan *plan, int64_t m) {
-    if (m < plan->problem.m_first || m > plan->problem.m) return NULL;
+    if (!plan->count || m < plan->problem.m_first || m > plan->problem.m) return NULL;
     const tj_plan_rung *rung = plan->rungs;
     while (rung->m_last < m) rung++;
     return rung;
@@ -176,7 +188,7 @@ int64_t tj_projections_workspace(const tilejit_plan *plan, int64_t m) {
 }
 
 size_t tilejit_plan_workspace(const tilejit_plan *plan, int64_t m) {
-    if (!plan || m <= 0) return 0;
+    if (!plan || !plan->count || m <= 0) return 0;
     m = tj_max(tj_min(m, plan->problem.m), plan->problem.m_first);
     const tj_plan_rung *rung = tj_plan_rung_for(plan, m);
     const int64_t own = tj_max(rung->workspace_below, tj_recipe_workspace(&plan->problem, &rung->loaded.recipe, m));

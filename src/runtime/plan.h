@@ -23,7 +23,7 @@ struct tilejit_plan {
     tj_plan_rung *rungs;
     int count;
     bool has_fallback;
-    tj_loaded_recipe fallback;
+    tj_loaded_recipe fallback;                      /* a plan that prepares has this alone, and no rungs */
     tilejit_plan *projections[TJ_PROJECTION_COUNT]; /* an expert layer owns the plans of its products */
 };
 

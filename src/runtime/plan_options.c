@@ -45,6 +45,12 @@ tilejit_status tilejit_plan_moe(tilejit_context *context, const tilejit_moe *moe
     return plan_with(context, tj_problem_from_moe(moe, &problem), &problem, options, plan);
 }
 
+tilejit_status tilejit_plan_prepare(tilejit_context *context, const tilejit_weights *weights,
+                                    const tilejit_plan_options *options, tilejit_plan **plan) {
+    tj_problem problem;
+    return plan_with(context, tj_problem_from_weights(weights, &problem), &problem, options, plan);
+}
+
 tilejit_status tilejit_plan_quantize(tilejit_context *context, const tilejit_quantize *quantize,
                                      const tilejit_plan_options *options, tilejit_plan **plan) {
     tj_problem problem;

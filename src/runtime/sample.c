@@ -115,7 +115,7 @@ static tilejit_status expect_outputs_with(tj_sample *sample, int64_t step, row a
     tj_problem single = *problem;
     single.m_first = single.m = single.batch = 1;
     single.n = problem->epilogue ? 2 : 1;
-    single.groups = 0;
+    single.groups = single.prepare = 0;
     single.a_scales = single.b_scales = TILEJIT_SCALES_ROWS;
     single.b_layout = TILEJIT_WEIGHTS_NK;
     const row b = row_at(b_rows, 0, problem->b, problem->k);

@@ -21,6 +21,7 @@ typedef struct array {
 
 typedef struct placed_operand {
     array elements, scales;
+    array prepared; /* if it has bytes, calls read it, and it alone has copies */
 } placed_operand;
 
 /* What the device reads besides the operands. */
@@ -56,7 +57,29 @@ static array place(tj_trial *trial, int64_t bytes, int copies) {
 
 static placed_operand place_operand(tj_trial *trial, const tj_random_operand *operand, int copies) {
     const array elements = place(trial, operand->matrices * operand->element_bytes, copies);
-    return (placed_operand){elements, place(trial, operand->matrices * operand->scale_bytes, copies)};
+    return (placed_operand){.elements = elements,
+                            .scales = place(trial, operand->matrices * operand->scale_bytes, copies)};
+}
+
+static tilejit_weights weights_of(const tj_random_operand *b) {
+    return (tilejit_weights){.size = sizeof(tilejit_weights),
+                             .n = b->rows,
+                             .k = b->k,
+                             .matrices = b->matrices,
+                             .b = b->format,
+                             .b_scales = b->scale_layout,
+                             .b_layout = b->layout};
+}
+
+static tilejit_status place_weights(tj_trial *trial, const tj_random_operand *b, int copies, placed_operand *placed) {
+    const bool prepared = trial->operands.problem.prepare && b->matrices;
+    *placed = place_operand(trial, b, prepared ? 1 : copies);
+    if (!prepared) return TILEJIT_OK;
+    const tilejit_weights weights = weights_of(b);
+    int64_t bytes = 0;
+    TJ_TRY(tilejit_prepared_bytes(&weights, &bytes));
+    placed->prepared = place(trial, bytes, copies);
+    return TILEJIT_OK;
 }
 
 static CUdeviceptr address_of(const tj_trial *trial, array placed, int copy) {
@@ -76,6 +99,26 @@ static tilejit_status fill(const tj_trial *trial, const tj_noise *noise, array p
     return tj_rig_fill(trial->rig, noise, address_of(trial, placed, 0), placed.stride * placed.copies);
 }
 
+static tilejit_status fill_weights(const tj_trial *trial, const tj_random_operand *b, const placed_operand *placed) {
+    TJ_TRY(fill(trial, &b->elements, placed->elements));
+    TJ_TRY(fill(trial, &b->scales, placed->scales));
+    if (!placed->prepared.stride) return TILEJIT_OK;
+
+    const tilejit_weights weights = weights_of(b);
+    tilejit_plan *plan = NULL;
+    tilejit_status status = tilejit_plan_prepare(trial->rig->context, &weights, NULL, &plan);
+    for (int copy = 0; copy < placed->prepared.copies && status == TILEJIT_OK; ++copy) {
+        const tilejit_prepare_args args = {.size = sizeof args,
+                                           .b = pointer_to(trial, placed->elements, 0),
+                                           .b_scale = pointer_to(trial, placed->scales, 0),
+                                           .prepared = pointer_to(trial, placed->prepared, copy),
+                                           .prepared_bytes = (size_t)placed->prepared.stride};
+        status = tilejit_execute_prepare(plan, &args, trial->rig->stream);
+    }
+    tilejit_plan_destroy(plan);
+    return status;
+}
+
 /* All of an expert layer's ids, and then all weights. */
 static int64_t choices_bytes(const tj_problem *problem) {
     return problem->m * problem->top_k * (int64_t)(sizeof(int32_t) + sizeof(float));
@@ -83,8 +126,7 @@ static int64_t choices_bytes(const tj_problem *problem) {
 
 static tilejit_status set_up_layer(const tj_trial *trial) {
     const tj_problem *layer = &trial->operands.problem;
-    TJ_TRY(fill(trial, &trial->operands.down.elements, trial->down.elements));
-    TJ_TRY(fill(trial, &trial->operands.down.scales, trial->down.scales));
+    TJ_TRY(fill_weights(trial, &trial->operands.down, &trial->down));
     int32_t *ids = malloc((size_t)choices_bytes(layer));
     if (!ids) return TJ_OUT_OF_MEMORY();
     float *weights = (float *)(ids + layer->m * layer->top_k);
@@ -103,8 +145,9 @@ static tilejit_status set_up(tj_trial *trial) {
     trial->copies =
         tj_cold_copies(larger->matrices * (larger->element_bytes + larger->scale_bytes), larger->used_bytes);
     trial->a = place_operand(trial, &operands->a, larger == &operands->a ? trial->copies : 1);
-    trial->b = place_operand(trial, &operands->b, larger == &operands->b ? trial->copies : 1);
-    trial->down = place_operand(trial, &operands->down, trial->b.elements.copies);
+    const int weight_copies = larger == &operands->b ? trial->copies : 1;
+    TJ_TRY(place_weights(trial, &operands->b, weight_copies, &trial->b));
+    TJ_TRY(place_weights(trial, &operands->down, weight_copies, &trial->down));
     trial->choices = place(trial, choices_bytes(&operands->problem), 1);
     trial->constants = place(trial, sizeof(constants), 1);
     trial->out = place(trial, operands->out_bytes, 1);
@@ -118,8 +161,7 @@ static tilejit_status set_up(tj_trial *trial) {
     TJ_TRY(TJ_CUDA(cuStreamSynchronize, trial->rig->stream));
     TJ_TRY(fill(trial, &operands->a.elements, trial->a.elements));
     TJ_TRY(fill(trial, &operands->a.scales, trial->a.scales));
-    TJ_TRY(fill(trial, &operands->b.elements, trial->b.elements));
-    TJ_TRY(fill(trial, &operands->b.scales, trial->b.scales));
+    TJ_TRY(fill_weights(trial, &operands->b, &trial->b));
     TJ_TRY(operands->problem.op == TJ_OP_MOE ? set_up_layer(trial) : tj_sample_create(operands, &trial->sample));
     /* Calls promise that the weights are settled. */
     return TJ_CUDA(cuStreamSynchronize, trial->rig->stream);
@@ -161,7 +203,7 @@ static tilejit_gemm_args product_arguments(const tj_trial *trial, const placed_o
         .a = pointer_to(trial, trial->a.elements, copy),
         .a_scale = pointer_to(trial, trial->a.scales, copy),
         .a_global_scale = constant_if(trial, operands->a.global_scale > 0, offsetof(constants, a_global_scale)),
-        .b = pointer_to(trial, b->elements, copy),
+        .b = pointer_to(trial, b->prepared.stride ? b->prepared : b->elements, copy),
         .b_scale = pointer_to(trial, b->scales, copy),
         .b_global_scale = constant_if(trial, operands->b.global_scale > 0, offsetof(constants, b_global_scale)),
         .offsets = constant_if(trial, operands->problem.groups > 0, offsetof(constants, offsets)),

@@ -1,6 +1,7 @@
 #include "product_data.h"
 
 #include "format/codes.h"
+#include "format/prepared.h"
 #include "format/reference.h"
 #include "support/numbers.h"
 
@@ -28,7 +29,22 @@ static tilejit_gemm_args moved(tilejit_gemm_args args, uintptr_t by) {
 }
 
 tilejit_gemm_args product_arguments_at(const product_data *data, uint8_t *base) {
-    return moved(data->given, (uintptr_t)base - (uintptr_t)data->image);
+    tilejit_gemm_args args = data->given;
+    if (data->prepared) args.b = data->prepared;
+    return moved(args, (uintptr_t)base - (uintptr_t)data->image);
+}
+
+tilejit_prepare_args prepare_arguments_at(const product_data *data, uint8_t *base) {
+    const tilejit_gemm_args args = moved(data->given, (uintptr_t)base - (uintptr_t)data->image);
+    return (tilejit_prepare_args){.size = sizeof(tilejit_prepare_args),
+                                  .b = (void *)args.b,
+                                  .b_row_stride = args.b_row_stride,
+                                  .b_batch_stride = args.b_batch_stride,
+                                  .b_scale = (void *)args.b_scale,
+                                  .b_scale_row_stride = args.b_scale_row_stride,
+                                  .b_scale_batch_stride = args.b_scale_batch_stride,
+                                  .prepared = base + (data->prepared - data->image),
+                                  .prepared_bytes = (size_t)data->prepared_bytes};
 }
 
 /* ---- Where the arrays lie. Until the image exists, their pointers count from 0. ---- */
@@ -145,12 +161,14 @@ static void place_all(builder *build) {
                         at_least(data->spec.out_alignment, problem->out)};
     args->out = place_matrices(build, out, &args->out_row_stride, &args->out_batch_stride);
     if (args->workspace_bytes) args->workspace = place(build, (int64_t)args->workspace_bytes, 256);
+    const uintptr_t prepared = data->prepared_bytes ? (uintptr_t)place(build, data->prepared_bytes, 256) : 0;
     data->bytes = tj_round_up(data->bytes, GUARD_BYTES) + GUARD_BYTES;
 
     data->image = aligned_alloc(GUARD_BYTES, (size_t)data->bytes);
     if (!data->image) abort();
     memset(data->image, NAN_BYTE, (size_t)data->bytes);
     *args = moved(*args, (uintptr_t)data->image);
+    if (prepared) data->prepared = data->image + prepared;
     if (tj_gemm_arguments(problem, args, &data->args) == TILEJIT_OK) return;
     printf("the drawn arguments were refused: %s\n", tilejit_last_error());
     abort();
@@ -401,10 +419,16 @@ void product_data_route(product_data *data, routing_kind routing, tj_random *ran
 
 void product_data_draw(const product_spec *spec, product_data *data) {
     *data = (product_data){.spec = *spec};
+    data->spec.problem = tj_unprepared(&spec->problem);
+    if (spec->problem.prepare) data->prepared_bytes = tj_prepared_of(&spec->problem).bytes;
     builder build = {data, {spec->seed, 0}};
     place_all(&build);
     if (spec->problem.groups) product_data_route(data, spec->routing, &build.random);
     fill_all(&build);
+    if (!data->prepared) return;
+    const tilejit_weights weights = tj_weights_of(&spec->problem);
+    const tilejit_prepare_args args = prepare_arguments_at(data, data->image);
+    if (tilejit_reference_prepare(&weights, &args) != TILEJIT_OK) abort();
 }
 
 void product_data_free(product_data *data) { free(data->image); }

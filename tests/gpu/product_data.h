@@ -33,7 +33,10 @@ typedef struct product_spec {
 } product_spec;
 
 typedef struct product_data {
-    product_spec spec;
+    product_spec spec; /* its problem is never prepared: `given` and `args` have the original weights */
+    /* If the drawn problem was: what the CPU prepares, within the image. */
+    uint8_t *prepared;
+    int64_t prepared_bytes;
     uint8_t *image; /* aligned as device memory is */
     int64_t bytes;
     tilejit_gemm_args given; /* points into the image, with some strides left to their defaults */
@@ -49,6 +52,7 @@ void product_data_route(product_data *data, routing_kind routing, tj_random *ran
 
 /* The arguments for a copy of the image at `base`. */
 tilejit_gemm_args product_arguments_at(const product_data *data, uint8_t *base);
+tilejit_prepare_args prepare_arguments_at(const product_data *data, uint8_t *base);
 
 static inline bool one_in(tj_random *random, int64_t count) { return tj_random_between(random, 1, count) == 1; }
 static inline int draw_int(tj_random *random, int low, int high) { return (int)tj_random_between(random, low, high); }

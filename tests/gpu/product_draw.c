@@ -23,6 +23,7 @@ tj_problem draw_problem(tj_random *random, int pair) {
     if (tj_formats[problem.b].bits == 4 && one_in(random, 3))
         problem.b_layout = (tilejit_weight_layout)draw_int(random, 1, TJ_WEIGHT_LAYOUT_COUNT - 1);
     if (one_in(random, 3)) problem.epilogue = (tilejit_epilogue)draw_int(random, 1, TJ_EPILOGUE_COUNT - 1);
+    problem.prepare = one_in(random, 3);
     if (tj_problem_normalize(&problem) != TILEJIT_OK) abort();
     return problem;
 }
@@ -123,7 +124,7 @@ static void draw_sizes(tj_random *random, const tj_gpu *gpu, const tj_tile *tile
 
 /* Rounds the sizes up to what the formats, layouts and family take. */
 static void round_sizes(const tj_tile *tile, tj_problem *problem) {
-    const tj_weight_layout *layout = &tj_weight_layouts[problem->b_layout];
+    const tj_weight_layout *layout = &tj_weight_layouts[tj_weights_of(problem).b_layout];
     const int64_t piece = tile->kernel == TJ_DIRECT || tile->kernel == TJ_GEMV ? 16 : 1;
     const int64_t k_multiple = tj_max(piece, layout->byte_multiple) * 8 / tj_formats[problem->b].bits;
     problem->k = tj_round_up(tj_min(problem->k, MOST_K), tj_max(k_multiple, tj_formats[problem->b].k_multiple));

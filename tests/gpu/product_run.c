@@ -35,6 +35,7 @@ static void describe(const product_run *run, const product_data *data, tj_buffer
     const tilejit_gemm_args *args = &data->given;
     tj_buffer_printf(line, "FAIL %s ", run->name);
     tj_problem_print(&spec->problem, line);
+    if (data->prepared) tj_buffer_printf(line, " prepare=yes");
     tj_buffer_printf(line, " %s %s 2^%d/%d align=%d/%d/%d %s%s%s%s%s:", tilejit_plan_tile(run->plan, spec->problem.m),
                      values[spec->values], data->exponent, data->spread, spec->element_alignment, spec->scale_alignment,
                      spec->out_alignment, spec->problem.groups ? routings[spec->routing] : "",
@@ -42,9 +43,22 @@ static void describe(const product_run *run, const product_data *data, tj_buffer
                      args->bias ? "+bias" : "", args->flags ? "+settled" : "");
 }
 
+/* Replaces what the CPU prepared. The judge finds any byte that comes out otherwise. */
+static tilejit_status prepare_again(const product_run *run, const product_data *data, CUstream stream) {
+    const tilejit_weights weights = tj_weights_of(&data->spec.problem);
+    const tilejit_prepare_args args = prepare_arguments_at(data, tj_device_pointer(run->memory));
+    tilejit_plan *plan = NULL;
+    TJ_TRY(TJ_CUDA(cuMemsetD8Async, (CUdeviceptr)(uintptr_t)args.prepared, 0xFF, args.prepared_bytes, stream));
+    TJ_TRY(tilejit_plan_prepare(run->plan->context, &weights, NULL, &plan));
+    const tilejit_status status = tilejit_execute_prepare(plan, &args, stream);
+    tilejit_plan_destroy(plan);
+    return status;
+}
+
 static tilejit_status run_once(const product_run *run, const product_data *data, CUstream stream, uint8_t *image) {
     const tilejit_gemm_args args = product_arguments_at(data, tj_device_pointer(run->memory));
     TJ_TRY(TJ_CUDA(cuMemcpyHtoDAsync, run->memory, image, (size_t)data->bytes, stream));
+    if (data->prepared) TJ_TRY(prepare_again(run, data, stream));
     TJ_TRY(run->launch ? run->launch(run->user, &args, stream) : tilejit_execute_gemm(run->plan, &args, stream));
     if (TJ_CUDA(cuStreamSynchronize, stream) != TILEJIT_OK) end_process(tilejit_last_error());
     TJ_TRY(TJ_CUDA(cuMemcpyDtoHAsync, image, run->memory, (size_t)data->bytes, stream));

@@ -131,7 +131,7 @@ END_TEST
 
 static tj_problem draw_layer(tj_random *random, int64_t index, int64_t most_m) {
     tj_problem problem = draw_problem(random, (int)(index % TJ_PAIR_COUNT));
-    const bool shuffled = problem.b_layout == TILEJIT_WEIGHTS_AITER;
+    const bool shuffled = tj_weights_of(&problem).b_layout == TILEJIT_WEIGHTS_AITER;
     problem.m_first = 1;
     problem.m = most_m;
     problem.n = tj_round_up(draw_int(random, 100, 600), shuffled ? 16 : problem.epilogue ? 2 : 1);

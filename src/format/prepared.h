@@ -1,0 +1,41 @@
+/* The private layout of prepared weights. It depends on the weights alone, not on a's format, the epilogue, M or a
+ * tile.
+ *
+ * First come the elements, [matrices][N][bytes of a row, padded with zeros to whole chunks]. Then, from the next
+ * multiple of 256, come the block scales, [matrices][N][columns, padded to whole chunks with the row's last scale], or
+ * the packed row scales. Zeros fill the gap, and the end up to a multiple of 256.
+ *
+ * In a chunk of FP4 elements e[0..31], word i has e[8j + 2i] in nibble j and e[8j + 2i + 1] in nibble j + 4. So
+ * neighbours along K decode into the two halves of one register, and tokens can stay in their own order. */
+#pragma once
+
+#include "format/problem.h"
+
+enum { TJ_PREPARED_CHUNK = 16, TJ_PREPARED_SECTION = 256 }; /* bytes */
+
+typedef struct tj_prepared {
+    int64_t row_bytes, scale_row_bytes; /* with padding: the row strides */
+    int64_t scales;                     /* where they start */
+    int64_t bytes;
+} tj_prepared;
+
+static inline tj_prepared tj_prepared_of(const tj_problem *problem) {
+    const int block = tj_formats[problem->b].block;
+    const int64_t rows = tj_b_matrices(problem) * problem->n;
+    tj_prepared layout = {
+        .row_bytes = tj_round_up(tj_row_bytes(problem->b, problem->k), TJ_PREPARED_CHUNK),
+        .scale_row_bytes = block ? tj_round_up((int32_t)problem->k / block, TJ_PREPARED_CHUNK) : (int64_t)sizeof(float),
+    };
+    layout.scales = tj_round_up(rows * layout.row_bytes, TJ_PREPARED_SECTION);
+    layout.bytes = tj_round_up(layout.scales + rows * layout.scale_row_bytes, TJ_PREPARED_SECTION);
+    return layout;
+}
+
+/* What `byte` of a prepared row of FP4 elements was before. */
+static inline uint8_t tj_unprepared_byte(const uint8_t *row, int64_t byte) {
+    const int64_t i = byte % 4, j = byte % TJ_PREPARED_CHUNK / 4;
+    const uint8_t *word = row + (byte - byte % TJ_PREPARED_CHUNK) + 4 * i;
+    return (uint8_t)((word[j / 2] >> j % 2 * 4 & 15) | (word[2 + j / 2] >> j % 2 * 4 & 15) << 4);
+}
+
+typedef enum tj_direction { TJ_PREPARE, TJ_UNPREPARE } tj_direction;

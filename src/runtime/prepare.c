@@ -1,0 +1,66 @@
+/* tilejit_execute_prepare and its inverse. */
+#include "runtime/launch.h"
+
+#include "format/matrix.h"
+#include "format/prepared.h"
+#include "templates/prepare_parameters.h"
+
+_Static_assert((int)TJ_ELEMENTS_KN == TILEJIT_WEIGHTS_KN && (int)TJ_ELEMENTS_AITER == TILEJIT_WEIGHTS_AITER &&
+                   (int)TJ_SCALES_128X4 == TILEJIT_SCALES_128X4 && (int)TJ_SCALES_AITER == TILEJIT_SCALES_AITER,
+               "layouts are passed to the kernel as they are");
+
+enum { BLOCKS_TO_AN_SM = 32 }; /* threads loop over the rest */
+
+static tj_prepare_parameters parameters_of(const tj_problem *problem, tj_direction direction,
+                                           const tilejit_prepare_args *args) {
+    const tj_prepared layout = tj_prepared_of(problem);
+    return (tj_prepare_parameters){
+        .elements = {.original = args->b,
+                     .prepared = args->prepared,
+                     .row_stride = args->b_row_stride,
+                     .matrix_stride = args->b_batch_stride,
+                     .section_bytes = layout.scales,
+                     .row_bytes = (unsigned)tj_row_bytes(problem->b, problem->k),
+                     .prepared_row_bytes = (unsigned)layout.row_bytes,
+                     .layout = (int)problem->original_layout},
+        .scales = {.original = args->b_scale,
+                   .prepared = tj_at(args->prepared, layout.scales),
+                   .row_stride = args->b_scale_row_stride,
+                   .matrix_stride = args->b_scale_batch_stride,
+                   .section_bytes = layout.bytes - layout.scales,
+                   .row_bytes = (unsigned)tj_scale_bytes(problem->b, TILEJIT_SCALES_ROWS, 1, problem->k),
+                   .prepared_row_bytes = (unsigned)layout.scale_row_bytes,
+                   .layout = (int)problem->original_scales},
+        .n = (unsigned)problem->n,
+        .matrices = (unsigned)problem->batch,
+        .fp4 = tj_formats[problem->b].bits == 4,
+        .inverse = direction == TJ_UNPREPARE,
+    };
+}
+
+static tilejit_status execute(const tilejit_plan *plan, tj_direction direction, const tilejit_prepare_args *given,
+                              void *stream) {
+    if (!plan) return TJ_INVALID("plan: it is NULL");
+    tilejit_prepare_args args;
+    TJ_TRY(tj_prepare_arguments(&plan->problem, direction, given, &args));
+    tj_prepare_parameters parameters = parameters_of(&plan->problem, direction, &args);
+    const int64_t block_bytes =
+        (int64_t)TJ_PREPARED_CHUNK * plan->fallback.recipe.kernels[TJ_STEP_MAIN].resources.threads;
+    const tj_grid grid = {.blocks = tj_min(tj_ceil_div(tj_prepared_of(&plan->problem).bytes, block_bytes),
+                                           (int64_t)BLOCKS_TO_AN_SM * tj_context_sms(plan->context))};
+
+    bool pushed = false;
+    TJ_TRY(tj_context_enter(plan->context, &pushed));
+    const tilejit_status status =
+        tj_launch(plan->context, &plan->fallback, TJ_STEP_MAIN, grid, (void *[]){&parameters}, stream);
+    tj_context_leave(pushed);
+    return status;
+}
+
+tilejit_status tilejit_execute_prepare(const tilejit_plan *plan, const tilejit_prepare_args *args, void *stream) {
+    return execute(plan, TJ_PREPARE, args, stream);
+}
+
+tilejit_status tilejit_execute_unprepare(const tilejit_plan *plan, const tilejit_prepare_args *args, void *stream) {
+    return execute(plan, TJ_UNPREPARE, args, stream);
+}

@@ -1,0 +1,112 @@
+// Rewrites weights into the prepared layout, or back. It runs once for a layer, so formats and layouts are parameters,
+// and one kernel serves them all.
+//
+// Prepared rows are whole chunks of 16 bytes. In a chunk of FP4, byte i of word j of the original becomes nibbles j and
+// j + 4 of word i. A row's elements are padded with zeros, and its block scales with the last one.
+
+#include "layouts.cuh"
+#include "prepare_parameters.h"
+
+using Parameters = tj_prepare_parameters;
+
+constexpr int CHUNK = 16;
+
+struct Chunk {
+    alignas(CHUNK) u32 words[4];
+};
+
+template <bool INVERSE>
+INLINE Chunk reorder(const Chunk &from) {
+    Chunk to = {};
+#pragma unroll
+    for (int element = 0; element < 32; ++element) {
+        const int i = element % 8 / 2, j = element / 8;
+        const int original = 4 * (element % 8), prepared = 4 * (j + 4 * (element % 2));
+        if constexpr (INVERSE)
+            to.words[j] |= (from.words[i] >> prepared & 15) << original;
+        else
+            to.words[i] |= (from.words[j] >> original & 15) << prepared;
+    }
+    return to;
+}
+
+INLINE u64 first_index() { return u64(blockIdx.x) * THREADS + threadIdx.x; }
+INLINE u64 all_threads() { return u64(gridDim.x) * THREADS; }
+
+template <class Layout>
+INLINE void move_elements(const Parameters &p) {
+    const tj_prepare_array &x = p.elements;
+    const u32 chunks = x.prepared_row_bytes / CHUNK;
+    const u64 per_matrix = u64(p.n) * chunks;
+    const i64 step = Layout::offset(0, 1, x.row_stride);
+    for (u64 index = first_index(); index < per_matrix * p.matrices; index += all_threads()) {
+        // Neighbouring threads follow the original's order.
+        constexpr bool ALONG_N = Layout::RUN == 1;
+        const u64 matrix = index / per_matrix, rest = index % per_matrix;
+        const u32 row = ALONG_N ? rest % p.n : rest / chunks, first = CHUNK * u32(ALONG_N ? rest / p.n : rest % chunks);
+        u8 *original = x.original + matrix * x.matrix_stride + Layout::offset(row, first, x.row_stride);
+        Chunk *prepared = reinterpret_cast<Chunk *>(x.prepared + (matrix * p.n + row) * x.prepared_row_bytes + first);
+        const u32 bytes = min(x.row_bytes - first, u32(CHUNK));
+        const bool at_once = !ALONG_N && bytes == CHUNK && reinterpret_cast<u64>(original) % CHUNK == 0;
+
+        Chunk chunk = {};
+        if (p.inverse) {
+            chunk = *prepared;
+            if (p.fp4) chunk = reorder<true>(chunk);
+            if (at_once) *reinterpret_cast<Chunk *>(original) = chunk;
+#pragma unroll
+            for (int i = 0; i < CHUNK; ++i)
+                if (!at_once && i < bytes) original[i * step] = chunk.words[i / 4] >> i % 4 * 8;
+        } else {
+            if (at_once) chunk = *reinterpret_cast<Chunk *>(original);
+#pragma unroll
+            for (int i = 0; i < CHUNK; ++i)
+                if (!at_once && i < bytes) chunk.words[i / 4] |= u32(original[i * step]) << i % 4 * 8;
+            if (p.fp4) chunk = reorder<false>(chunk);
+            *prepared = chunk;
+        }
+    }
+}
+
+// A thread takes a byte of the form that is written, padding included.
+template <class Layout>
+INLINE void move_scales(const Parameters &p) {
+    const tj_prepare_array &x = p.scales;
+    const u32 rows = p.inverse ? ceil_div<u32>(p.n, Layout::PAD_ROWS) * Layout::PAD_ROWS : p.n;
+    const u32 columns =
+        p.inverse ? ceil_div<u32>(x.row_bytes, Layout::PAD_COLUMNS) * Layout::PAD_COLUMNS : x.prepared_row_bytes;
+    for (u64 index = first_index(); index < u64(p.matrices) * rows * columns; index += all_threads()) {
+        const u32 column = index % columns, row = index / columns % rows;
+        const u64 matrix = index / columns / rows;
+        u8 *original = x.original + matrix * x.matrix_stride;
+        if (p.inverse)
+            original[Layout::offset(row, column, x.row_stride)] =
+                row < p.n && column < x.row_bytes ? x.prepared[(matrix * p.n + row) * x.prepared_row_bytes + column]
+                                                  : 0;
+        else
+            x.prepared[index] = original[Layout::offset(row, min(column, x.row_bytes - 1), x.row_stride)];
+    }
+}
+
+INLINE void clear_gap(const Parameters &p, const tj_prepare_array &x) {
+    for (u64 index = u64(p.matrices) * p.n * x.prepared_row_bytes + first_index(); index < x.section_bytes;
+         index += all_threads())
+        x.prepared[index] = 0;
+}
+
+// The next kernel may read settled weights without waiting. So this one does not let it start early, and a thread's
+// writes are visible before it ends.
+extern "C" __global__ __launch_bounds__(THREADS) void tilejit_prepare(const __grid_constant__ Parameters p) {
+    wait_for_earlier_kernels();
+    if (p.elements.layout == TJ_ELEMENTS_NK) move_elements<ElementsNK>(p);
+    if (p.elements.layout == TJ_ELEMENTS_KN) move_elements<ElementsKN>(p);
+    if (p.elements.layout == TJ_ELEMENTS_AITER) move_elements<ElementsAiter>(p);
+    if (p.scales.layout == TJ_SCALES_ROWS) move_scales<ScalesRows>(p);
+    if (p.scales.layout == TJ_SCALES_128X4) move_scales<Scales128x4>(p);
+    if (p.scales.layout == TJ_SCALES_AITER) move_scales<ScalesAiter>(p);
+    if (!p.inverse) {
+        clear_gap(p, p.elements);
+        clear_gap(p, p.scales);
+    }
+    __threadfence();
+}
