@@ -63,16 +63,13 @@ struct Slice {
     u32 scales[2 * ROW_TILES];
 
     // Past K it reads the row's last chunk again, which meets the tokens' zeros.
-    INLINE void load(const Product &p, const MatrixB (&rows)[2 * ROW_TILES], int step, int end) {
+    INLINE void load(const Product &p, const MatrixB (&rows)[2 * ROW_TILES], int step) {
         const u32 chunk = 4 * step + lane_index() % 4, last = u32(p.k) / (32 / LOADS) - 1;
-        const u32 own_last = min(4 * LOADS * end - 1, last);
 #pragma unroll
         for (int r = 0; r < 2 * ROW_TILES; ++r) {
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) words[r][i] = load_once(rows[r].byte(0, 16 * min(LOADS * chunk + i, last)));
             scales[r] = rows[r].chunk_scales(0, min(chunk, last));
-            if constexpr (PREFETCH > 0)
-                prefetch(rows[r].byte(0, 16 * min(LOADS * (chunk + 4 * PREFETCH * STAGES * WARPS_K), own_last)));
         }
     }
 
@@ -130,8 +127,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
     Slice ring[STAGES];
 #pragma unroll
     for (int s = 0; s < STAGES; ++s)
-        if (const int step = steps.first + warp_k + s * WARPS_K; step < steps.end)
-            ring[s].load(p, rows, step, steps.end);
+        if (const int step = steps.first + warp_k + s * WARPS_K; step < steps.end) ring[s].load(p, rows, step);
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
@@ -156,7 +152,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
                 const int step = lap + s * WARPS_K;
                 if (step >= end) break;
                 ring[s].multiply(tokens, step - round, sums);
-                if (step + STAGES * WARPS_K < steps.end) ring[s].load(p, rows, step + STAGES * WARPS_K, steps.end);
+                if (step + STAGES * WARPS_K < steps.end) ring[s].load(p, rows, step + STAGES * WARPS_K);
             }
         }
     }

@@ -30,9 +30,9 @@ struct SwigluOss : NeighbourPairs {
     }
 };
 
-// Past its end a tile reads its last rows again, and drops their sums.
+// Past N a tile reads the last row again, and drops their sums.
 INLINE int weight_row(const Product &p, const Tile &tile, int pair, int half) {
-    return min(Epilogue::row(tile.first_pair + min(pair, tile.pairs - 1), half, p.n), p.n - 1);
+    return min(Epilogue::row(tile.first_pair + pair, half, p.n), p.n - 1);
 }
 
 // What turns the sums of one row of b into results. It uses none of what it loads until it is applied, so a kernel that
@@ -112,7 +112,7 @@ class PairOutput {
 
         u8 *out = p.out + tile.a_matrix * p.out_matrix_stride + (tile.first_token + first) * p.out_row_stride +
                   i64(pair) * (ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES);
-        const int tokens = index < tile.pairs ? tile.tokens - first : 0;
+        const int tokens = 2 * pair < p.n ? tile.tokens - first : 0;
         const bool whole = 2 * pair + 1 < p.n;
         if constexpr (ACTIVATED) {
             for_each_token(out, p.out_row_stride, tokens, results,

@@ -81,5 +81,3 @@ INLINE uint4 load_once(const void *address) {
                  : "l"(address));
     return v;
 }
-
-INLINE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }

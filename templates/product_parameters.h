@@ -28,9 +28,7 @@ typedef struct tj_product {
     int m, n, k;
     int matrices;         /* the batch, or the groups */
     int tiles_m, tiles_n; /* tiles to a matrix; with groups, tiles_m bounds those of all groups together */
-    /* A tile has this many pairs of b's rows, and the first `longer_tiles` along N have one more. */
-    int pairs_per_tile, longer_tiles, pairs_per_box;
-    int split; /* blocks of a cluster that divide K */
+    int split;            /* blocks of a cluster that divide K */
     int bias_type;
     int settled; /* b and its scales may be read before earlier kernels end */
 } tj_product;

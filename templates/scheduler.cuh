@@ -6,7 +6,7 @@
 struct Tile {
     int a_matrix, b_matrix;
     int first_token, tokens;
-    int first_pair, pairs; // see epilogue.cuh
+    int first_pair; // see epilogue.cuh
 };
 
 // Every lane of a warp makes the same calls. With groups they read `offsets`, so earlier kernels must have ended.
@@ -36,8 +36,7 @@ class Scheduler {
             tile_m = band + index % height, tile_n = index / height;
         }
 
-        tile.first_pair = tile_n * p.pairs_per_tile + min(tile_n, p.longer_tiles);
-        tile.pairs = min(p.pairs_per_tile + (tile_n < p.longer_tiles), (p.n + 1) / 2 - tile.first_pair);
+        tile.first_pair = tile_n * (BLOCK_N / 2);
         tile.a_matrix = tile.b_matrix = matrix;
         int2 rows = {0, p.m};
         if constexpr (GROUPED) {

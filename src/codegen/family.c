@@ -64,8 +64,7 @@ static bool resolve_in_family(const tj_problem *problem, const tj_gpu *gpu, tj_t
 /* The family whose refusal is most use for a tile that names none: the general one, unless a key points elsewhere. */
 static tj_family_id likely_family(const tj_tile *tile) {
     if (tile->arrange != TJ_UNSET || tile->decode_k != TJ_UNSET) return TJ_WGMMA;
-    if (tile->block_n == 1) return TJ_GEMV;
-    return tile->prefetch != TJ_UNSET || tile->spread != TJ_UNSET ? TJ_DIRECT : TJ_MMA;
+    return tile->block_n == 1 ? TJ_GEMV : TJ_MMA;
 }
 
 static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {

@@ -41,16 +41,12 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
     tj_default(&tile->warps, 8);
     tj_default(&tile->warps_n, tile->block_n % 32 || tile->warps % (tile->block_n / 32) ? 1 : tile->block_n / 32);
     tj_default(&tile->split, 1);
-    tj_default(&tile->spread, 0);
     tj_default(&tile->resident, 1);
-    tj_default(&tile->prefetch, 0);
     if (!tj_check_whole_pieces(problem, tile, refusal) || !tj_check_choice(tile, TJ_KEY(block_m), 1, 32, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(block_n), 16, 512, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(stages), 1, 8, refusal) ||
-        !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) ||
-        !tj_check_multiple(tile, TJ_KEY(prefetch), 1, 8, refusal) || !tj_check_spread(tile, refusal) ||
-        !tj_check_split(gpu, tile, refusal) || !tj_check_absent(tile, TJ_KEY(arrange), refusal) ||
-        !tj_check_absent(tile, TJ_KEY(decode_k), refusal))
+        !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) || !tj_check_split(gpu, tile, refusal) ||
+        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(decode_k), refusal))
         return false;
     tj_default(&tile->block_k, STEP * warps_k(tile) * tile->stages);
     if (!check_warps(tile, refusal) || !tj_check_threads(gpu, tile, 32 * tile->warps, refusal)) return false;
@@ -71,7 +67,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
+    const tj_product_work work = tj_product_work_of(problem, tile);
     const double k = (double)tj_ceil_div(tj_ceil_div(problem->k, STEP), tile->split) * STEP;
     const double cycles = tile->block_n * k / 256 * (5 + 1.5 * runs(tile) * planes(problem)) + work.tokens * k / 20;
     const double turns = ceil(work.tiles * tile->split / (double)tj_concurrent_blocks(gpu->sms, tile->split, 1));

@@ -35,8 +35,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         !tj_check_multiple(tile, TJ_KEY(block_k), WARP_K, 32 * WARP_K, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps), tile->block_k / WARP_K, 32, refusal) ||
         !tj_check_multiple(tile, rows_key, teams(tile), 16 * teams(tile), refusal) ||
-        !tj_check_multiple(tile, TJ_KEY(stages), 1, 8, refusal) || !tj_check_absent(tile, TJ_KEY(prefetch), refusal) ||
-        !tj_check_absent(tile, TJ_KEY(split), refusal) || !tj_check_absent(tile, TJ_KEY(spread), refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(stages), 1, 8, refusal) || !tj_check_absent(tile, TJ_KEY(split), refusal) ||
         !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(warps_n), refusal) ||
         !tj_check_absent(tile, TJ_KEY(decode_k), refusal) || !tj_check_threads(gpu, tile, 32 * tile->warps, refusal))
         return false;
@@ -50,7 +49,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
+    const tj_product_work work = tj_product_work_of(problem, tile);
     const double laps = (double)tj_ceil_div(problem->k, tile->block_k), rows = (double)block_rows(tile) / teams(tile);
     const double instructions = tile->warps * (laps * (60 * rows + 50) + 12 * rows + 100);
     const double issue_us = ceil(work.tiles / gpu->sms) * instructions / 3 / (gpu->clock_ghz * 1e3);

@@ -52,8 +52,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         !tj_check_multiple(tile, TJ_KEY(block_k), 64, 4096, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(stages), 1, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) || !tj_check_split(gpu, tile, refusal) ||
-        !tj_check_absent(tile, TJ_KEY(spread), refusal) || !tj_check_absent(tile, TJ_KEY(arrange), refusal) ||
-        !tj_check_absent(tile, TJ_KEY(prefetch), refusal) || !tj_check_absent(tile, TJ_KEY(decode_k), refusal) ||
+        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(decode_k), refusal) ||
         !arrange_warps(tile, refusal) || !tj_check_threads(gpu, tile, 32 * tile->warps, refusal) ||
         !tj_check_stages_fit(gpu, tile, stage_bytes(problem, tile), refusal))
         return false;
@@ -70,7 +69,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
+    const tj_product_work work = tj_product_work_of(problem, tile);
     const double octets = (double)tj_round_up(problem->k, tile->block_k) / 8 / tile->split;
 
     /* Decoding an octet takes about 24 instructions, in each warp that uses it; copying it, about 8 more. */

@@ -8,7 +8,8 @@
 enum { STEP = 128, PRODUCER_THREADS = 128, MOST_STAGES = 16 };
 
 static int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
-static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps; }
+static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
+static int teams(const tj_tile *tile) { return tile->warps / tile->warps_n; }
 static int compute_bits(const tj_problem *problem) { return tj_formats[tj_compute_format(problem, TJ_WGMMA)].bits; }
 
 /* STEPWISE in consume.cuh. */
@@ -64,10 +65,18 @@ static bool check_mode(const tj_problem *problem, tj_tile *tile, tj_refusal *ref
     if (is_stepwise(problem) && tile->arrange)
         return tj_refuse(refusal, TJ_KEY(arrange), "%s × %s reads its tokens as stored. Use false.", a->name,
                          tj_formats[problem->b].name);
-    if (!is_stepwise(problem) && tile->decode_k == tile->block_k)
-        return tj_refuse(refusal, TJ_KEY(decode_k),
-                         "a stage needs two batches to overlap. Use half of BLOCK_K or less.");
     return tj_check_choice(tile, TJ_KEY(decode_k), is_stepwise(problem) ? STEP : 32, STEP, refusal);
+}
+
+static bool check_teams(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
+    if (tile->warps % tile->warps_n)
+        return tj_refuse(refusal, TJ_KEY(warps_n), "%d does not divide the %d warps. Leave it out.", tile->warps_n,
+                         tile->warps);
+    if (tile->block_k % (STEP * teams(tile)))
+        return tj_refuse(refusal, TJ_KEY(block_k), "%d teams of warps take %d each at a time. Use a multiple of %d.",
+                         teams(tile), STEP, STEP * teams(tile));
+    if (is_stepwise(problem) || tile->decode_k < tile->block_k / teams(tile)) return true;
+    return tj_refuse(refusal, TJ_KEY(decode_k), "a warp needs two batches in each stage. Use %d or less.", STEP / 2);
 }
 
 static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
@@ -75,16 +84,16 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
     tj_default(&tile->block_n, 128);
     tj_default(&tile->block_k, STEP);
     tj_default(&tile->warps, tile->block_n == 64 ? 4 : tile->block_n == 192 ? 12 : 8);
+    tj_default(&tile->warps_n, (int)tj_min(tile->warps, tj_round_up(tile->block_n, 64) / 16));
     tj_default(&tile->split, 1);
-    tj_default(&tile->spread, 0);
     tj_default(&tile->resident, 1);
     if (!check_problem(problem, gpu, refusal) || !check_mode(problem, tile, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(block_m), 8, 256, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps), 4, 16, refusal) ||
-        !tj_check_multiple(tile, TJ_KEY(block_n), 16 * tile->warps, 32 * tile->warps, refusal) ||
-        !tj_check_choice(tile, TJ_KEY(block_k), STEP, 4 * STEP, refusal) || !tj_check_spread(tile, refusal) ||
-        !tj_check_split(gpu, tile, refusal) || !tj_check_absent(tile, TJ_KEY(prefetch), refusal) ||
-        !tj_check_absent(tile, TJ_KEY(warps_n), refusal) || !tj_check_threads(gpu, tile, threads(tile), refusal))
+        !tj_check_multiple(tile, TJ_KEY(warps_n), 4, 16, refusal) ||
+        !tj_check_multiple(tile, TJ_KEY(block_n), 16 * tile->warps_n, 32 * tile->warps_n, refusal) ||
+        !tj_check_choice(tile, TJ_KEY(block_k), STEP, 8 * STEP, refusal) || !tj_check_split(gpu, tile, refusal) ||
+        !check_teams(problem, tile, refusal) || !tj_check_threads(gpu, tile, threads(tile), refusal))
         return false;
 
     const int64_t stage = stage_bytes(problem, tile);
@@ -93,8 +102,10 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
     if (!tj_check_multiple(tile, TJ_KEY(stages), 1, MOST_STAGES, refusal) ||
         !tj_check_stages_fit(gpu, tile, stage, refusal))
         return false;
-    if (tile->split > 1 && (int64_t)sizeof(float) * tile->block_m * tile->block_n > tile->stages * stage)
-        return tj_refuse(refusal, TJ_KEY(split), "the tile's sums do not fit in its stages. Use 1, or more stages.");
+    if (tile->split * teams(tile) > 1 &&
+        (int64_t)sizeof(float) * teams(tile) * tile->block_m * tile->block_n > tile->stages * stage)
+        return tj_refuse(refusal, TJ_KEY(stages),
+                         "the sums of the parts of K do not fit in the stages. Use more, or do not divide K.");
     /* ptxas holds each wgmma to the count that the kernel starts with. */
     return tj_check_registers(tile, tile->block_m / 2 + 28, tj_register_limit(threads(tile), tile->resident),
                               refusal) &&
@@ -103,7 +114,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
 
 static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
     const int each = tj_register_limit(threads(tile), tile->resident), traded = registers_after_trade(problem, tile);
-    const bool trade = traded > each && registers_needed(problem, tile) + 32 > each;
+    const bool trade = traded > each && registers_needed(problem, tile) + 64 > each;
     return (tj_resources){.threads = threads(tile),
                           .shared_bytes = tile->stages * (int)stage_bytes(problem, tile),
                           .registers = trade ? traded : 0,
@@ -111,7 +122,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
+    const tj_product_work work = tj_product_work_of(problem, tile);
     const double k = (double)tj_ceil_div(tj_ceil_div(problem->k, tile->block_k), tile->split) * tile->block_k;
     const double cycles =
         tile->block_n * k / 1024 * tj_overlapped(tile->block_m * compute_bits(problem) / 32.0, tile->arrange ? 30 : 40);

@@ -42,7 +42,7 @@ tj_kernel tj_main_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_
         if (tile->kernel == TJ_WGMMA) code.a_scales = TILEJIT_SCALES_ROWS; /* only `arrange` reads block scales of a */
     }
     tj_tile shape = *tile;
-    shape.split = shape.spread = TJ_UNSET;
+    shape.split = TJ_UNSET;
     return tj_kernel_make(problem->op == TJ_OP_DEQUANTIZE ? "dequantize" : family->template_name, gpu, &code, &shape,
                           family->resources(problem, tile));
 }

@@ -40,12 +40,6 @@ bool tj_check_split(const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal)
     return tj_check_multiple(tile, TJ_KEY(split), 1, TJ_MAX_SPLIT, refusal);
 }
 
-bool tj_check_spread(const tj_tile *tile, tj_refusal *refusal) {
-    if (tile->spread <= tile->resident) return true;
-    return tj_refuse(refusal, TJ_KEY(spread), "only %d blocks are resident on an SM. Use that or fewer.",
-                     tile->resident);
-}
-
 bool tj_check_whole_pieces(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
     const char *family = tj_family_name(tile->kernel);
     if (problem->b_layout == TILEJIT_WEIGHTS_KN)
@@ -104,7 +98,7 @@ static double element_bytes(tilejit_format format) {
     return tj_formats[format].bits / 8.0 + (tj_formats[format].block ? 1.0 / tj_formats[format].block : 0);
 }
 
-tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+tj_product_work tj_product_work_of(const tj_problem *problem, const tj_tile *tile) {
     const double rows = (double)problem->m * (double)problem->batch, n = (double)problem->n, k = (double)problem->k;
     double matrices = (double)problem->batch, tiles_m = matrices * (double)tj_ceil_div(problem->m, tile->block_m);
     if (problem->groups) {
@@ -118,7 +112,7 @@ tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu,
             for (int full = 1; full * tile->block_m < mean + 4 * sqrt(mean); full++)
                 tiles_m += groups * erfc((full * tile->block_m + 0.5 - mean) / sqrt(2 * mean)) / 2;
     }
-    return (tj_product_work){.tiles = tiles_m * (double)tj_tiles_along_n(problem, tile, problem->m, gpu->sms),
+    return (tj_product_work){.tiles = tiles_m * (double)tj_ceil_div(problem->n, tile->block_n),
                              .bytes = matrices * n * k * element_bytes(problem->b) +
                                       rows * k * element_bytes(tj_product_a(problem)) +
                                       rows * (double)tj_out_columns(problem) * element_bytes(problem->out),
@@ -132,13 +126,6 @@ int64_t tj_concurrent_blocks(int sms, int split, int per_sm) {
     enum { GROUP = 16 };
     const int usable = sms - sms / 11;
     return tj_max(usable / GROUP * (GROUP * per_sm / split) + usable % GROUP * per_sm / split, 1) * split;
-}
-
-int64_t tj_tiles_along_n(const tj_problem *problem, const tj_tile *tile, int64_t m, int sms) {
-    const int64_t least = tj_ceil_div(problem->n, tile->block_n), rows = tj_ceil_div(m, tile->block_m) * problem->batch;
-    if (tile->spread <= 0 || problem->groups || rows == 0) return least;
-    const int64_t wave = tj_concurrent_blocks(sms, tile->split, tile->spread) / tile->split;
-    return tj_min(tj_round_up(least * rows, wave) / rows, (problem->n + 1) / 2);
 }
 
 double tj_overlapped(double a, double b) { return sqrt(sqrt(a * a * a * a + b * b * b * b)); }

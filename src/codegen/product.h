@@ -21,7 +21,6 @@ static inline void tj_default(int *key, int value) {
 bool tj_check_multiple(const tj_tile *tile, int key, int multiple, int most, tj_refusal *refusal);
 bool tj_check_choice(const tj_tile *tile, int key, int least, int most, tj_refusal *refusal); /* a power of two */
 bool tj_check_absent(const tj_tile *tile, int key, tj_refusal *refusal);
-bool tj_check_spread(const tj_tile *tile, tj_refusal *refusal);
 bool tj_check_split(const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal);
 
 /* For the families that read rows of b in pieces of 16 bytes, straight from global memory. */
@@ -43,13 +42,10 @@ typedef struct tj_product_work {
     double tokens; /* in a typical tile */
 } tj_product_work;
 
-tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);
+tj_product_work tj_product_work_of(const tj_problem *problem, const tj_tile *tile);
 
 /* The blocks that run at once, `per_sm` to an SM. */
 int64_t tj_concurrent_blocks(int sms, int split, int per_sm);
-
-/* The tiles along N at `m` rows. With `spread` there are more and narrower ones, to fill the last wave. */
-int64_t tj_tiles_along_n(const tj_problem *problem, const tj_tile *tile, int64_t m, int sms);
 
 /* The larger of two overlapping times, and more where they are close. */
 double tj_overlapped(double a, double b);

@@ -23,11 +23,9 @@ static const struct {
     [TJ_KEY(rep_k)] = {"rep_k", NULL, POSITIVE, "scale atoms to a stage along K; derived, or checked if given"},
     [TJ_KEY(a_first)] = {"A_FIRST", NULL, SWITCH, "a hint that a is the tensor-core instruction's first operand"},
     [TJ_KEY(split)] = {"split", NULL, POSITIVE, "blocks of a cluster that divide K"},
-    [TJ_KEY(spread)] = {"spread", NULL, COUNT, "direct, wgmma: share b evenly among this many blocks to an SM"},
     [TJ_KEY(resident)] = {"resident", NULL, POSITIVE, "blocks that must fit on an SM together"},
     [TJ_KEY(arrange)] = {"arrange", NULL, SWITCH, "wgmma: a first pass rewrites a so that b is cheapest to decode"},
-    [TJ_KEY(prefetch)] = {"prefetch", NULL, COUNT, "direct: how many times `stages` ahead the L2 is asked for b"},
-    [TJ_KEY(warps_n)] = {"warps_n", NULL, POSITIVE, "mma, direct: ways in which the warps divide BLOCK_N"},
+    [TJ_KEY(warps_n)] = {"warps_n", NULL, POSITIVE, "ways in which the warps divide BLOCK_N"},
     [TJ_KEY(decode_k)] = {"decode_k", NULL, POSITIVE, "wgmma: elements of K decoded for one batch of instructions"},
 };
 _Static_assert(TJ_COUNT(keys) == TJ_TILE_KEY_COUNT, "each field of tj_tile needs a row");

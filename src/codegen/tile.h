@@ -14,11 +14,9 @@ typedef struct tj_tile {
     int rep_m, rep_n, rep_k;
     int a_first;
     int split;    /* blocks of a cluster that divide K */
-    int spread;   /* direct, wgmma: the rows of b are shared out evenly among this many blocks to an SM */
     int resident; /* blocks that must fit on an SM together */
     int arrange;  /* wgmma: a first pass rewrites a in the order that makes decoding b cheapest */
-    int prefetch; /* direct: how many times `stages` ahead weights are requested into the L2 */
-    int warps_n;  /* mma, direct: ways in which the warps divide BLOCK_N */
+    int warps_n;  /* ways in which the warps divide BLOCK_N */
     int decode_k; /* wgmma: elements of K that are decoded for one batch of instructions */
 } tj_tile;
 

@@ -51,11 +51,9 @@ static const char *misaligned(const tj_problem *problem, const tj_tile *tile, co
     return NULL;
 }
 
-static tj_product describe(const tj_problem *problem, const tj_tile *tile, const tilejit_gemm_args *args, int sms) {
+static tj_product describe(const tj_problem *problem, const tj_tile *tile, const tilejit_gemm_args *args) {
     /* Each group that has rows can add one partial tile. */
     const int64_t busy_groups = tj_min(problem->groups, args->m);
-    const int64_t tiles_n = tj_tiles_along_n(problem, tile, args->m, sms), pairs = (problem->n + 1) / 2;
-    const bool even = tile->spread > 0;
     return (tj_product){
         .a = {args->a, args->a_scale, args->a_row_stride, args->a_batch_stride, args->a_scale_row_stride,
               args->a_scale_batch_stride},
@@ -75,10 +73,7 @@ static tj_product describe(const tj_problem *problem, const tj_tile *tile, const
         .matrices = (int)tj_b_matrices(problem),
         .tiles_m = (int)(problem->groups ? busy_groups + (args->m - busy_groups) / tile->block_m
                                          : tj_ceil_div(args->m, tile->block_m)),
-        .tiles_n = (int)tiles_n,
-        .pairs_per_tile = (int)(even ? pairs / tiles_n : tile->block_n / 2),
-        .longer_tiles = (int)(even ? pairs % tiles_n : 0),
-        .pairs_per_box = (int)(even ? tj_ceil_div(pairs, tiles_n) : tile->block_n / 2),
+        .tiles_n = (int)tj_ceil_div(problem->n, tile->block_n),
         .split = (int)tj_max(tile->split, 1),
         .bias_type = args->bias_format == TILEJIT_F32   ? TJ_BIAS_F32
                      : args->bias_format == TILEJIT_F16 ? TJ_BIAS_F16
@@ -185,7 +180,7 @@ static tilejit_status encode_maps(const gemm_call *call, CUtensorMap maps[3]) {
                    .row_stride = (apart ? 1 : 2) * b->row_stride,
                    .matrix_stride = b->matrix_stride,
                    .box_bytes = (int)tj_min(tj_row_bytes(problem->b, tile->block_k), 128),
-                   .box_rows = call->product.pairs_per_box};
+                   .box_rows = tile->block_n / 2};
     TJ_TRY(encode_map(half, &maps[1]));
     if (problem->n > 1) {
         half.data += (apart ? problem->n / 2 : 1) * b->row_stride;
@@ -202,9 +197,9 @@ static tilejit_status multiply(gemm_call *call) {
     CUtensorMap maps[3];
     if (tile->kernel == TJ_WGMMA) {
         TJ_TRY(encode_maps(call, maps));
-        if (product->split == 1 && tiles <= INT32_MAX)
-            grid.blocks = tj_min(tiles, (int64_t)tj_context_sms(call->plan->context) *
-                                            (tile->spread ? tile->spread : tile->resident));
+        /* Sums that have to be added up take the place of the stages, so such a block takes only one tile. */
+        if (product->split == 1 && tile->warps_n == tile->warps && tiles <= INT32_MAX)
+            grid.blocks = tj_min(tiles, (int64_t)tj_context_sms(call->plan->context) * tile->resident);
     }
     return tj_launch(call->plan->context, call->loaded, TJ_STEP_MAIN, grid, (void *[]){product, maps}, call->stream);
 }
@@ -212,7 +207,7 @@ static tilejit_status multiply(gemm_call *call) {
 static tilejit_status launch_all(gemm_call *call) {
     const tj_recipe *recipe = &call->loaded->recipe;
     call->workspace = tj_workspace_of(call->problem, &recipe->tile, call->args.m);
-    call->product = describe(call->problem, &recipe->tile, &call->args, tj_context_sms(call->plan->context));
+    call->product = describe(call->problem, &recipe->tile, &call->args);
     if (call->problem->quantize_a && call->problem->k) TJ_TRY(quantize_a(call));
     if (tj_recipe_has(recipe, TJ_STEP_ARRANGE)) TJ_TRY(arrange(call));
     return multiply(call);

@@ -1,15 +1,22 @@
-// The consumer warpgroups. Each has ROW_TILES × 64 of the tile's rows of b, and all its tokens.
+// The consumer warpgroups. Each has ROW_TILES × 64 of the tile's rows of b, and all its tokens. Where there are more
+// than the rows need, they form teams, each of which takes its own steps of every stage.
 #pragma once
 
 #include "reduce.cuh"
 #include "wgmma/fragments.cuh"
 
-constexpr int ROW_TILES = BLOCK_N / 16 / WARPS;
+constexpr int ROW_TILES = BLOCK_N / 16 / WARPS_N;
+constexpr int TEAMS = WARPS / WARPS_N, TEAM_STEPS = STEPS / TEAMS;
 using Sums = float[ROW_TILES][BLOCK_M / 2];
 
 // FP8 tensor cores keep too few bits for a long sum, and relative weights change their meaning at every step. Then a
 // step's sums start from zero, and ordinary fp32 arithmetic adds them up.
 constexpr bool STEPWISE = RELATIVE || Compute::BITS == 8;
+
+// A thread's part of every stage.
+struct Share {
+    int pair, first_step;
+};
 
 INLINE void release(Pipeline &pipe, int stage) {
     if (lane_index() == 0) pipe.empty[stage].arrive();
@@ -31,24 +38,25 @@ INLINE void multiply_quarter(float (&sums)[BLOCK_M / 2], const Quarter &fragment
 // Decodes a batch of quarters while the tensor cores work on the batch before. Stage `previous` is released as soon as
 // the last wgmma that reads it has ended.
 template <bool WIDE, class Reader>
-INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, int pair, Sums &sums) {
+INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share share, Sums &sums) {
     constexpr int BATCH = DECODE_K / 32;
-    static_assert(STEPWISE || DECODE_K < BLOCK_K, "a lone batch would decode into registers that wgmma still reads");
-    const u32 tokens = wgmma_address(pipe.tokens[stage]);
+    static_assert(STEPWISE || BATCH < 4 * TEAM_STEPS,
+                  "a lone batch would decode into registers that wgmma still reads");
+    const u32 tokens = wgmma_address(pipe.tokens[stage][share.first_step]);
     Reader readers[ROW_TILES];
     const auto load = [&](int step) {
 #pragma unroll
-        for (int r = 0; r < ROW_TILES; ++r) readers[r].load({pipe, stage, step, pair + 8 * r});
+        for (int r = 0; r < ROW_TILES; ++r) readers[r].load({pipe, stage, share.first_step + step, share.pair + 8 * r});
     };
     load(0);
 #pragma unroll
-    for (int first = 0; first < 4 * STEPS; first += BATCH) {
+    for (int first = 0; first < 4 * TEAM_STEPS; first += BATCH) {
         Quarter fragments[BATCH * ROW_TILES];
 #pragma unroll
         for (int i = 0; i < BATCH * ROW_TILES; ++i)
             readers[i % ROW_TILES].template read<WIDE>(first % 4 + i / ROW_TILES, fragments[i]);
         pin(fragments);
-        if (const int next = first + BATCH; next % 4 == 0 && next < 4 * STEPS) load(next / 4);
+        if (const int next = first + BATCH; next % 4 == 0 && next < 4 * TEAM_STEPS) load(next / 4);
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < BATCH * ROW_TILES; ++i)
@@ -80,14 +88,14 @@ INLINE void add_quarters(const Reader &reader, u32 tokens, int first, float (&su
 }
 
 template <bool WIDE, class Reader>
-INLINE void multiply_stepwise(Pipeline &pipe, int stage, int pair, Sums &sums) {
-#pragma unroll(WIDE ? 1 : STEPS)
-    for (int step = 0; step < STEPS; ++step) {
-        const u32 tokens = wgmma_address(pipe.tokens[stage][step]);
+INLINE void multiply_stepwise(Pipeline &pipe, int stage, Share share, Sums &sums) {
+#pragma unroll(WIDE ? 1 : TEAM_STEPS)
+    for (int step = 0; step < TEAM_STEPS; ++step) {
+        const u32 tokens = wgmma_address(pipe.tokens[stage][share.first_step + step]);
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r) {
             Reader reader;
-            reader.load({pipe, stage, step, pair + 8 * r});
+            reader.load({pipe, stage, share.first_step + step, share.pair + 8 * r});
 #pragma unroll
             for (int first = 0; first < 4; first += WIDE ? 1 : 4)
                 add_quarters<WIDE ? 1 : 4>(reader, tokens, first, sums[r]);
@@ -97,23 +105,23 @@ INLINE void multiply_stepwise(Pipeline &pipe, int stage, int pair, Sums &sums) {
 }
 
 template <bool WIDE, class Reader = decltype(make_reader())>
-INLINE void multiply_stage(Pipeline &pipe, int stage, int previous, int pair, Sums &sums) {
+INLINE void multiply_stage(Pipeline &pipe, int stage, int previous, Share share, Sums &sums) {
     if constexpr (STEPWISE)
-        multiply_stepwise<WIDE, Reader>(pipe, stage, pair, sums);
+        multiply_stepwise<WIDE, Reader>(pipe, stage, share, sums);
     else
-        multiply_overlapped<WIDE, Reader>(pipe, stage, previous, pair, sums);
+        multiply_overlapped<WIDE, Reader>(pipe, stage, previous, share, sums);
 }
 
-INLINE void multiply_tile(Pipeline &pipe, Slot &slot, int stages, int pair, Sums &sums) {
+INLINE void multiply_tile(Pipeline &pipe, Slot &slot, int stages, Share share, Sums &sums) {
     int previous = -1;
     pin(sums);
 #pragma unroll 1
     for (int i = 0; i < stages; ++i, slot.advance()) {
         pipe.full[slot.stage].wait(slot.parity);
         if (B::MAY_BE_WIDE && __any_sync(~0u, pipe.wide[slot.stage]))
-            multiply_stage<B::MAY_BE_WIDE>(pipe, slot.stage, previous, pair, sums);
+            multiply_stage<B::MAY_BE_WIDE>(pipe, slot.stage, previous, share, sums);
         else
-            multiply_stage<false>(pipe, slot.stage, previous, pair, sums);
+            multiply_stage<false>(pipe, slot.stage, previous, share, sums);
         previous = slot.stage;
     }
     if constexpr (!STEPWISE) {
@@ -126,7 +134,9 @@ INLINE void multiply_tile(Pipeline &pipe, Slot &slot, int stages, int pair, Sums
 INLINE void consume(const Product &p, Pipeline &pipe) {
     // Two quads that read whole chunks together must take rows whose swizzles lead to different banks.
     const int quad = lane_index() / 4;
-    const int pair = warp_index() * 8 * ROW_TILES + (ARRANGE && BOX_BYTES == 128 ? quad / 2 + quad % 2 * 4 : quad);
+    const int pair =
+        warp_index() % WARPS_N * 8 * ROW_TILES + (ARRANGE && BOX_BYTES == 128 ? quad / 2 + quad % 2 * 4 : quad);
+    const Share share = {pair, TEAMS > 1 ? warp_index() / WARPS_N * TEAM_STEPS : 0};
     const Scheduler scheduler(p);
     const Steps steps(p, BLOCK_K);
     Slot slot;
@@ -138,8 +148,8 @@ INLINE void consume(const Product &p, Pipeline &pipe) {
         PairOutput outputs[ROW_TILES];
         if constexpr (EARLY) make_outputs(p, tile, pair, outputs);
         Sums sums = {};
-        multiply_tile(pipe, slot, steps.end - steps.first, pair, sums);
+        multiply_tile(pipe, slot, steps.end - steps.first, share, sums);
         if constexpr (!EARLY) make_outputs(p, tile, pair, outputs);
-        reduce_and_store<1>(p, tile, outputs, sums, A::GAIN * B::GAIN, &pipe);
+        reduce_and_store<TEAMS>(p, tile, outputs, sums, A::GAIN * B::GAIN, &pipe);
     }
 }

@@ -10,7 +10,7 @@ struct Maps {
 
 INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe) {
     const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
-        pipe.full[stage].expect(sizeof pipe.tokens[0] + p.pairs_per_box * (2 * STEPS * WEIGHT_BYTES));
+        pipe.full[stage].expect(sizeof pipe.tokens[0] + sizeof pipe.weights[0]);
 #pragma unroll
         for (int i = 0; i < 2 * STEPS / BOX_STEPS; ++i)
             load_box(pipe.weights[stage][i / 2][i % 2], maps.weights[i % 2],
