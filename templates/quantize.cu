@@ -13,9 +13,9 @@ INLINE u32 valid_rows_of(const Parameters &p, u32 matrix) {
     return min(max(count, 0LL), i64(p.m));
 }
 
-template <class Format>
+// LANES is a parameter so that nothing here is checked for a block format, whose tiles may have more rows than threads.
+template <class Format, int LANES = THREADS / BLOCK_M>
 struct RowQuantizer {
-    static constexpr int LANES = THREADS / BLOCK_M;
     using Pieces = Share<TJ_ROW_PIECE, LANES>;
 
     const Parameters &p;

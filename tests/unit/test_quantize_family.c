@@ -1,8 +1,10 @@
 #include "testing.h"
 
 #include "codegen/family_quantize.h"
+#include "runtime/cubin.h"
 #include "runtime/select.h"
 #include "support/numbers.h"
+#include "support/parallel.h"
 
 #include <string.h>
 
@@ -79,8 +81,61 @@ START_TEST(tiles_cover_the_padding_of_scales_only_when_writing_it) {
 }
 END_TEST
 
+typedef struct corners {
+    tj_cache *cache;
+    tj_kernel kernels[32];
+    int count;
+} corners;
+
+/* Adds the legal tile that lies furthest in a direction, given as weights on the logarithms of its three keys. */
+static void add_corner(corners *all, const tj_problem *problem, const int direction[3]) {
+    int best = INT32_MIN;
+    for (int m = 0; m <= 10; m++)
+        for (int k = 5; k <= 16; k++)
+            for (int warps = 0; warps <= 5; warps++) {
+                const int reach = direction[0] * m + direction[1] * k + direction[2] * warps;
+                tj_tile tile = tj_tile_unset();
+                tile.kernel = TJ_QUANTIZE;
+                tile.block_m = 1 << m;
+                tile.block_k = 1 << k;
+                tile.warps = 1 << warps;
+                if (reach <= best || !tj_tile_try(problem, h100(), &tile)) continue;
+                best = reach;
+                all->kernels[all->count] = tj_main_kernel(problem, h100(), &tile);
+            }
+    ck_assert_int_gt(best, INT32_MIN);
+    all->count++;
+}
+
+static tilejit_status compile_corner(void *shared, int64_t index) {
+    const corners *all = shared;
+    tj_cubin cubin = {0};
+    const tj_cubin_request request = {.cache = all->cache, .policy = TJ_CUBIN_ANY};
+    const tilejit_status status = tj_cubin_get(&request, &all->kernels[index], &cubin, NULL);
+    tj_cubin_free(&cubin);
+    return status;
+}
+
+START_TEST(the_corner_tiles_compile) {
+    /* The most rows to a thread, the longest row to a thread, the most threads to a row, the smallest and the tallest.
+     */
+    static const int directions[][3] = {{16, 0, -17}, {0, 16, -17}, {-16, -1, 16}, {-1, -1, -1}, {16, 1, 0}};
+    corners all = {0};
+    for (int i = 0; i < TJ_COUNT(directions); i++)
+        for (tilejit_format to = TILEJIT_NVFP4; to <= TILEJIT_FP8_ROW; to++) {
+            tj_problem problem = quantizer(to == TILEJIT_NVFP4 ? TILEJIT_F32 : TILEJIT_BF16, to, 1, 4096);
+            add_corner(&all, &problem, directions[i]);
+            problem.op = TJ_OP_DEQUANTIZE;
+            if (i % 3 == (int)to % 3) add_corner(&all, &problem, directions[i]);
+        }
+    ASSERT_OK(tj_cache_open(scratch_path("cache"), &all.cache));
+    ASSERT_OK(tj_parallel_for(all.count, 0, compile_corner, &all));
+    tj_cache_close(all.cache);
+}
+END_TEST
+
 Suite *test_suite(void) {
     return SUITE_OF("quantize family", the_default_tile_is_legal_for_every_format_and_k,
                     the_chosen_tile_reads_a_row_once_where_it_can, an_illegal_tile_is_refused_with_its_key_and_a_remedy,
-                    tiles_cover_the_padding_of_scales_only_when_writing_it);
+                    tiles_cover_the_padding_of_scales_only_when_writing_it, the_corner_tiles_compile);
 }
