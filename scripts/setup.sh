@@ -6,7 +6,7 @@ export PATH=$PWD/.deps/venv/bin:$PATH
 
 heading() { printf '\n== %s\n' "$*"; }
 has() { command -v "$1" >/dev/null; }
-has_header() { has cc && cc -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
+has_header() { has cc && cc -E -DPCRE2_CODE_UNIT_WIDTH=8 -include "$1" -x c /dev/null >/dev/null 2>&1; }
 
 install_packages() {
     (($#)) || return 0
@@ -50,7 +50,7 @@ build() {
     local folder=$1
     shift
     need_packages gcc:cc libc6-dev:stdio.h make:make cmake:cmake libyaml-dev:yaml.h libjansson-dev:jansson.h \
-        libxxhash-dev:xxhash.h check:check.h
+        libpcre2-dev:pcre2.h libxxhash-dev:xxhash.h check:check.h
     heading "Building in $folder"
     cmake -S . -B "$folder" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF "$@"
     cmake --build "$folder" --parallel "$(nproc)" --target "${build_target:-all}"

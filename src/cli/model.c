@@ -1,7 +1,6 @@
 #include "cli/model.h"
 
 #include "cli/architecture.h"
-#include "cli/regex.h"
 #include "cli/scheme.h"
 #include "codegen/values.h"
 #include "support/buffer.h"
@@ -73,7 +72,7 @@ static tilejit_status split(const reader *r, const char *key, const char *option
 
 static tilejit_status weights_of(reader *r, const modules *where, int64_t layer, int64_t expert, const char *name,
                                  tilejit_format *weights) {
-    char index[24] = "", spelled[TJ_COUNT(layer_prefixes)][TJ_REGEX_MAX_NAME + 1];
+    char index[24] = "", spelled[TJ_COUNT(layer_prefixes)][TJ_MAX_MODULE_NAME + 1];
     const char *names[TJ_COUNT(layer_prefixes)];
     if (where->experts) (void)snprintf(index, sizeof index, ".%" PRId64, expert);
     for (int i = 0; i < r->prefix_count; i++) {

@@ -1,218 +1,122 @@
-/* Each part of a pattern maps the set of positions where it may start to the set where it may end, so nothing is
- * compiled and nothing backtracks. */
 #include "cli/regex.h"
 
+#include "support/buffer.h"
 #include "support/numbers.h"
 
-#include <stdlib.h>
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
 #include <string.h>
 
-/* Bit i is the position before the name's character i. */
-__extension__ typedef unsigned __int128 positions;
+enum { MOST_NESTING = 32, MATCH_LIMIT = 1000000, DEPTH_LIMIT = 4096, HEAP_LIMIT_KIB = 16384, BYTES_TO_A_STEP = 4 };
 
-enum { MAX_DEPTH = 32, UNBOUNDED = TJ_REGEX_MAX_NAME + 1 };
+#define TOO_LONG "the patterns take too long to match"
 
-typedef struct matcher {
-    const char *at, *name;
-    int length, depth;
-    int64_t steps;
-    const char *fault;
-} matcher;
+static const struct {
+    int code;
+    const char *message;
+} faults[] = {
+    {PCRE2_ERROR_MISSING_CLOSING_PARENTHESIS, "a ( is not closed"},
+    {PCRE2_ERROR_UNMATCHED_CLOSING_PARENTHESIS, "a ) has no ("},
+    {PCRE2_ERROR_MISSING_SQUARE_BRACKET, "a [ is not closed"},
+    {PCRE2_ERROR_QUANTIFIER_INVALID, "a *, + or ? has nothing to repeat"},
+    {PCRE2_ERROR_PARENTHESES_NEST_TOO_DEEP, "groups nest more than 32 deep"},
+    {PCRE2_ERROR_PATTERN_TOO_LARGE, "the pattern is too long once its counts are spelled out"},
+    {PCRE2_ERROR_PATTERN_TOO_COMPLICATED, "the pattern is too long once its counts are spelled out"},
+    {PCRE2_ERROR_MATCHLIMIT, TOO_LONG},
+    {PCRE2_ERROR_DEPTHLIMIT, TOO_LONG},
+    {PCRE2_ERROR_HEAPLIMIT, TOO_LONG},
+    {PCRE2_ERROR_CALLOUT, TOO_LONG},
+};
 
-static positions position(int index) { return (positions)1 << index; }
-
-static positions fail(matcher *m, const char *fault) {
-    if (!m->fault) m->fault = fault;
-    return 0;
+static tilejit_status explain(int code) {
+    if (code == PCRE2_ERROR_HEAP_FAILED || code == PCRE2_ERROR_NOMEMORY) return TJ_OUT_OF_MEMORY();
+    for (int i = 0; i < TJ_COUNT(faults); i++)
+        if (faults[i].code == code) return TJ_INVALID("%s", faults[i].message);
+    PCRE2_UCHAR message[128] = "";
+    (void)pcre2_get_error_message(code, message, sizeof message);
+    return TJ_INVALID("%s", (const char *)message);
 }
 
-static bool accept(matcher *m, const char *text) {
-    if (*m->at != *text || strncmp(m->at, text, strlen(text)) != 0) return false;
-    m->at += strlen(text);
-    return true;
+/* The length of the escape, the set in [ ] or the single character that `text` starts with. */
+static size_t item_length(const char *text) {
+    if (*text != '[') return text[0] == '\\' && text[1] ? 2 : 1;
+    const char *end = text + 1 + (text[1] == '^');
+    for (const char *first = end; *end && (*end != ']' || end == first);) end += end[0] == '\\' && end[1] ? 2 : 1;
+    return (size_t)(end - text) + (*end == ']');
 }
 
-/* ---- Characters. A set of them is the positions of the name that hold one. ---- */
-
-static positions any_character(const matcher *m) { return position(m->length) - 1; }
-
-static positions in_range(matcher *m, char first, char last) {
-    m->steps -= 2;
-    positions found = 0;
-    for (int i = 0; i < m->length; i++)
-        if (m->name[i] >= first && m->name[i] <= last) found |= position(i);
-    return found;
-}
-
-static positions word_characters(matcher *m) {
-    return in_range(m, '0', '9') | in_range(m, 'a', 'z') | in_range(m, 'A', 'Z') | in_range(m, '_', '_');
-}
-
-static positions word_boundaries(matcher *m) {
-    const positions word = word_characters(m);
-    return word ^ word << 1;
-}
-
-static bool accept_named_class(matcher *m, positions *found) {
-    if (accept(m, "\\d")) {
-        *found = in_range(m, '0', '9');
-    } else if (accept(m, "\\D")) {
-        *found = any_character(m) & ~in_range(m, '0', '9');
-    } else if (accept(m, "\\w")) {
-        *found = word_characters(m);
-    } else if (accept(m, "\\W")) {
-        *found = any_character(m) & ~word_characters(m);
-    } else if (accept(m, "\\s")) {
-        *found = 0;
-    } else if (accept(m, "\\S")) {
-        *found = any_character(m);
-    } else {
-        return false;
+/* Gives `$` its meaning here, and `{,n}` Python's. Flags could change what counts as either. */
+static tilejit_status translate(const char *pattern, tj_buffer *translated) {
+    for (const char *at = pattern; *at; at += item_length(at)) {
+        if (strncmp(at, "(?", 2) == 0 && !strchr(":=!", at[2 + (at[2] == '<')]))
+            return TJ_INVALID("flags, named groups and other (? forms are not supported");
+        if (*at == '$')
+            tj_buffer_printf(translated, "(?![^.])");
+        else if (strncmp(at, "{,", 2) == 0 && at[2 + strspn(at + 2, "0123456789")] == '}')
+            tj_buffer_printf(translated, "{0");
+        else
+            tj_buffer_append(translated, at, item_length(at));
     }
-    return true;
+    return tj_buffer_status(translated);
 }
 
-static char read_literal(matcher *m) {
-    const bool escaped = accept(m, "\\");
-    const char c = *m->at;
-    if (!c) return (char)fail(m, escaped ? "it ends in a backslash" : "a [ is not closed");
-    if (escaped && ((c >= '0' && c <= '9') || ((c | ' ') >= 'a' && (c | ' ') <= 'z')))
-        fail(m, "back-references and escapes other than \\d \\w \\s \\b \\A \\Z are not supported");
-    m->at++;
-    return c;
+static tilejit_status compile(const char *pattern, pcre2_code **code) {
+    pcre2_compile_context *context = pcre2_compile_context_create(NULL);
+    if (!context) return TJ_OUT_OF_MEMORY();
+    (void)pcre2_set_parens_nest_limit(context, MOST_NESTING);
+    int fault = 0;
+    PCRE2_SIZE offset = 0;
+    *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
+                          PCRE2_ANCHORED | PCRE2_AUTO_CALLOUT | PCRE2_NEVER_UTF, &fault, &offset, context);
+    pcre2_compile_context_free(context);
+    return *code ? TILEJIT_OK : explain(fault);
 }
 
-static positions read_class(matcher *m) {
-    const bool negated = accept(m, "^");
-    positions found = 0, named = 0;
-    do {
-        if (accept_named_class(m, &named)) {
-            found |= named;
-            continue;
-        }
-        const char first = read_literal(m);
-        char last = first;
-        if (m->at[0] && m->at[1] != ']' && accept(m, "-")) last = read_literal(m);
-        if ((unsigned char)last < (unsigned char)first) fail(m, "a range in [ ] runs backwards");
-        found |= in_range(m, first, last);
-    } while (!m->fault && !accept(m, "]"));
-    return negated ? any_character(m) & ~found : found;
+static tilejit_status admit(const pcre2_code *code, int64_t *steps) {
+    uint32_t back_references = 0;
+    size_t bytes = 0;
+    (void)pcre2_pattern_info(code, PCRE2_INFO_BACKREFMAX, &back_references);
+    (void)pcre2_pattern_info(code, PCRE2_INFO_SIZE, &bytes);
+    if (back_references) return TJ_INVALID("back-references are not supported");
+    *steps -= (int64_t)bytes / BYTES_TO_A_STEP;
+    return *steps > 0 ? TILEJIT_OK : TJ_INVALID(TOO_LONG);
 }
 
-/* ---- Patterns ---- */
+tilejit_status tj_regex_compile(const char *pattern, int64_t *steps, tj_regex **regex) {
+    tj_buffer translated = {0};
+    pcre2_code *code = NULL;
+    tilejit_status status = translate(pattern, &translated);
+    if (status == TILEJIT_OK) status = compile(tj_buffer_text(&translated), &code);
+    if (status == TILEJIT_OK) status = admit(code, steps);
+    if (status != TILEJIT_OK) pcre2_code_free(code);
+    *regex = status == TILEJIT_OK ? (tj_regex *)code : NULL;
+    tj_buffer_free(&translated);
+    return status;
+}
 
-/* NOLINTBEGIN(misc-no-recursion): groups nest, at most MAX_DEPTH deep. */
-static positions match_alternatives(matcher *m, positions from);
+/* PCRE2 calls this before each item of a pattern. Its own limits bound one match, and this bounds them all. */
+static int take_step(pcre2_callout_block *where, void *steps) {
+    (void)where;
+    return --*(int64_t *)steps > 0 ? 0 : PCRE2_ERROR_CALLOUT;
+}
 
-static positions match_ahead(matcher *m, positions from) {
-    const char *start = m->at;
-    positions found = match_alternatives(m, 0);
-    for (int i = 0; i <= m->length && !m->fault; i++) {
-        if (!(from & position(i))) continue;
-        m->at = start;
-        if (match_alternatives(m, position(i))) found |= position(i);
+tilejit_status tj_regex_match(const tj_regex *regex, const char *name, int64_t *steps, bool *matches) {
+    enum { STEPS_TO_START = 8 };
+    pcre2_match_context *context = pcre2_match_context_create(NULL);
+    pcre2_match_data *data = pcre2_match_data_create(1, NULL);
+    int result = PCRE2_ERROR_NOMEMORY;
+    if (context && data) {
+        (void)pcre2_set_match_limit(context, MATCH_LIMIT);
+        (void)pcre2_set_depth_limit(context, DEPTH_LIMIT);
+        (void)pcre2_set_heap_limit(context, HEAP_LIMIT_KIB);
+        (void)pcre2_set_callout(context, take_step, steps);
+        *steps -= STEPS_TO_START;
+        result = pcre2_match((const pcre2_code *)regex, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0, data, context);
     }
-    return found;
+    pcre2_match_data_free(data);
+    pcre2_match_context_free(context);
+    *matches = result >= 0;
+    return *matches || result == PCRE2_ERROR_NOMATCH ? TILEJIT_OK : explain(result);
 }
 
-static positions match_group(matcher *m, positions from) {
-    if (m->depth == MAX_DEPTH) return fail(m, "groups nest more than 32 deep");
-    m->depth++;
-    const positions everywhere = any_character(m) | position(m->length);
-    positions to = 0;
-    if (accept(m, "?=")) {
-        to = match_ahead(m, from);
-    } else if (accept(m, "?!")) {
-        to = from & ~match_ahead(m, from);
-    } else if (accept(m, "?<=")) {
-        to = from & match_alternatives(m, everywhere);
-    } else if (accept(m, "?<!")) {
-        to = from & ~match_alternatives(m, everywhere);
-    } else if (accept(m, "?:") || *m->at != '?') {
-        to = match_alternatives(m, from);
-    } else {
-        fail(m, "flags, named groups and other (? forms are not supported");
-    }
-    m->depth--;
-    return accept(m, ")") ? to : fail(m, "a ( is not closed");
-}
-
-static positions match_atom(matcher *m, positions from) {
-    if (--m->steps < 0) return fail(m, "the patterns take too long to match");
-    positions named = 0;
-    if (accept(m, "(")) return match_group(m, from);
-    if (accept(m, "[")) return (from & read_class(m)) << 1;
-    if (accept(m, ".")) return (from & any_character(m)) << 1;
-    if (accept(m, "^") || accept(m, "\\A")) return from & position(0);
-    if (accept(m, "$") || accept(m, "\\Z")) return from & (position(m->length) | in_range(m, '.', '.'));
-    if (accept(m, "\\b")) return from & word_boundaries(m);
-    if (accept(m, "\\B")) return from & ~word_boundaries(m);
-    if (accept_named_class(m, &named)) return (from & named) << 1;
-    if (strchr("*+?", *m->at)) return fail(m, "a *, + or ? has nothing to repeat");
-    const char c = read_literal(m);
-    return from ? (from & in_range(m, c, c)) << 1 : 0;
-}
-
-/* No name is longer than UNBOUNDED, so a larger count means the same. */
-static int read_count(const char **at, int fallback) {
-    if (**at < '0' || **at > '9') return fallback;
-    char *end = NULL;
-    const long count = strtol(*at, &end, 10);
-    *at = end;
-    return (int)tj_min(count, UNBOUNDED);
-}
-
-/* A brace that does not open {n}, {n,}, {,n} or {n,n} is a literal. */
-static bool accept_repetition(matcher *m, int *least, int *most) {
-    *least = *m->at == '+';
-    *most = *m->at == '?' ? 1 : UNBOUNDED;
-    if (accept(m, "*") || accept(m, "+") || accept(m, "?")) return true;
-    if (m->at[0] != '{' || m->at[1] == '}') return false;
-    const char *at = m->at + 1;
-    *least = *most = read_count(&at, 0);
-    if (*at == ',') {
-        at++;
-        *most = read_count(&at, UNBOUNDED);
-    }
-    if (*at != '}') return false;
-    if (*most < *least) fail(m, "a count in { } runs backwards");
-    m->at = at + 1;
-    return true;
-}
-
-static positions match_repeated(matcher *m, positions from) {
-    const char *atom = m->at;
-    positions latest = match_atom(m, from);
-    int least = 0, most = 0;
-    if (!accept_repetition(m, &least, &most)) return latest;
-    (void)accept(m, "?"); /* laziness changes where a match ends, not whether there is one */
-    const char *end = m->at;
-    positions to = least == 0 ? from : 0;
-    for (int count = 1; count <= most && (latest & ~to) && !m->fault; count++) {
-        if (count >= least) to |= latest;
-        m->at = atom;
-        latest = match_atom(m, latest);
-    }
-    m->at = end;
-    return to;
-}
-
-static positions match_alternatives(matcher *m, positions from) {
-    positions to = 0;
-    do {
-        positions branch = from;
-        m->steps--;
-        while (!m->fault && *m->at && *m->at != '|' && *m->at != ')') branch = match_repeated(m, branch);
-        to |= branch;
-    } while (!m->fault && accept(m, "|"));
-    return to;
-}
-/* NOLINTEND(misc-no-recursion) */
-
-tilejit_status tj_regex_match(const char *pattern, const char *name, int64_t *steps, bool *matches) {
-    matcher m = {.at = pattern, .name = name, .length = (int)strnlen(name, TJ_REGEX_MAX_NAME), .steps = *steps};
-    *matches = match_alternatives(&m, position(0)) != 0;
-    *steps = m.steps;
-    if (*m.at) fail(&m, "a ) has no (");
-    return m.fault ? TJ_INVALID("%s", m.fault) : TILEJIT_OK;
-}
+void tj_regex_free(tj_regex *regex) { pcre2_code_free((pcre2_code *)regex); }

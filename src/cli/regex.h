@@ -1,15 +1,17 @@
-/* Python's re.match on module names.
- *
- * Checkpoints use look-arounds, \d and (?:), which POSIX's regex.h lacks, and its time and memory cannot be bounded. */
+/* Python's re.match on module names, through PCRE2. Checkpoints use look-arounds, \d and (?:), which POSIX lacks. */
 #pragma once
 
 #include "support/error.h"
 
 #include <stdbool.h>
 
-enum { TJ_REGEX_MAX_NAME = 127 };
+typedef struct tj_regex tj_regex;
 
-/* Whether `pattern` matches at the start of `name`. `$` also matches before a dot, so that a pattern for a module
- * covers its children. Any name reveals any fault in the pattern. Work is taken from `*steps`, and running out fails.
- */
-tilejit_status tj_regex_match(const char *pattern, const char *name, int64_t *steps, bool *matches);
+/* In these two, work and memory are taken from `*steps`, and running out fails. */
+tilejit_status tj_regex_compile(const char *pattern, int64_t *steps, tj_regex **regex);
+
+/* Whether the pattern matches at the start of `name`. `$` also matches before a dot, so that a pattern for a module
+ * covers its children. */
+tilejit_status tj_regex_match(const tj_regex *regex, const char *name, int64_t *steps, bool *matches);
+
+void tj_regex_free(tj_regex *regex);

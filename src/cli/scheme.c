@@ -30,8 +30,8 @@ static tilejit_status read_modelopt(const tj_json_section *config, tj_scheme *sc
     const char *algorithm = "null";
     int64_t block = 16;
     TJ_TRY(tj_json_string(config, "quant_algo", &algorithm));
-    TJ_TRY(tj_module_set_add(&scheme->excluded, config, "ignore", false));
-    TJ_TRY(tj_module_set_add(&scheme->excluded, config, "exclude_modules", false));
+    TJ_TRY(tj_module_set_add(&scheme->excluded, config, "ignore", false, &scheme->steps));
+    TJ_TRY(tj_module_set_add(&scheme->excluded, config, "exclude_modules", false, &scheme->steps));
     tj_scheme_group *group = &scheme->groups[0];
     for (int i = 0; i < TJ_COUNT(algorithms); i++)
         if (tj_same_name(algorithm, algorithms[i].name)) group->weights = algorithms[i].weights;
@@ -71,7 +71,7 @@ static tilejit_status read_group(const tj_json_section *config, tj_scheme *schem
     TJ_TRY(tj_json_child(config, "input_activations", &activations));
     if (!weights.object) return TILEJIT_OK;
     tj_scheme_group *group = &scheme->groups[scheme->group_count++];
-    TJ_TRY(tj_module_set_add(&group->targets, config, "targets", false));
+    TJ_TRY(tj_module_set_add(&group->targets, config, "targets", false, &scheme->steps));
     TJ_TRY(read_operand(&weights, "channel", &group->weights));
     tilejit_format input = TILEJIT_BF16;
     if (group->weights && activations.object) TJ_TRY(read_operand(&activations, "token", &input));
@@ -80,7 +80,7 @@ static tilejit_status read_group(const tj_json_section *config, tj_scheme *schem
 
 static tilejit_status read_compressed_tensors(const tj_json_section *config, tj_scheme *scheme) {
     tj_json_section groups, group;
-    TJ_TRY(tj_module_set_add(&scheme->excluded, config, "ignore", false));
+    TJ_TRY(tj_module_set_add(&scheme->excluded, config, "ignore", false, &scheme->steps));
     TJ_TRY(tj_json_child(config, "config_groups", &groups));
     if (json_object_size(groups.object) > TJ_MAX_SCHEME_GROUPS)
         return TJ_JSON_INVALID(config, "config_groups", "more than %d groups", TJ_MAX_SCHEME_GROUPS);
@@ -97,7 +97,7 @@ static tilejit_status read_compressed_tensors(const tj_json_section *config, tj_
 
 /* transformers' own methods each have one format. */
 static tilejit_status read_transformers(const tj_json_section *config, tj_scheme *scheme) {
-    return tj_module_set_add(&scheme->excluded, config, "modules_to_not_convert", true);
+    return tj_module_set_add(&scheme->excluded, config, "modules_to_not_convert", true, &scheme->steps);
 }
 
 static const struct {

@@ -288,6 +288,7 @@ def test_a_shape_goes_only_when_every_layer_excludes_all_its_parts(model, ignore
         r"(?=.*attn)(\w+\.){4}o",
         r".*(?<!down)_proj",
         r".*(?<=n)_proj|x",
+        r"model.layers.\d{,2}.mlp.[^$d]",
         r"(((.*)*)*)*z",
     ],
 )
@@ -336,6 +337,7 @@ def test_experts_go_only_when_each_is_excluded(model, experts, kept):
         ("re:" + "(" * 1000, "nest more than 32"),
         ("*" * 4097, "longer than 4096"),
         ("re:" + "(" * 9 + ".?" + "){99}" * 9, "too long"),
+        (r"re:(((.*)*)*)*\d{9}", "too long"),
     ],
     ids=lambda value: str(value)[:20],
 )
