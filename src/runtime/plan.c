@@ -42,9 +42,11 @@ static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_reque
     const tj_gpu *profile = NULL;
     tj_buffer cause = {0};
     tj_buffer_printf(&cause, "%s", tilejit_last_error());
+    /* No option names a GPU without a profile, but `warm` takes the machine's own. */
     const bool named = tj_gpu_by_name(gpu->name, &profile) == TILEJIT_OK;
-    tj_set_error("%s. This would have covered it: tilejit warm %s %s %s%s", tj_buffer_text(&cause),
-                 tj_buffer_text(&words), named ? "--gpu" : "--arch", named ? gpu->name : gpu->arch,
+    if (named) tj_buffer_printf(&words, " --gpu %s", gpu->name);
+    tj_set_error("%s. This would have covered it%s: tilejit warm %s%s", tj_buffer_text(&cause),
+                 named ? "" : ", on a machine with this GPU", tj_buffer_text(&words),
                  request->tile ? " --tile FILE" : "");
     tj_buffer_free(&cause);
     tj_buffer_free(&words);

@@ -125,8 +125,11 @@ static CUresult hold(int change) {
 static int attribute_value(CUdevice_attribute attribute) {
     static const int values[] = {[CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = SMS,
                                  [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 50 << 20,
-                                 [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 9,
                                  [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = MAX_SHARED};
+    const char *given = getenv("FAKE_CUDA_CAPABILITY");
+    const int capability = given ? (int)strtol(given, NULL, 10) : 90;
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return capability / 10;
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return capability % 10;
     return attribute < sizeof values / sizeof *values ? values[attribute] : 0;
 }
 

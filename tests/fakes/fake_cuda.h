@@ -2,7 +2,8 @@
  * runs no kernel, so it never stands in for a result.
  *
  * A unit test calls use_fake_cuda(). For the command, put the build's tests/fakes on LD_LIBRARY_PATH; there
- * FAKE_CUDA_FAIL=cuInit:100 makes every call of that function give that result. */
+ * FAKE_CUDA_FAIL=cuInit:100 makes every call of that function give that result, and FAKE_CUDA_CAPABILITY=87 makes the
+ * GPU an sm_87. */
 #pragma once
 
 #include "runtime/driver.h"
