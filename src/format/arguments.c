@@ -270,7 +270,7 @@ static tilejit_status check_quantizer_options(const tj_problem *problem, tilejit
 
 tilejit_status tj_quantize_arguments(const tj_problem *problem, const tilejit_quantize_args *given,
                                      tilejit_quantize_args *args) {
-    if (!problem->to) return TJ_INVALID("plan: it is a product's, not a quantizer's");
+    if (!problem->to) return TJ_INVALID("plan: it is not a quantizer's. Make it with tilejit_plan_quantize.");
     TJ_TRY(tj_sized_copy("tilejit_quantize_args", given, args, sizeof *args));
     TJ_TRY(check_m(problem, args->m));
     TJ_TRY(check_x(problem, args));

@@ -71,13 +71,13 @@ static void read_fp4(const tj_matrix *matrix, const double *scale_values, int64_
     const int64_t block = tj_formats[matrix->format].block;
     /* In every layout the bytes of one block are evenly spaced. */
     const int64_t step = layout->offset(0, 1, matrix->row_stride);
-    const uint8_t *prepared = matrix->prepared ? matrix->elements + row * matrix->row_stride : NULL;
+    const uint8_t *whole_row = matrix->elements + layout->offset(row, 0, matrix->row_stride);
     for (int64_t column = first / block, end = (first + count) / block; column < end; column++) {
         const double scale = scale_values[matrix->scales[scale_layout->offset(row, column, matrix->scale_row_stride)]];
         const uint8_t *bytes = matrix->elements + layout->offset(row, column * block / 2, matrix->row_stride);
         for (int64_t i = 0; i < block / 2; i++, values += 2) {
             const double *pair =
-                e2m1_pairs[prepared ? tj_unprepared_byte(prepared, column * block / 2 + i) : bytes[i * step]];
+                e2m1_pairs[matrix->prepared ? tj_unprepared_byte(whole_row, column * block / 2 + i) : bytes[i * step]];
             const double even = pair[0] * scale, odd = pair[1] * scale;
             values[0] = even;
             values[1] = odd;

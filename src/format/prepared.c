@@ -69,13 +69,13 @@ static tilejit_status convert(const tilejit_weights *weights, const tilejit_prep
     if (direction == TJ_PREPARE) memset(args.prepared, 0, (size_t)layout.bytes);
     for (int64_t matrix = 0; matrix < problem.batch; matrix++) {
         row_pair at = {.elements = tj_at(args.b, matrix * args.b_batch_stride),
-                       .scales = tj_at(args.b_scale, matrix * args.b_scale_batch_stride)};
+                       .scales = (uint8_t *)args.b_scale + matrix * args.b_scale_batch_stride};
         if (direction == TJ_UNPREPARE && problem.original_scales != TILEJIT_SCALES_ROWS)
             memset(at.scales, 0, (size_t)tj_scale_bytes(problem.b, problem.original_scales, problem.n, problem.k));
         for (; at.row < problem.n; at.row++) {
             const int64_t index = matrix * problem.n + at.row;
-            at.prepared_elements = tj_at(args.prepared, index * layout.row_bytes);
-            at.prepared_scales = tj_at(args.prepared, layout.scales + index * layout.scale_row_bytes);
+            at.prepared_elements = (uint8_t *)args.prepared + index * layout.row_bytes;
+            at.prepared_scales = (uint8_t *)args.prepared + layout.scales + index * layout.scale_row_bytes;
             (direction == TJ_PREPARE ? prepare_row : unprepare_row)(&problem, &args, at);
         }
     }

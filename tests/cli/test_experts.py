@@ -90,9 +90,15 @@ def test_the_reference_follows_the_definition(run_layer, layer, epilogue):
     assert out.values() == pytest.approx(expected(layer, epilogue), rel=1e-6, abs=1e-5)
 
 
+def test_prepared_projections_give_the_same_bits(run_layer, layer):
+    assert run_layer(layer, "prepare=yes") == run_layer(layer)
+
+
+@pytest.mark.parametrize("prepare", ["prepare=no", "prepare=yes"])
 @pytest.mark.parametrize("epilogue", ["swiglu", "swiglu-oss"])
-def test_the_gpu_follows_the_definition(gpu, run_layer, layer, epilogue):
-    got, wanted = run_layer(layer, f"epilogue={epilogue}", "out=f32", device="cuda").values(), expected(layer, epilogue)
+def test_the_gpu_follows_the_definition(gpu, run_layer, layer, epilogue, prepare):
+    got = run_layer(layer, f"epilogue={epilogue}", "out=f32", prepare, device="cuda").values()
+    wanted = expected(layer, epilogue)
     assert math.dist(got, wanted) <= 3 * 2**-11 * math.hypot(*wanted)
 
 

@@ -43,11 +43,12 @@ def run(tilejit, tmp_path):
     return call
 
 
+@pytest.mark.parametrize("prepare", ["prepare=no", "prepare=yes"])
 @pytest.mark.parametrize("path", VECTORS, ids=lambda path: path.stem)
-def test_results_match_those_of_other_projects(run, device, path):
+def test_results_match_those_of_other_projects(run, device, path, prepare):
     metadata, case = load(path)
     weight = ["--weight", f"{path}:{metadata['layer']}"] if "layer" in metadata else []
-    outputs = run(path, *metadata["words"].split(), *weight, device=device)
+    outputs = run(path, *metadata["words"].split(), prepare, *weight, device=device)
     assert {f"expect.{name}" for name in outputs} == {name for name in case if name.startswith("expect.")}
     for name, output in outputs.items():
         expected = case[f"expect.{name}"]

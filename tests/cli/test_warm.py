@@ -46,6 +46,13 @@ def test_a_range_covers_the_ms_that_records_single_out(tilejit, tuning):
     assert set(tuned) - set(needed(tilejit, *LAYER, "m=1..128", *H100))
 
 
+def test_prepared_weights_need_the_same_kernels_whatever_the_original_layout(tilejit):
+    kernels = needed(tilejit, *LAYER, "m=1..", "prepare=yes", *H100)
+    assert "prepare sm_90a" in kernels
+    assert "prepare sm_90a" not in needed(tilejit, *LAYER, "m=1..", *H100)
+    assert kernels == needed(tilejit, *LAYER, "m=1..", "prepare=yes", "b_scales=128x4", "b_layout=kn", *H100)
+
+
 def test_an_architecture_stands_for_each_of_its_gpus(tilejit):
     assert needed(tilejit, *LAYER, "m=1..", "--arch", "sm_90") == needed(tilejit, *LAYER, "m=1..", "--gpu", "h100,h200")
 
