@@ -100,12 +100,13 @@ class PairOutput {
     // tokens, then those of the second. A warp calls this together, and takes every branch together: otherwise ptxas
     // gives up uniform registers in a loop around it.
     template <int COUNT>
-    INLINE void store(const Product &p, const Tile &tile, const float (&sums)[COUNT], int first_run, float gain) const {
+    INLINE void store(const Product &p, const Tile &tile, const float (&sums)[COUNT], float gain, int first_run = 0,
+                      int run_step = 1) const {
         const int pair = tile.first_pair + index, first = 8 * first_run + lane_index() % 4 * 2;
         float2 results[COUNT / 2];
 #pragma unroll
         for (int i = 0; i < COUNT / 2; ++i) {
-            const float factor = gain * row_scale(p, tile, first + i / 2 * 8 + i % 2);
+            const float factor = gain * row_scale(p, tile, first + i / 2 * 8 * run_step + i % 2);
             results[i] = {columns[0].apply(p, sums[i / 2 * 4 + i % 2], factor),
                           columns[1].apply(p, sums[i / 2 * 4 + i % 2 + 2], factor)};
         }
@@ -115,12 +116,13 @@ class PairOutput {
         const int tokens = 2 * pair < p.n ? tile.tokens - first : 0;
         const bool whole = 2 * pair + 1 < p.n;
         if constexpr (ACTIVATED) {
-            for_each_token(out, p.out_row_stride, tokens, results,
+            for_each_token(out, p.out_row_stride, 8 * run_step, tokens, results,
                            [](u8 *to, float2 x) { store_one(to, activate(x)); });
         } else if (__all_sync(~0u, (whole || tokens <= 0) && (u64(out) | p.out_row_stride) % (2 * OUT_BYTES) == 0)) {
-            for_each_token(out, p.out_row_stride, tokens, results, [](u8 *to, float2 x) { store_two(to, x.x, x.y); });
+            for_each_token(out, p.out_row_stride, 8 * run_step, tokens, results,
+                           [](u8 *to, float2 x) { store_two(to, x.x, x.y); });
         } else {
-            for_each_token(out, p.out_row_stride, tokens, results, [whole](u8 *to, float2 x) {
+            for_each_token(out, p.out_row_stride, 8 * run_step, tokens, results, [whole](u8 *to, float2 x) {
                 store_one(to, x.x);
                 if (whole) store_one(to + OUT_BYTES, x.y);
             });
@@ -134,12 +136,13 @@ class PairOutput {
     Column columns[2];
 
     template <int COUNT, class Write>
-    static INLINE void for_each_token(u8 *out, i64 stride, int tokens, const float2 (&results)[COUNT], Write write) {
+    static INLINE void for_each_token(u8 *out, i64 stride, int step, int tokens, const float2 (&results)[COUNT],
+                                      Write write) {
         tokens = opaque(tokens), stride = opaque(stride);
 #pragma unroll
         for (int i = 0; i < COUNT; ++i) {
-            if (i / 2 * 8 + i % 2 < tokens) write(out, results[i]);
-            out += i % 2 ? 7 * stride : stride;
+            if (i / 2 * step + i % 2 < tokens) write(out, results[i]);
+            out += i % 2 ? (step - 1) * stride : stride;
         }
     }
 

@@ -28,6 +28,14 @@ struct ScalesAiter {
     }
 };
 
+// Strips of 16 columns, `stride` apart.
+struct ScalesPrepared {
+    static constexpr int RUN = 16;
+    static INLINE i64 offset(u32 row, u32 column, i64 stride) {
+        return column / 16 * stride + i64(row) * 16 + column % 16;
+    }
+};
+
 struct ElementsNK {
     static constexpr int RUN = WHOLE_ROW;
     static INLINE i64 offset(u32 row, u32 byte, i64 stride) { return row * stride + byte; }

@@ -60,9 +60,6 @@ struct Matrix {
     }
 };
 
-// See prepared.cuh. Other formats are prepared as they are stored.
-constexpr bool PREPARED = PREPARE && B::BITS == 4;
-
 using MatrixA = Matrix<A, ElementsNK, AScales>;
 using MatrixB = Matrix<B, BElements, BScales>;
 
@@ -105,10 +102,9 @@ INLINE TokenPairs decode_tokens(const Octet<A> &octet, u32 scale) {
 // Where a lane takes a whole chunk of weights, pair j of its word i meets pair j of the tokens' octet i; or, for
 // prepared weights, word i of octet j as it lies in memory. This turns an octet's pairs into those words.
 INLINE TokenPairs in_weight_order(const TokenPairs &tokens) {
-    if constexpr (!PREPARED) return tokens;
-    TokenPairs words;
+    TokenPairs words = tokens;
 #pragma unroll
-    for (int i = 0; i < 4 * PLANES; ++i) {
+    for (int i = 0; i < 4 * PLANES && PREPARED; ++i) {
         const u32 *pairs = tokens.planes[i / 4] + i % 2 * 2;
         words.planes[i / 4][i % 4] = permute(pairs[0], pairs[1], i % 4 < 2 ? 0x5410 : 0x7632);
     }

@@ -79,12 +79,13 @@ INLINE void move_scales(const Parameters &p) {
         const u32 column = index % columns, row = index / columns % rows;
         const u64 matrix = index / columns / rows;
         u8 *original = x.original + matrix * x.matrix_stride;
+        u8 *prepared = x.prepared + matrix * p.n * x.prepared_row_bytes +
+                       (p.fp4 ? ScalesPrepared::offset(row, column, i64(p.n) * CHUNK)
+                              : ScalesRows::offset(row, column, x.prepared_row_bytes));
         if (p.inverse)
-            original[Layout::offset(row, column, x.row_stride)] =
-                row < p.n && column < x.row_bytes ? x.prepared[(matrix * p.n + row) * x.prepared_row_bytes + column]
-                                                  : 0;
+            original[Layout::offset(row, column, x.row_stride)] = row < p.n && column < x.row_bytes ? *prepared : 0;
         else
-            x.prepared[index] = original[Layout::offset(row, min(column, x.row_bytes - 1), x.row_stride)];
+            *prepared = original[Layout::offset(row, min(column, x.row_bytes - 1), x.row_stride)];
     }
 }
 

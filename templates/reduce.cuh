@@ -44,7 +44,7 @@ INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutpu
     constexpr int RUNS = COUNT / 4, TEAM = 32 * WARPS / PARTS;
     if (PARTS == 1 && p.split == 1) {
 #pragma unroll
-        for (int r = 0; r < ROW_TILES; ++r) outputs[r].store(p, tile, sums[r], 0, gain);
+        for (int r = 0; r < ROW_TILES; ++r) outputs[r].store(p, tile, sums[r], gain);
         return;
     }
 
@@ -62,25 +62,30 @@ INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutpu
     else
         sync_computing_warps();
 
-    // The teams of the whole cluster take turns at the quads.
+    // The teams of the whole cluster take turns at the runs. Each load from another block takes long, so the runs and
+    // ranks of a batch are in flight together.
+    constexpr int BATCH = PARTS > 1 || RUNS < 4 ? 1 : RUNS < 8 ? 2 : 4, RANKS = PARTS > 4 ? 1 : 2;
     const int teams = PARTS * p.split, turn = blockIdx.x % p.split * PARTS + team;
 #pragma unroll
     for (int r = 0; r < ROW_TILES; ++r) {
 #pragma unroll 1
-        for (int run = (turn + r * RUNS * (teams - 1)) % teams; 8 * run < tile.tokens; run += teams) {
-            float sum[4] = {};
-            constexpr int TOGETHER = PARTS > 2 ? 1 : 4; // ranks whose loads are in flight at once
+        for (int first_run = turn; 8 * first_run < tile.tokens; first_run += BATCH * teams) {
+            float totals[4 * BATCH] = {};
 #pragma unroll 1
-            for (int first = 0; first < p.split; first += TOGETHER) {
-                float4 parts[TOGETHER * PARTS] = {};
+            for (int first_rank = 0; first_rank < p.split; first_rank += RANKS) {
+                float4 parts[BATCH][RANKS * PARTS] = {};
 #pragma unroll
-                for (int i = 0; i < TOGETHER * PARTS; ++i)
-                    if (const int rank = first + i / PARTS; rank < p.split)
-                        parts[i] = load_from_block(rank, &quads[r][run][i % PARTS][member]);
+                for (int i = 0; i < BATCH * RANKS * PARTS; ++i) {
+                    const int run = first_run + i % BATCH * teams, part = i / BATCH, rank = first_rank + part / PARTS;
+                    if (rank < p.split && run < RUNS)
+                        parts[i % BATCH][part] = load_from_block(rank, &quads[r][run][part % PARTS][member]);
+                }
 #pragma unroll
-                for (const float4 &v : parts) sum[0] += v.x, sum[1] += v.y, sum[2] += v.z, sum[3] += v.w;
+                for (int i = 0; i < 4 * BATCH; ++i)
+#pragma unroll
+                    for (const float4 &part : parts[i / 4]) totals[i] += (&part.x)[i % 4];
             }
-            outputs[r].store(p, tile, sum, run, gain);
+            outputs[r].store(p, tile, totals, gain, first_run, teams);
         }
     }
     if (p.split > 1) meet_cluster(); // the others may still be reading this block's sums

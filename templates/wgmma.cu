@@ -11,8 +11,12 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
     extern __shared__ __align__(1024) u8 shared[];
     Pipeline &pipe = *reinterpret_cast<Pipeline *>(shared);
     if (threadIdx.x == 0) {
-        for (Barrier &full : pipe.full) full.init(SCALE_WORDS ? 2 : 1);
+        for (Barrier &full : pipe.full) full.init(PRODUCER_ARRIVALS);
         for (Barrier &empty : pipe.empty) empty.init(WARPS);
+        if constexpr (PREPARED)
+            for (Barrier &arrived : pipe.scales_arrived) arrived.init(1);
+        if constexpr (B::MAY_BE_WIDE)
+            for (int &wide : pipe.wide) wide = 0;
         publish_barriers();
     }
     __syncthreads();

@@ -25,8 +25,8 @@ static int64_t token_bytes(const tj_problem *problem, const tj_tile *tile) {
 /* A stage's share of the Pipeline: tokens, weights, two bytes to a scale, and its barriers. */
 static int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int block = tj_formats[problem->b].block;
-    const int64_t scales = block ? 2 * tile->block_n * tile->block_k / block : 32 * tile->block_k / STEP;
-    return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales + 24;
+    const int64_t scales = block ? tile->block_n * tj_round_up(2 * tile->block_k / block, 16) : 16;
+    return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales + 32;
 }
 
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
@@ -35,8 +35,10 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     return rows * (sums + tile->decode_k / 2 + 12) + 16;
 }
 
-/* Decoding scales takes more than driving TMA. */
-static int producer_registers(const tj_problem *problem) { return tj_formats[problem->b].block ? 56 : 40; }
+/* Loading scales takes more than driving TMA. */
+static int producer_registers(const tj_problem *problem) {
+    return tj_formats[problem->b].block && !problem->prepare ? 56 : 40;
+}
 
 /* What a consumer has once the producers have given up what they do not need. */
 static int registers_after_trade(const tj_problem *problem, const tj_tile *tile) {

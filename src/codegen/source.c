@@ -23,7 +23,7 @@ static void write_types(const tj_kernel *kernel, tj_buffer *source) {
         {"To", tj_formats[problem->to].device_type},
         {"Unquantized", problem->quantize_a ? tj_formats[problem->a].device_type : NULL},
         {"AScales", tj_scale_layouts[problem->a_scales].device_type},
-        {"BScales", tj_scale_layouts[problem->b_scales].device_type},
+        {"BScales", problem->prepare ? "ScalesPrepared" : tj_scale_layouts[problem->b_scales].device_type},
         {"BElements", tj_weight_layouts[problem->b_layout].device_type},
         {"Rule", tj_scale_rules[problem->scale_rule].device_type},
         {"Epilogue", tj_epilogues[problem->epilogue].device_type},
@@ -64,7 +64,7 @@ static void write_config(const tj_kernel *kernel, tj_buffer *source) {
         if (tj_tile_get(&kernel->tile, key) != TJ_UNSET)
             write_constant(tj_tile_key_name(key), tj_tile_get(&kernel->tile, key), source);
     write_constant("GROUPED", (int)kernel->problem.groups, source);
-    write_constant("PREPARE", kernel->problem.prepare, source);
+    write_constant("PREPARED", kernel->problem.prepare, source);
     write_constant("THREADS", kernel->resources.threads, source);
     write_constant("SHARED_BYTES", kernel->resources.shared_bytes, source);
     if (strcmp(kernel->template_name, tj_wgmma_family.template_name) != 0) return;

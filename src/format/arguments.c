@@ -151,7 +151,8 @@ static tilejit_status open_prepared(const tj_problem *problem, tilejit_gemm_args
     args->b_row_stride = layout.row_bytes;
     args->b_batch_stride = problem->n * layout.row_bytes;
     args->b_scale = tj_at(args->b, layout.scales);
-    args->b_scale_row_stride = layout.scale_row_bytes;
+    /* Of block scales, the stride is from strip to strip. */
+    args->b_scale_row_stride = tj_formats[problem->b].block ? problem->n * TJ_PREPARED_CHUNK : layout.scale_row_bytes;
     args->b_scale_batch_stride = problem->n * layout.scale_row_bytes;
     return TILEJIT_OK;
 }

@@ -73,7 +73,11 @@ static void read_fp4(const tj_matrix *matrix, const double *scale_values, int64_
     const int64_t step = layout->offset(0, 1, matrix->row_stride);
     const uint8_t *whole_row = matrix->elements + layout->offset(row, 0, matrix->row_stride);
     for (int64_t column = first / block, end = (first + count) / block; column < end; column++) {
-        const double scale = scale_values[matrix->scales[scale_layout->offset(row, column, matrix->scale_row_stride)]];
+        const int64_t at =
+            matrix->prepared
+                ? tj_prepared_scale_offset(matrix->format, matrix->scale_row_stride / TJ_PREPARED_CHUNK, row, column)
+                : scale_layout->offset(row, column, matrix->scale_row_stride);
+        const double scale = scale_values[matrix->scales[at]];
         const uint8_t *bytes = matrix->elements + layout->offset(row, column * block / 2, matrix->row_stride);
         for (int64_t i = 0; i < block / 2; i++, values += 2) {
             const double *pair =

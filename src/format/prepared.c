@@ -15,7 +15,7 @@ tilejit_status tilejit_prepared_bytes(const tilejit_weights *weights, int64_t *b
     return TILEJIT_OK;
 }
 
-/* One row in both forms. The original's pointers are to its matrix. */
+/* One row in both forms. All pointers but prepared_elements are to its matrix. */
 typedef struct row_pair {
     int64_t row;
     uint8_t *elements, *scales;
@@ -45,7 +45,8 @@ static void prepare_row(const tj_problem *problem, const tilejit_prepare_args *a
     }
     const int64_t last = tj_scale_bytes(problem->b, TILEJIT_SCALES_ROWS, 1, problem->k) - 1;
     for (int64_t byte = 0, padded = tj_prepared_of(problem).scale_row_bytes; byte < padded; byte++)
-        at.prepared_scales[byte] = *scale_at(problem, args, at, tj_min(byte, last));
+        at.prepared_scales[tj_prepared_scale_offset(problem->b, problem->n, at.row, byte)] =
+            *scale_at(problem, args, at, tj_min(byte, last));
 }
 
 static void unprepare_row(const tj_problem *problem, const tilejit_prepare_args *args, row_pair at) {
@@ -54,7 +55,8 @@ static void unprepare_row(const tj_problem *problem, const tilejit_prepare_args 
                                                    ? tj_unprepared_byte(at.prepared_elements, byte)
                                                    : at.prepared_elements[byte];
     for (int64_t byte = 0, count = tj_scale_bytes(problem->b, TILEJIT_SCALES_ROWS, 1, problem->k); byte < count; byte++)
-        *scale_at(problem, args, at, byte) = at.prepared_scales[byte];
+        *scale_at(problem, args, at, byte) =
+            at.prepared_scales[tj_prepared_scale_offset(problem->b, problem->n, at.row, byte)];
 }
 
 static tilejit_status convert(const tilejit_weights *weights, const tilejit_prepare_args *given,
@@ -75,7 +77,7 @@ static tilejit_status convert(const tilejit_weights *weights, const tilejit_prep
         for (; at.row < problem.n; at.row++) {
             const int64_t index = matrix * problem.n + at.row;
             at.prepared_elements = (uint8_t *)args.prepared + index * layout.row_bytes;
-            at.prepared_scales = (uint8_t *)args.prepared + layout.scales + index * layout.scale_row_bytes;
+            at.prepared_scales = (uint8_t *)args.prepared + layout.scales + matrix * problem.n * layout.scale_row_bytes;
             (direction == TJ_PREPARE ? prepare_row : unprepare_row)(&problem, &args, at);
         }
     }

@@ -2,8 +2,9 @@
  * tile.
  *
  * First come the elements, [matrices][N][bytes of a row, padded with zeros to whole chunks]. Then, from the next
- * multiple of 256, come the block scales, [matrices][N][columns, padded to whole chunks with the row's last scale], or
- * the packed row scales. Zeros fill the gap, and the end up to a multiple of 256.
+ * multiple of 256, come the packed row scales, or the block scales in strips: [matrices][strips][N][16 columns], padded
+ * with the row's last scale. So a tile's scales for a stage are one or a few runs of bytes. Zeros fill the gap, and the
+ * end up to a multiple of 256.
  *
  * In a chunk of FP4 elements e[0..31], word i has e[8j + 2i] in nibble j and e[8j + 2i + 1] in nibble j + 4. So
  * neighbours along K decode into the two halves of one register, and tokens can stay in their own order. */
@@ -14,7 +15,7 @@
 enum { TJ_PREPARED_CHUNK = 16, TJ_PREPARED_SECTION = 256 }; /* bytes */
 
 typedef struct tj_prepared {
-    int64_t row_bytes, scale_row_bytes; /* with padding: the row strides */
+    int64_t row_bytes, scale_row_bytes; /* with padding */
     int64_t scales;                     /* where they start */
     int64_t bytes;
 } tj_prepared;
@@ -29,6 +30,12 @@ static inline tj_prepared tj_prepared_of(const tj_problem *problem) {
     layout.scales = tj_round_up(rows * layout.row_bytes, TJ_PREPARED_SECTION);
     layout.bytes = tj_round_up(layout.scales + rows * layout.scale_row_bytes, TJ_PREPARED_SECTION);
     return layout;
+}
+
+/* Where a matrix of `n` rows keeps a byte of a row's scales. */
+static inline int64_t tj_prepared_scale_offset(tilejit_format format, int64_t n, int64_t row, int64_t byte) {
+    const int64_t strip = tj_formats[format].block ? TJ_PREPARED_CHUNK : (int64_t)sizeof(float);
+    return (byte / strip * n + row) * strip + byte % strip;
 }
 
 /* What `byte` of a prepared row of FP4 elements was before. */

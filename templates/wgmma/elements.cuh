@@ -1,8 +1,7 @@
 // The producer of elements: one warp drives TMA, which moves tokens and weights as they are stored.
 #pragma once
 
-#include "scheduler.cuh"
-#include "wgmma/pipeline.cuh"
+#include "wgmma/scales.cuh"
 
 struct Maps {
     TensorMap tokens, weights[2]; // the first rows of all pairs, and the second
@@ -10,6 +9,7 @@ struct Maps {
 
 INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe) {
     const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
+        if constexpr (PREPARED) request_scales(p, tile, k_block, pipe, stage);
         pipe.full[stage].expect(sizeof pipe.tokens[0] + sizeof pipe.weights[0]);
 #pragma unroll
         for (int i = 0; i < 2 * STEPS / BOX_STEPS; ++i)

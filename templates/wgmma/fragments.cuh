@@ -42,7 +42,8 @@ struct Rows {
 
     template <class T>
     INLINE T scales(int half, int index = 0) const {
-        return reinterpret_cast<const T *>(&pipe.scales[stage][step][half][pair * SCALE_WORDS])[index];
+        const u32 word = step * SCALE_WORDS;
+        return reinterpret_cast<const T *>(&pipe.scales[stage][word / 2][scale_row(pair, half)][word % 2])[index];
     }
 };
 

@@ -47,6 +47,17 @@ INLINE void load_box(void *to, const TensorMap &map, int column, int row, int ma
         : "memory");
 }
 
+// Addresses and the size are multiples of 16.
+INLINE void load_bytes(void *to, const void *from, int bytes, Barrier &done) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(&done))
+                 : "memory");
+}
+
+// Orders this thread's stores to shared memory before what TMA later writes there.
+INLINE void fence_before_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 template <int REGISTERS>
 INLINE void shrink_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));

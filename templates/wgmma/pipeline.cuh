@@ -1,6 +1,7 @@
 // The ring of stages in shared memory, which producers fill and consumers multiply.
 #pragma once
 
+#include "epilogue.cuh"
 #include "wgmma/hopper.cuh"
 
 constexpr int STEP = 128, STEPS = BLOCK_K / STEP; // of K, and to a stage
@@ -16,15 +17,24 @@ constexpr bool RELATIVE = same_type<B, MXFP4> && !same_type<Compute, BF16>;
 // What the producers make of four scale bytes: four multipliers, or the two words of relate_scales().
 using FourScales = uint2;
 constexpr int SCALE_WORDS = B::BLOCK ? STEP / B::BLOCK / 4 : 0; // of a row in a step
+constexpr int STAGE_WORDS = STEPS * SCALE_WORDS, SCALE_SLOTS = (STAGE_WORDS + 1) / 2;
+
+// A stage's scales have their rows in the order of b's.
+INLINE int scale_row(int pair, int half) { return Epilogue::row(pair, half, BLOCK_N); }
 
 struct Pipeline {
     u8 tokens[STAGES][STEPS][TOKEN_BYTES / 128][BLOCK_M][128];
     u8 weights[STAGES][STEPS / BOX_STEPS][2][PAIRS][BOX_BYTES];
-    FourScales scales[STAGES][STEPS][2][PAIRS * SCALE_WORDS + 2 * !SCALE_WORDS];
+    FourScales scales[STAGES][SCALE_SLOTS ? SCALE_SLOTS : 1][SCALE_SLOTS ? BLOCK_N : 1][2];
     Barrier full[STAGES], empty[STAGES];
-    int wide[STAGES]; // some scale of the stage is outside the range of the quick way to decode
+    Barrier scales_arrived[STAGES]; // of prepared weights, which are then decoded where they lie
+    int wide[STAGES];               // some scale of the stage is outside the range of the quick way to decode
 };
 static_assert(sizeof(Pipeline) <= SHARED_BYTES);
+
+// More than STAGES would let a warp run two phases ahead of a barrier.
+constexpr int SCALE_WARPS = STAGES < 3 ? STAGES : 3;
+constexpr int PRODUCER_ARRIVALS = 1 + (PREPARED ? SCALE_WARPS : SCALE_WORDS > 0);
 
 // A place in the ring. Every role walks all of it.
 struct Slot {

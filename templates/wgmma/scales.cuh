@@ -1,13 +1,10 @@
-// The producers of scales. Scale rows are too narrow for TMA, so warps take turns at loading a stage's scales, and
-// decode them on the way.
+// The producers of scales, which decode each once for the whole block. Prepared scales arrive through TMA. The rows of
+// the other layouts are too narrow for it, so there the warps take turns at loading a stage's scales themselves.
 #pragma once
 
-#include "epilogue.cuh"
 #include "wgmma/pipeline.cuh"
 
-// More than STAGES would let a warp run two phases ahead of a barrier.
-constexpr int SCALE_WARPS = STAGES < 3 ? STAGES : 3;
-constexpr int STAGE_SCALES = 4 * SCALE_WORDS * STEPS; // of a row
+constexpr int STAGE_SCALES = 4 * STAGE_WORDS; // of a row
 
 // E4M3 and f16 both hold an E2M1 value as a normal number this many halvings below the reference.
 constexpr u32 MAX_DROP = 11;
@@ -33,6 +30,15 @@ INLINE FourScales decode_scales(u32 bytes, u32 &wide) {
         return four;
     }
 }
+
+// `part` is a warp's own byte of the stage's flag.
+INLINE void announce_scales(Pipeline &pipe, int stage, int part, u32 wide) {
+    if constexpr (B::MAY_BE_WIDE) reinterpret_cast<u8 *>(&pipe.wide[stage])[part] = __any_sync(~0u, wide);
+    __syncwarp();
+    if (lane_index() == 0) pipe.full[stage].arrive();
+}
+
+// ---- Scales as a checkpoint stores them ----
 
 // The hint fetches the next stages' scales too.
 template <int BYTES>
@@ -83,40 +89,93 @@ INLINE void fill_scales(const Product &p, const Tile &tile, int k_block, int col
 #pragma unroll
         for (int i = 0; i < BATCH * WORDS; ++i) {
             const u32 pair = first + i / WORDS * 16 / ACROSS, word = first_word + i % WORDS;
-            pipe.scales[slot.stage][word / SCALE_WORDS][half][pair * SCALE_WORDS + word % SCALE_WORDS] =
+            pipe.scales[slot.stage][word / 2][scale_row(pair, half)][word % 2] =
                 decode_scales(items[i / WORDS][i % WORDS], wide);
         }
     }
-    if constexpr (B::MAY_BE_WIDE) pipe.wide[slot.stage] = __any_sync(~0u, wide);
-    __syncwarp();
-    if (lane_index() == 0) pipe.full[slot.stage].arrive();
+    announce_scales(pipe, slot.stage, 0, wide);
+}
+
+// ---- Prepared scales ----
+
+constexpr int STRIP = ScalesPrepared::RUN, STRIPS = (STAGE_SCALES + STRIP - 1) / STRIP; // to a stage
+
+// A tile's rows are one run in b, or two where the halves of its pairs lie apart.
+constexpr int ROW_RUNS = same_type<Epilogue, Swiglu> ? 2 : 1, RUN_ROWS = BLOCK_N / ROW_RUNS;
+
+INLINE int rows_in_a_run(const Product &p, const Tile &tile) {
+    return min(RUN_ROWS, (p.n - 2 * tile.first_pair) / ROW_RUNS);
+}
+
+// Each strip lands in the first of the two slots that it decodes to. Past K the last strip repeats.
+INLINE void request_scales(const Product &p, const Tile &tile, int k_block, Pipeline &pipe, int stage) {
+    const MatrixB b(p.b, tile.b_matrix);
+    const u32 bytes = STRIP * rows_in_a_run(p, tile), last = (p.k - 1) / (STEP / 4 / max(SCALE_WORDS, 1));
+    pipe.scales_arrived[stage].expect(STRIPS * ROW_RUNS * bytes);
+#pragma unroll
+    for (int i = 0; i < STRIPS * ROW_RUNS; ++i) {
+        const u32 strip = i / ROW_RUNS, run = i % ROW_RUNS, column = min(k_block * STAGE_SCALES + STRIP * strip, last);
+        load_bytes(pipe.scales[stage][2 * strip][run * RUN_ROWS],
+                   b.scale(weight_row(p, tile, 0, run), column / STRIP * STRIP), bytes, pipe.scales_arrived[stage]);
+    }
+}
+
+// A lane takes one row of a strip, and the warps take turns at 32 of those.
+template <class Format>
+INLINE void decode_prepared_scales(int rows, int k_block, Pipeline &pipe, Slot slot, int warp, u32 &next) {
+    constexpr int WORDS = BLOCK_K / Format::BLOCK < STRIP ? STAGE_WORDS : 4, ITEMS = STRIPS * BLOCK_N / 32;
+    struct alignas(4 * WORDS) Raw {
+        u32 words[WORDS];
+    };
+    pipe.scales_arrived[slot.stage].wait(slot.parity);
+    u32 wide = 0;
+#pragma unroll 1
+    for (; next < ITEMS; next += SCALE_WARPS) {
+        const u32 strip = next / (BLOCK_N / 32), row = next % (BLOCK_N / 32) * 32 + lane_index();
+        auto *slots = &pipe.scales[slot.stage][2 * strip];
+        Raw raw = {};
+        if (!B::MAY_BE_WIDE || row % RUN_ROWS < rows) // what an earlier stage left past N must not count as wide
+            raw = reinterpret_cast<const Raw *>(slots[0][row])[u32(k_block) % (4 / WORDS)];
+        __syncwarp(); // the stores below are of another type, and must stay below
+#pragma unroll
+        for (int i = 0; i < WORDS; i += 2) {
+            const FourScales x = decode_scales(raw.words[i], wide), y = decode_scales(raw.words[(i + 1) % WORDS], wide);
+            *reinterpret_cast<uint4 *>(slots[i / 2][row]) = {x.x, x.y, y.x, y.y};
+        }
+    }
+    next -= ITEMS;
+    fence_before_tma();
+    announce_scales(pipe, slot.stage, warp, wide);
 }
 
 template <class Format = B>
 INLINE void produce_scales(const Product &p, Pipeline &pipe, int warp) {
     if constexpr (Format::BLOCK > 0) {
-        // Prepared rows are padded with their last scale.
-        constexpr int PADDING = PREPARED ? 16 : 1, LONGEST = BScales::RUN < 16 ? BScales::RUN : 16;
-        constexpr int WIDEST = STAGE_SCALES < LONGEST ? STAGE_SCALES : LONGEST;
-        const int columns = ceil_div(p.k / Format::BLOCK, PADDING) * PADDING;
-        const u32 alignment = PREPARED ? 0 : u64(p.b.scales) | p.b.scale_row_stride | p.b.scale_matrix_stride | columns;
+        constexpr int LONGEST = BScales::RUN < 16 ? BScales::RUN : 16,
+                      WIDEST = STAGE_SCALES < LONGEST ? STAGE_SCALES : LONGEST;
+        const int columns = p.k / Format::BLOCK;
+        const u32 alignment = u64(p.b.scales) | p.b.scale_row_stride | p.b.scale_matrix_stride | columns;
         const Scheduler scheduler(p);
         const Steps steps(p, BLOCK_K);
         Slot slot;
         Tile tile;
-        if (!p.settled) wait_for_earlier_kernels();
+        if (!PREPARED && !p.settled) wait_for_earlier_kernels();
 #pragma unroll 1
-        for (u32 index = blockIdx.x / p.split, turn = 0; scheduler.find(index, tile); index += gridDim.x / p.split) {
+        for (u32 index = blockIdx.x / p.split, turn = warp; scheduler.find(index, tile); index += gridDim.x / p.split) {
 #pragma unroll 1
             for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
-                turn = turn == SCALE_WARPS - 1 ? 0 : turn + 1;
-                if (turn != warp) continue;
-                if (alignment % WIDEST == 0)
-                    fill_scales<WIDEST>(p, tile, k_block, columns, pipe, slot);
-                else if (alignment % 2 == 0)
-                    fill_scales<2>(p, tile, k_block, columns, pipe, slot);
-                else
-                    fill_scales<1>(p, tile, k_block, columns, pipe, slot);
+                if constexpr (PREPARED) {
+                    decode_prepared_scales<Format>(rows_in_a_run(p, tile), k_block, pipe, slot, warp, turn);
+                } else {
+                    turn = turn == SCALE_WARPS - 1 ? 0 : turn + 1;
+                    if (turn != 0) continue;
+                    if (alignment % WIDEST == 0)
+                        fill_scales<WIDEST>(p, tile, k_block, columns, pipe, slot);
+                    else if (alignment % 2 == 0)
+                        fill_scales<2>(p, tile, k_block, columns, pipe, slot);
+                    else
+                        fill_scales<1>(p, tile, k_block, columns, pipe, slot);
+                }
             }
         }
     }
