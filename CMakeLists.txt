@@ -101,3 +101,9 @@ endif()
 if(TILEJIT_INSTALL)
     include(cmake/install.cmake)
 endif()
+
+# In a wheel, which cannot hold the links of a versioned library.
+if(SKBUILD)
+    install(PROGRAMS $<TARGET_FILE:tilejit_shared> DESTINATION tilejit/native RENAME libtilejit.so)
+    install(TARGETS tilejit DESTINATION tilejit/native)
+endif()

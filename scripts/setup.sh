@@ -45,6 +45,9 @@ pip_install() {
 
 need_python_tool() { "$1" --version >/dev/null 2>&1 || pip_install "$1"; }
 
+# PyTorch and its CUDA libraries take 5 GB, so only those who ask get them.
+need_pytorch() { pip_install --no-compile --requirement tests/python/requirements.txt; }
+
 # usage: [build_target=NAME] build DIR [CMAKE_OPTION...]
 build() {
     local folder=$1

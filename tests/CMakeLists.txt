@@ -72,3 +72,10 @@ endforeach()
 # Those that need a GPU run apart, so that without one they show as skipped rather than within a pass.
 add_pytest(gpu_commands gpu -m gpu tests/cli)
 set_tests_properties(gpu_commands PROPERTIES RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped")
+
+# The package runs from python/ on this build's library. Without PyTorch, pytest selects no test.
+add_pytest(python python -m "not gpu" tests/python)
+add_pytest(gpu_python gpu -m gpu tests/python)
+set_tests_properties(gpu_python PROPERTIES RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped")
+set_property(TEST python gpu_python APPEND PROPERTY ENVIRONMENT
+             PYTHONPATH=${PROJECT_SOURCE_DIR}/python TILEJIT_BUILD_DIR=${PROJECT_BINARY_DIR})

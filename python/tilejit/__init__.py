@@ -1,0 +1,59 @@
+"""Matrix products in FP4 and FP8 for PyTorch, which is imported only once a name here needs it."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._library import Error, version
+
+if TYPE_CHECKING:
+    from ._convert import convert
+    from ._gemm import gemm, tune
+    from ._layers import Experts, Linear
+    from ._moe import moe
+    from ._prepare import prepare, unprepare
+    from ._pretrained import from_pretrained
+    from ._qtensor import QTensor
+    from ._quantize import dequantize, quantize
+
+__version__ = version()
+__all__ = [
+    "Error",
+    "Experts",
+    "Linear",
+    "QTensor",
+    "convert",
+    "dequantize",
+    "from_pretrained",
+    "gemm",
+    "moe",
+    "prepare",
+    "quantize",
+    "tune",
+    "unprepare",
+]
+
+_MODULES = {
+    "_convert": ("convert",),
+    "_gemm": ("gemm", "tune"),
+    "_layers": ("Experts", "Linear"),
+    "_moe": ("moe",),
+    "_prepare": ("prepare", "unprepare"),
+    "_pretrained": ("from_pretrained",),
+    "_qtensor": ("QTensor",),
+    "_quantize": ("dequantize", "quantize"),
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'tilejit' has no attribute {name!r}")
+        for module, names in _MODULES.items():
+            loaded = importlib.import_module(f".{module}", __name__)
+            globals().update({each: getattr(loaded, each) for each in names})
+        return globals()[name]

@@ -1,0 +1,273 @@
+"""Products."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import _moe
+from ._calls import Calls, Description, Options, Output, Tensors, define, needs_dispatcher, refuse_backward
+from ._library import EFFORT_MEASURE, EPILOGUES, FORMATS, SCALE_LAYOUTS, SCALE_RULES, Error, Gemm, enum
+from ._operands import Weights, add_matrices, add_quantizer, add_scalar, add_scales, add_weights, rows
+from ._plans import Plan, Tile, cached_plan, tile_words
+from ._prepare import unprepare
+from ._qtensor import (
+    DTYPES,
+    FLOATS,
+    QTensor,
+    as_tensor,
+    check_qtensor,
+    check_tensor,
+    element_shape,
+    layout_fields,
+)
+
+
+class _Words(NamedTuple):
+    """The first of a product's options, where "" is the default. The rest are the tile's words."""
+
+    a: str
+    a_scales: str
+    b: str
+    b_scales: str
+    b_layout: str
+    out: str
+    quantize_a: str
+    scale_rule: str
+    epilogue: str
+
+
+def _read(options: Sequence[str]) -> tuple[_Words, Sequence[str]]:
+    count = len(_Words._fields)
+    return _Words(*options[:count]), options[count:]
+
+
+def _output(x: Tensor, w: Tensor, w_scale: Tensor, words: _Words) -> Output:
+    if not words.a:
+        check_tensor("x", x, (torch.bfloat16, torch.float16))
+    x_shape = element_shape(x, words.a) if x.dim() else ()
+    w_shape = element_shape(w, words.b, words.b_layout, w_scale)
+    if len(w_shape) < 2:
+        raise ValueError(f"w: its shape is {list(w_shape)}. Weights are [..., N, K].")
+    if not x_shape or x_shape[-1] != w_shape[-1]:
+        raise ValueError(f"x: its shape is {list(x_shape)}, and w's K is {w_shape[-1]}")
+    n = w_shape[-2] // 2 if enum("epilogue", words.epilogue, EPILOGUES) else w_shape[-2]
+    return (*x_shape[:-1], n), DTYPES[words.out] if words.out else torch.bfloat16 if words.a else x.dtype
+
+
+def _add_offsets(call: Description, offsets: Tensor, x: Tensor, weights: Weights) -> int:
+    check_tensor("offsets", offsets, (torch.int32, torch.int64))
+    if len(weights.shape) != 3 or not weights.shape[0] or x.dim() != 2:
+        raise ValueError("offsets: a grouped product takes x as [M, K] and w as [G, N, K]")
+    groups = weights.shape[0]
+    if offsets.shape != (groups + 1,):
+        raise ValueError(f"offsets: its shape is {list(offsets.shape)}, and {groups} groups need [{groups + 1}]")
+    call.add("offsets", "offsets", offsets.int().contiguous())
+    return groups
+
+
+def _add_out(call: Description, out: Tensor, output: Output, shape: Sequence[int]) -> None:
+    check_tensor("out", out, output[1:])
+    if out.shape != output[0]:
+        raise ValueError(f"out: its shape is {list(out.shape)}, and the result's is {list(output[0])}")
+    if rows(out, shape).data_ptr() != out.data_ptr():
+        raise ValueError(f"out: with strides {list(out.stride())}, its rows are not contiguous and evenly spaced")
+    add_matrices(call, "out", "out", out, shape)
+
+
+def _describe(tensors: Sequence[Any], options: Options) -> Description:
+    x, x_scale, x_global_scale, scale_ub, w, w_scale, w_global_scale, bias, offsets, out = tensors
+    words, tile = _read(options)
+    output = _output(x, w, w_scale, words)
+    call = Description("gemm", x.device, tile)
+    weights = Weights(w, w_scale, w_global_scale, bias, words.b, words.b_scales, words.b_layout)
+    *leading, n, k = weights.shape
+
+    groups = 0
+    if offsets is not None:
+        groups, leading = _add_offsets(call, offsets, x, weights), []
+    elif leading and list(x.shape[:-2]) != leading:
+        raise ValueError(f"x: its leading dimensions are {list(x.shape[:-2])}, and w's are {leading}")
+    batch, m = math.prod(leading), math.prod(x.shape[len(leading) : -1])
+
+    call.args.m, call.empty = m, batch * m * n == 0
+    add_matrices(call, "a", "x", x, (batch, m, x.shape[-1]))
+    if words.a:
+        add_scales(call, "a_scale", "x", x_scale, words.a, words.a_scales, (batch, m, k))
+        add_scalar(call, "a_global_scale", "x.global_scale", x_global_scale)
+    else:
+        add_quantizer(call, words.quantize_a, ("a_global_scale", x_global_scale), ("scale_ub", scale_ub))
+    add_weights(call, "b", "w", "bias", weights)
+    if out is None:
+        call.outputs["out"] = output
+    else:
+        _add_out(call, out, output, (batch, m, output[0][-1]))
+
+    call.problem = Gemm(
+        n=n,
+        k=k,
+        batch=batch,
+        groups=groups,
+        a=FORMATS[words.a or FLOATS[x.dtype]],
+        b=FORMATS[words.b],
+        out=FORMATS[FLOATS[output[1]]],
+        quantize_a=enum("quantize_a", words.quantize_a, FORMATS),
+        scale_rule=enum("scale_rule", words.scale_rule, SCALE_RULES),
+        a_scales=SCALE_LAYOUTS[words.a_scales],
+        epilogue=EPILOGUES[words.epilogue],
+        **layout_fields(words.b_scales, words.b_layout),
+    )
+    return call
+
+
+_calls = Calls("a a_scale a_global_scale scale_ub b b_scale b_global_scale bias offsets out", _describe)
+
+
+def _run_operator(*arguments: Any) -> Tensor:
+    return _calls.run((*arguments[:-1], None), tuple(arguments[-1]))[0]
+
+
+def _run_out_operator(*arguments: Any) -> None:
+    _calls.run(arguments[:-1], tuple(arguments[-1]))
+
+
+def _fake(*arguments: Any) -> Tensor:
+    x, w, w_scale = arguments[0], arguments[4], arguments[5]
+    shape, dtype = _output(x, w, w_scale, _read(arguments[-1])[0])
+    return torch.empty(shape, dtype=dtype, device=x.device)
+
+
+_INPUTS = (
+    "Tensor x, Tensor? x_scale, Tensor? x_global_scale, Tensor? scale_ub, "
+    "Tensor w, Tensor w_scale, Tensor? w_global_scale, Tensor? bias, Tensor? offsets"
+)
+define("gemm", f"({_INPUTS}, str[] options) -> Tensor", _run_operator, _fake)
+define("gemm_out", f"({_INPUTS}, Tensor(a!) out, str[] options) -> ()", _run_out_operator, lambda *_: None)
+refuse_backward("gemm")
+
+
+def multiply(tensors: Sequence[Any], options: Options) -> Tensor:
+    """Takes the operators' arguments, with None for an `out` that is to be allocated."""
+    out: Tensor | None = tensors[-1]
+    if out is None:
+        if not needs_dispatcher(tensors[0]):
+            return _calls.run(tensors, options)[0]
+        result: Tensor = torch.ops.tilejit.gemm(*tensors[:-1], list(options))
+        return result
+
+    if tensors[0].requires_grad and torch.is_grad_enabled():
+        raise ValueError("out: it cannot be given while x requires a gradient. Use torch.no_grad().")
+    if needs_dispatcher(tensors[0]):
+        torch.ops.tilejit.gemm_out(*tensors, list(options))
+    else:
+        _calls.run(tensors, options)
+        torch.autograd.graph.increment_version(out)
+    return out
+
+
+def _arguments(
+    x: Tensor | QTensor,
+    w: QTensor,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    quantize_a: str | None = None,
+    epilogue: str | None = None,
+    offsets: Tensor | None = None,
+    out: Tensor | None = None,
+    tile: Tile | None = None,
+    global_scale: Tensor | float | None = None,
+    scale_ub: Tensor | float | None = None,
+    scale_rule: str | None = None,
+) -> tuple[Tensors, Options]:
+    check_qtensor("w", w)
+    a: tuple[Tensor | None, ...]
+    if isinstance(x, QTensor):
+        if x.layout != "nk":
+            raise ValueError(f"x: {x.layout} is a layout of weights")
+        if global_scale is not None or scale_ub is not None:
+            raise ValueError("global_scale and scale_ub: they are for quantize_a, and x is quantized already")
+        # Swizzled scales are padded for each matrix, so the rows of several do not form one.
+        x = unprepare(x) if len(x.shape) > len(w.shape) else x
+        a, a_format, a_scales = (x.data, x.scale, x.global_scale, None), x.format, x.scales
+    elif not isinstance(x, Tensor):
+        raise TypeError(f"x: expected a tensor or a QTensor, not {type(x).__name__}")
+    elif global_scale is None and scale_ub is None:
+        a, a_format, a_scales = (x, None, None, None), "", "rows"
+    else:
+        scalars = as_tensor("global_scale", global_scale, x.device), as_tensor("scale_ub", scale_ub, x.device)
+        a, a_format, a_scales = (x, None, *scalars), "", "rows"
+
+    if bias is not None or offsets is not None or out is not None:
+        for argument, value in (("bias", bias), ("offsets", offsets), ("out", out)):
+            if value is not None and not isinstance(value, Tensor):
+                raise TypeError(f"{argument}: expected a tensor, not {type(value).__name__}")
+    if out is not None and out_dtype is None:
+        check_tensor("out", out, tuple(FLOATS))
+        out_dtype = out.dtype
+    if out_dtype is not None and out_dtype not in FLOATS:
+        raise TypeError(f"out_dtype: {out_dtype!r} is not one of {', '.join(map(str, FLOATS))}")
+
+    out_format = "" if out_dtype is None else FLOATS[out_dtype]
+    words = (
+        a_format,
+        a_scales,
+        w.format,
+        w.scales,
+        w.layout,
+        out_format,
+        quantize_a or "",
+        scale_rule or "",
+        epilogue or "",
+    )
+    tensors = (*a, w.data, w.scale, w.global_scale, bias, offsets, out)
+    return tensors, words if tile is None else words + tile_words(tile)
+
+
+def gemm(
+    x: Tensor | QTensor,
+    w: QTensor,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    quantize_a: str | None = None,
+    epilogue: str | None = None,
+    offsets: Tensor | None = None,
+    out: Tensor | None = None,
+    tile: Tile | None = None,
+    *,
+    global_scale: Tensor | float | None = None,
+    scale_ub: Tensor | float | None = None,
+    scale_rule: str | None = None,
+) -> Tensor:
+    """x · wᵀ + bias, on the current stream of x's device.
+
+    x is [..., K] and w is [N, K]; or both have the same leading dimensions; or x is [M, K], w is [G, N, K] and
+    `offsets` gives each group's first row, then the end. The keyword-only arguments go to `quantize_a`'s quantizer.
+    """
+    tensors, options = _arguments(
+        x, w, bias, out_dtype, quantize_a, epilogue, offsets, out, tile, global_scale, scale_ub, scale_rule
+    )
+    return multiply(tensors, options)
+
+
+def tune(x: Tensor | QTensor, w: QTensor, *args: Any, **kwargs: Any) -> dict[str, object] | None:
+    """Times tiles for this product, which takes `gemm`'s arguments, and keeps the winner for this and later processes.
+
+    No tensor is read or written. Returns the winner, or None if the product launches no kernel, as on the CPU.
+    """
+    call = _describe(*_arguments(x, w, *args, **kwargs))
+    if call.tile:
+        raise ValueError("tile: it leaves nothing to tune")
+    if call.device.type != "cuda" or call.empty:
+        return None
+    with torch.cuda.device(call.device):
+        if torch.cuda.is_current_stream_capturing():
+            raise Error("tune: the stream is capturing a graph. Tune before the capture.")
+        torch.cuda.synchronize()  # other work would distort the times
+    call.problem.min_m = call.problem.max_m = call.args.m
+    plan = Plan("gemm", bytes(call.problem), call.device.index, (), EFFORT_MEASURE)
+    cached_plan.cache_clear()
+    _calls.known.clear()
+    _moe.calls.known.clear()
+    return plan.tile(call.args.m)

@@ -1,0 +1,224 @@
+"""The C API of <tilejit/tilejit.h> in ctypes. Nothing here needs PyTorch."""
+
+import ctypes
+import logging
+import os
+import sys
+from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+from typing import Any, NamedTuple
+
+NATIVE = Path(os.environ.get("TILEJIT_BUILD_DIR") or Path(__file__).parent / "native").resolve()
+library = ctypes.CDLL(str(NATIVE / "libtilejit.so"))
+logger = logging.getLogger("tilejit")
+
+FORMATS = {"": 0, "bf16": 1, "f16": 2, "f32": 3, "nvfp4": 4, "mxfp4": 5, "fp8-row": 6}
+SCALE_LAYOUTS = {"rows": 0, "128x4": 1, "aiter": 2}
+WEIGHT_LAYOUTS = {"nk": 0, "kn": 1, "aiter": 2}
+SCALE_RULES = {"": 0, "even": 0, "floor": 1, "rceil": 2, "ceil": 3}
+EPILOGUES = {"": 0, "none": 0, "swiglu": 1, "swiglu-oss": 2}
+EFFORT_MEASURE = 1
+WEIGHTS_SETTLED = 1
+
+
+class Error(RuntimeError):
+    """A failure that is not the arguments' fault: no NVRTC, a kernel that is not cached, an error from CUDA."""
+
+
+_EXCEPTIONS = {1: ValueError, 6: OSError, 7: MemoryError}
+# The library's messages begin with a key of the problem. These have another name in Python.
+_ARGUMENTS = {"a": "x", "m": "x", "k": "x", "a_scales": "x", "b": "w", "n": "w", "b_layout": "w", "groups": "w"}
+
+
+def check(status: int, **arguments: str) -> None:
+    if status:
+        message = library.tilejit_last_error().decode(errors="replace")
+        argument = (_ARGUMENTS | arguments).get(message.partition(":")[0])
+        raise _EXCEPTIONS.get(status, Error)(f"{argument}: {message}" if argument else message)
+
+
+def enum(argument: str, name: str, values: dict[str, int]) -> int:
+    if name not in values:
+        raise ValueError(f"{argument}: {name!r} is not one of {', '.join(filter(None, values))}")
+    return values[name]
+
+
+# ---- Structs ----
+
+
+class Struct(ctypes.Structure):
+    def __init__(self, **fields: object) -> None:
+        super().__init__(size=ctypes.sizeof(self), **fields)
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+def _array(name: str, dimensions: str = "row batch") -> list[tuple[str, Any]]:
+    return [(name, c_void_p), *((f"{name}_{dimension}_stride", c_int64) for dimension in dimensions.split())]
+
+
+def _weights(name: str, bias: str) -> list[tuple[str, Any]]:
+    return _array(name) + _array(f"{name}_scale") + _array(f"{name}_global_scale") + _array(bias, "batch")
+
+
+_SIZE = _fields(c_size_t, "size")
+_WORKSPACE = _fields(c_void_p, "workspace") + _fields(c_size_t, "workspace_bytes")
+
+
+class ContextOptions(Struct):
+    _fields_ = _SIZE + _fields(c_char_p, "cache_dir tuning_file nvrtc") + _fields(c_int64, "device")
+
+
+class PlanOptions(Struct):
+    _fields_ = (
+        *_SIZE,
+        *_fields(c_char_p, "tile tile_file"),
+        *_fields(c_int64, "max_workspace"),
+        *_fields(c_int32, "effort reserved"),
+    )
+
+
+class Gemm(Struct):
+    _fields_ = (
+        *_SIZE,
+        *_fields(c_int64, "min_m max_m n k batch groups"),
+        *_fields(c_int32, "a b out quantize_a scale_rule a_scales b_scales b_layout epilogue prepared"),
+    )
+
+
+class GemmArgs(Struct):
+    _fields_ = (
+        *_SIZE,
+        ("m", c_int64),
+        *_array("a"),
+        *_array("a_scale"),
+        *_fields(c_void_p, "a_global_scale scale_ub"),
+        *_weights("b", "bias"),
+        ("offsets", c_void_p),
+        *_array("out"),
+        *_WORKSPACE,
+        ("bias_format", c_int32),
+        ("flags", c_uint32),
+    )
+
+
+class Moe(Struct):
+    _fields_ = (
+        *_SIZE,
+        *_fields(c_int64, "min_m max_m n k groups top_k"),
+        *_fields(c_int32, "a b out quantize_a scale_rule b_scales b_layout epilogue"),
+        ("prepared", c_int64),
+    )
+
+
+class MoeArgs(Struct):
+    _fields_ = (
+        *_SIZE,
+        ("m", c_int64),
+        *_array("a", "row"),
+        *_array("topk_ids", "row"),
+        ("topk_id_bytes", c_int64),
+        *_array("topk_weights", "row"),
+        *_weights("gate_up", "gate_up_bias"),
+        *_fields(c_void_p, "gate_up_a_global_scale gate_up_scale_ub"),
+        *_weights("down", "down_bias"),
+        *_fields(c_void_p, "down_a_global_scale down_scale_ub"),
+        *_array("out", "row"),
+        *_WORKSPACE,
+        *_fields(c_int32, "topk_weights_format gate_up_bias_format down_bias_format"),
+        ("flags", c_uint32),
+    )
+
+
+class Weights(Struct):
+    _fields_ = _SIZE + _fields(c_int64, "n k matrices") + _fields(c_int32, "b b_scales b_layout reserved")
+
+
+class PrepareArgs(Struct):
+    _fields_ = (*_SIZE, *_array("b"), *_array("b_scale"), ("prepared", c_void_p), ("prepared_bytes", c_size_t))
+
+
+class Quantize(Struct):
+    _fields_ = _SIZE + _fields(c_int64, "min_m max_m k batch align") + _fields(c_int32, "from to scales scale_rule")
+
+
+class QuantizeArgs(Struct):
+    _fields_ = (
+        *_SIZE,
+        ("m", c_int64),
+        *_array("x", "element row batch outer"),
+        ("inner_batch", c_int64),
+        *_array("q"),
+        *_array("scale"),
+        *_fields(c_void_p, "global_scale global_scale_out scale_ub valid_rows"),
+        ("valid_rows_bytes", c_int64),
+        *_WORKSPACE,
+    )
+
+
+# ---- Functions ----
+
+
+def _function(name: str, *arguments: type, result: type | None = c_int32) -> "ctypes._NamedFuncPointer":
+    function: ctypes._NamedFuncPointer = getattr(library, f"tilejit_{name}")
+    function.argtypes, function.restype = arguments, result
+    return function
+
+
+class Operation(NamedTuple):
+    args: type[Struct]
+    plan: "ctypes._NamedFuncPointer"
+    execute: "ctypes._NamedFuncPointer"
+    reference: "ctypes._NamedFuncPointer"
+
+
+def _operation(name: str, args: type[Struct], plan: str = "") -> Operation:
+    return Operation(
+        args,
+        _function(f"plan_{plan or name}", c_void_p, c_char_p, ctypes.POINTER(PlanOptions), ctypes.POINTER(c_void_p)),
+        _function(f"execute_{name}", c_void_p, ctypes.POINTER(args), c_void_p),
+        _function(f"reference_{name}", c_char_p, ctypes.POINTER(args)),
+    )
+
+
+OPERATIONS = {
+    "gemm": _operation("gemm", GemmArgs),
+    "moe": _operation("moe", MoeArgs),
+    "prepare": _operation("prepare", PrepareArgs),
+    "unprepare": _operation("unprepare", PrepareArgs, plan="prepare"),
+    "quantize": _operation("quantize", QuantizeArgs),
+    "dequantize": _operation("dequantize", QuantizeArgs),
+}
+
+_function("last_error", result=c_char_p)
+_function("version", result=c_char_p)
+_function("context_create", ctypes.POINTER(ContextOptions), ctypes.POINTER(c_void_p))
+_function("plan_workspace", c_void_p, c_int64, result=c_size_t)
+_function("plan_tile", c_void_p, c_int64, result=c_char_p)
+_function("plan_destroy", c_void_p, result=None)
+_function("prepared_bytes", ctypes.POINTER(Weights), ctypes.POINTER(c_int64))
+
+
+def version() -> str:
+    return str(library.tilejit_version().decode())
+
+
+_LogCallback = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)
+_LOG_LEVELS = {1: logging.ERROR, 2: logging.WARNING, 3: logging.INFO}
+_log = _LogCallback(lambda level, message, _: logger.log(_LOG_LEVELS[level], "%s", message.decode(errors="replace")))
+if not os.environ.get("TILEJIT_LOG"):
+    _function("set_log_callback", _LogCallback, c_int32, c_void_p, result=None)(_log, max(_LOG_LEVELS), None)
+
+
+def find_nvrtc(cuda_major: str = "") -> str | None:
+    """NVRTC from one of NVIDIA's wheels that Python can import, unless $TILEJIT_NVRTC has chosen.
+
+    A driver loads cubins from its own major version and earlier ones, so the one that PyTorch runs on is safe, and
+    else the oldest.
+    """
+    if os.environ.get("TILEJIT_NVRTC"):
+        return None
+    found = [file for folder in sys.path if folder for file in Path(folder).glob("nvidia/cu*/lib/libnvrtc.so.1[2-9]")]
+    return str(min(found, key=lambda file: (file.suffix != f".{cuda_major}", file.suffix))) if found else None

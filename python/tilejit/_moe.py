@@ -1,0 +1,131 @@
+"""A whole expert layer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._calls import Calls, Description, Options, define, needs_dispatcher, refuse_backward
+from ._library import EPILOGUES, FORMATS, SCALE_RULES, Moe, enum
+from ._operands import Weights, add_quantizer, add_weights, rows
+from ._qtensor import FLOATS, QTensor, as_tensor, check_qtensor, check_tensor, layout_fields
+
+_PROJECTION = "{0} {0}_scale {0}_global_scale {0}_bias {0}_a_global_scale {0}_scale_ub"
+_FIELDS = f"a topk_ids topk_weights {_PROJECTION.format('gate_up')} {_PROJECTION.format('down')}"
+
+
+def _add_projection(call: Description, name: str, tensors: Sequence[Any], options: Options) -> tuple[int, ...]:
+    data, scale, global_scale, bias, input_scale, scale_ub = tensors
+    format, scales, layout, quantize_a = options[:4]
+    weights = Weights(data, scale, global_scale, bias, format, scales, layout)
+    if len(weights.shape) != 3:
+        raise ValueError(f"w_{name}: its shape is {list(weights.shape)}. Experts' weights are [experts, N, K].")
+    add_weights(call, name, f"w_{name}", f"{name}_bias", weights)
+    add_quantizer(call, quantize_a, (f"{name}_a_global_scale", input_scale), (f"{name}_scale_ub", scale_ub))
+    return weights.shape
+
+
+def _describe(tensors: Sequence[Any], options: Options) -> Description:
+    x, ids, routing = tensors[:3]
+    format, scales, layout, quantize_a, scale_rule, epilogue = options
+    call = Description("moe", x.device)
+    groups, n, k = _add_projection(call, "gate_up", tensors[3:9], options)
+    down_shape = _add_projection(call, "down", tensors[9:], options)
+    if down_shape != (groups, k, n // 2):
+        raise ValueError(f"w_down: its shape is {list(down_shape)}, and w_gate_up needs {[groups, k, n // 2]}")
+    if not x.dim() or x.shape[-1] != k:
+        raise ValueError(f"x: its shape is {list(x.shape)}, and w_gate_up's K is {k}")
+    m = math.prod(x.shape[:-1])
+    if not ids.dim() or math.prod(ids.shape[:-1]) != m:
+        raise ValueError(f"topk_ids: its shape is {list(ids.shape)}, and x has {m} tokens")
+    if routing.shape != ids.shape:
+        raise ValueError(f"topk_weights: its shape is {list(routing.shape)}, and topk_ids's is {list(ids.shape)}")
+
+    for argument, tensor in (("x", x), ("topk_ids", ids), ("topk_weights", routing)):
+        matrix = rows(tensor, (m, tensor.shape[-1]))
+        call.add("a" if argument == "x" else argument, argument, matrix, row=matrix.stride(0))
+    call.args.m, call.empty = m, not x.numel()
+    call.args.topk_id_bytes = ids.element_size()
+    call.args.topk_weights_format = FORMATS[FLOATS[routing.dtype]]
+    call.outputs["out"] = (tuple(x.shape), x.dtype)
+    call.problem = Moe(
+        n=n,
+        k=k,
+        groups=groups,
+        top_k=ids.shape[-1],
+        a=FORMATS[FLOATS[x.dtype]],
+        b=FORMATS[format],
+        quantize_a=enum("quantize_a", quantize_a, FORMATS),
+        scale_rule=enum("scale_rule", scale_rule, SCALE_RULES),
+        epilogue=EPILOGUES[epilogue],
+        **layout_fields(scales, layout),
+    )
+    return call
+
+
+calls = Calls(_FIELDS, _describe)
+
+define(
+    "moe",
+    f"({', '.join(f'Tensor? {field}' for field in calls.fields)}, str[] options) -> Tensor",
+    lambda *arguments: calls.run(arguments[:-1], tuple(arguments[-1]))[0],
+    lambda x, *_: x.new_empty(x.shape),
+)
+refuse_backward("moe")
+
+
+def route(tensors: Sequence[Any], options: Options) -> Tensor:
+    """Takes the operator's arguments."""
+    x, ids, routing = tensors[:3]
+    check_tensor("x", x, (torch.bfloat16, torch.float16))
+    check_tensor("topk_ids", ids, (torch.int32, torch.int64))
+    check_tensor("topk_weights", routing, tuple(FLOATS))
+    if not needs_dispatcher(x):
+        return calls.run(tensors, options)[0]
+    result: Tensor = torch.ops.tilejit.moe(*tensors, list(options))
+    return result
+
+
+def moe(
+    x: Tensor,
+    w_gate_up: QTensor,
+    w_down: QTensor,
+    topk_ids: Tensor,
+    topk_weights: Tensor,
+    epilogue: str = "swiglu",
+    gate_up_bias: Tensor | None = None,
+    down_bias: Tensor | None = None,
+    *,
+    quantize_a: str | None = None,
+    gate_up_input_scale: Tensor | float | None = None,
+    down_input_scale: Tensor | float | None = None,
+    scale_ub: Tensor | float | None = None,
+    scale_rule: str | None = None,
+) -> Tensor:
+    """Sends each token of x [..., H] through its experts, and sums their results by `topk_weights` [..., top_k].
+
+    `w_gate_up` is [experts, 2·I, H] and `w_down` is [experts, H, I]. An id of -1 adds nothing. The keyword-only
+    arguments quantize each projection's input; an input scale is the quantizer's global scale.
+    """
+    check_tensor("x", x, (torch.bfloat16, torch.float16))
+    check_qtensor("w_gate_up", w_gate_up)
+    check_qtensor("w_down", w_down)
+    form = (w_gate_up.format, w_gate_up.scales, w_gate_up.layout)
+    if (w_down.format, w_down.scales, w_down.layout) != form:
+        raise ValueError(f"w_down: its format and layouts must be w_gate_up's: {', '.join(form)}")
+    if not enum("epilogue", epilogue, EPILOGUES):
+        raise ValueError("epilogue: an expert layer needs swiglu or swiglu-oss")
+
+    tensors: list[Tensor | None] = [x, topk_ids, topk_weights]
+    scale_ub = as_tensor("scale_ub", scale_ub, x.device)
+    for name, w, bias, input_scale in (
+        ("gate_up", w_gate_up, gate_up_bias, gate_up_input_scale),
+        ("down", w_down, down_bias, down_input_scale),
+    ):
+        tensors += [w.data, w.scale, w.global_scale, as_tensor(f"{name}_bias", bias, x.device)]
+        tensors += [as_tensor(f"{name}_input_scale", input_scale, x.device), scale_ub]
+    # Row-scaled weights take no other activations, so there is no choice to leave to the caller.
+    quantize_a = quantize_a or ("fp8-row" if w_gate_up.format == "fp8-row" else "")
+    return route(tensors, (*form, quantize_a, scale_rule or "", epilogue))

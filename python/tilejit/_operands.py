@@ -1,0 +1,117 @@
+"""Describes the operands that several operations share. What the library cannot read in place is copied."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._calls import Description
+from ._library import FORMATS
+from ._qtensor import FLOATS, PREPARED, QUANTIZED, check_tensor, element_shape, prepared_bytes
+
+
+def broadcasts(tensor: Tensor) -> bool:
+    """Most of the library's strides cannot say so: there 0 stands for a packed array."""
+    return any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def rows(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """The tensor in that shape, with contiguous rows."""
+    if tensor.element_size() == 1:
+        tensor = tensor.view(torch.uint8)  # PyTorch copies few of its narrow types
+    tensor = tensor.reshape(shape)
+    return tensor.contiguous() if broadcasts(tensor) or tensor.stride(-1) != 1 else tensor
+
+
+def add_matrices(call: Description, field: str, argument: str, tensor: Tensor, shape: Sequence[int]) -> None:
+    """`shape` is [matrices, rows, columns]."""
+    tensor = rows(tensor, shape)
+    call.add(field, argument, tensor, batch=tensor.stride(0), row=tensor.stride(1))
+
+
+def add_scales(
+    call: Description, field: str, argument: str, scale: Tensor, format: str, layout: str, shape: Sequence[int]
+) -> None:
+    """`shape` is [matrices, rows, K] of the elements."""
+    block = QUANTIZED[format].block
+    if not block:
+        add_matrices(call, field, argument, scale.float(), (*shape[:2], 1))
+    elif layout == "rows":
+        add_matrices(call, field, argument, scale, (*shape[:2], shape[2] // block))
+    else:
+        scale = rows(scale, (shape[0], scale.numel() // max(shape[0], 1)))
+        call.add(field, argument, scale, batch=scale.stride(0))
+
+
+def add_scalar(call: Description, field: str, argument: str, scalar: Tensor | None) -> None:
+    if scalar is not None:
+        if scalar.numel() != 1:
+            raise ValueError(f"{argument}: its shape is {list(scalar.shape)}. It must be one value.")
+        call.add(field, argument, scalar.float())
+
+
+def expand(argument: str, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    sizes = zip(reversed(tensor.shape), reversed(shape), strict=False)
+    if tensor.dim() > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+        raise ValueError(f"{argument}: its shape is {list(tensor.shape)}, which does not broadcast to {list(shape)}")
+    return tensor.expand(shape)
+
+
+class Weights(NamedTuple):
+    data: Tensor
+    scale: Tensor
+    global_scale: Tensor | None
+    bias: Tensor | None
+    format: str
+    scales: str
+    layout: str
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return element_shape(self.data, self.format, self.layout, self.scale)
+
+
+def add_stored(call: Description, field: str, argument: str, weights: Weights) -> list[str]:
+    """Adds the elements and scales, and returns the fields that point to them."""
+    *leading, n, k = weights.shape
+    if weights.layout == PREPARED:
+        if weights.data.shape != (prepared_bytes(weights.format, weights.shape),) or not weights.data.is_contiguous():
+            raise ValueError(f"{argument}: its data is not what tilejit.prepare returned")
+        call.add(field, argument, weights.data)
+        return [field]
+    count = math.prod(leading)
+    add_matrices(call, field, argument, weights.data, (count, *weights.data.shape[-2:]))
+    add_scales(call, f"{field}_scale", argument, weights.scale, weights.format, weights.scales, (count, n, k))
+    return [field, f"{field}_scale"]
+
+
+def add_weights(call: Description, field: str, argument: str, bias_field: str, weights: Weights) -> None:
+    call.weights += add_stored(call, field, argument, weights)
+    *leading, n, _ = weights.shape
+    count = math.prod(leading)
+
+    if weights.global_scale is not None:
+        name = f"{argument}.global_scale"
+        scale = weights.global_scale.float()
+        scale = expand(name, scale.reshape(()) if scale.numel() == 1 else scale, (*leading, n)).reshape(count, n)
+        call.add(f"{field}_global_scale", name, scale, batch=scale.stride(0), row=scale.stride(1))
+
+    if weights.bias is not None:
+        check_tensor(bias_field, weights.bias, (*FLOATS, torch.float64))
+        bias = weights.bias if weights.bias.dtype in FLOATS else weights.bias.float()
+        bias = expand(bias_field, bias, (*leading, n)).reshape(count, n)
+        bias = bias if bias.stride(1) == 1 else bias.contiguous()
+        call.add(bias_field, bias_field, bias, batch=bias.stride(0))
+        setattr(call.args, f"{bias_field}_format", FORMATS[FLOATS[bias.dtype]])
+
+
+def add_quantizer(
+    call: Description, format: str, global_scale: tuple[str, Tensor | None], scale_ub: tuple[str, Tensor | None]
+) -> None:
+    """Each pair is a field and its value, which only one format takes."""
+    for argument, (field, value), needs in (("global_scale", global_scale, "nvfp4"), ("scale_ub", scale_ub, "fp8-row")):
+        if value is not None and format != needs:
+            raise ValueError(f"{argument}: it is only for quantizing to {needs}")
+        add_scalar(call, field, argument, value)

@@ -1,0 +1,68 @@
+"""Expected values from PyTorch alone, and what else the tests share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import tilejit
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
+CHECKPOINTS = ROOT / "tests" / "data" / "checkpoints"
+FORMATS = ["nvfp4", "mxfp4", "fp8-row"]
+E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64)
+
+
+def randn(*shape, device="cpu", dtype=torch.bfloat16):
+    return torch.randn(shape).to(device, dtype)
+
+
+def weights(*shape, device="cpu", format="nvfp4"):
+    """Quantized on the CPU, which spares a GPU the quantizer's kernels."""
+    return tilejit.quantize(randn(*shape) / shape[-1] ** 0.5, format).to(device)
+
+
+def raw(tensor):
+    return tensor.reshape(-1).contiguous().view(torch.uint8).cpu()
+
+
+def decode(w):
+    """The float64 values of a QTensor that is laid out as in checkpoints, or prepared."""
+    w = tilejit.unprepare(w) if w.layout == "prepared" else w
+    assert (w.scales, w.layout) == ("rows", "nk")
+    data = w.data.view(torch.uint8).cpu()
+    if w.format == "fp8-row":
+        return data.view(torch.float8_e4m3fn).double() * w.scale.cpu().double().reshape(*w.shape[:-1], 1)
+    codes, scale = torch.stack([data & 15, data >> 4], -1).flatten(-2).long(), w.scale.view(torch.uint8).cpu()
+    scale = scale.view(torch.float8_e4m3fn).double() if w.format == "nvfp4" else 2.0 ** (scale.double() - 127)
+    values = torch.cat([E2M1, -E2M1])[codes] * scale.repeat_interleave(16 if w.format == "nvfp4" else 32, -1)
+    return values if w.global_scale is None else values * w.global_scale.cpu().double()[..., None]
+
+
+def product(x, w, bias=0.0):
+    a = decode(x) if isinstance(x, tilejit.QTensor) else x.detach().cpu().double()
+    return a @ decode(w).mT + torch.as_tensor(bias).cpu().double()
+
+
+def swiglu(y):
+    gate, up = y.chunk(2, -1)
+    return torch.nn.functional.silu(gate) * up
+
+
+def error(result, expected):
+    assert result.shape == expected.shape
+    expected = expected.detach().cpu().double()
+    return float((result.detach().cpu().double() - expected).norm() / expected.norm())
+
+
+def assert_close(result, expected):
+    """The bound of docs/formats.md for bf16 results on zero-mean data."""
+    assert error(result, expected) <= 2**-8 + 2**-11
+
+
+def python(*arguments, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done
