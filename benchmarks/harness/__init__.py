@@ -1,0 +1,1 @@
+"""The parts of peers.py. Only worker processes import PyTorch or touch the GPU."""
