@@ -3,8 +3,10 @@
 The model is built on the meta device. Each layer is then read, fused on the host, and moved to the device as it is.
 """
 
+import json
 import os
 import re
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -217,6 +219,19 @@ def _refuse_rotations(config: object) -> None:
         raise ValueError("transform_config: tilejit does not rotate activations")
 
 
+def _read_settings(kind: Any, path: Path) -> Any:
+    """transformers reads only plain UTF-8, and editors also save UTF-16 and byte-order marks."""
+    try:
+        text = json.dumps(json.loads(contents := path.read_bytes()))
+    except ValueError as error:
+        raise ValueError(f"{path}: it is not JSON: {error}") from None
+    if json.detect_encoding(contents) == "utf-8":
+        return kind.from_pretrained(path.parent)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, path.name).write_text(text)
+        return kind.from_pretrained(folder)
+
+
 def from_pretrained(
     folder: str | os.PathLike[str],
     *,
@@ -236,7 +251,8 @@ def from_pretrained(
     path = Path(folder).expanduser()
     if not (path / "config.json").is_file():
         raise FileNotFoundError(f"folder: {path} has no config.json. Download the model first, as with `hf download`.")
-    config = transformers.AutoConfig.from_pretrained(path)
+    config = _read_settings(transformers.AutoConfig, path / "config.json")
+    config.name_or_path = path
     _refuse_rotations(config)
     if dtype is None:
         dtype = torch.float16 if (config.dtype or config.get_text_config().dtype) == torch.float16 else torch.bfloat16
@@ -253,6 +269,6 @@ def from_pretrained(
             model: PreTrainedModel = build(config, dtype=dtype, **options).eval()
         _Loader(model, path, device, quantize_a).load()
     if model.can_generate() and (path / "generation_config.json").is_file():
-        model.generation_config = transformers.GenerationConfig.from_pretrained(path)
+        model.generation_config = _read_settings(transformers.GenerationConfig, path / "generation_config.json")
     model.eval()
     return model

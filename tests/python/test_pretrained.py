@@ -218,6 +218,13 @@ def test_a_checkpoint_that_cannot_be_run_is_refused(message, tmp_path):
         tilejit.from_pretrained(edited(QWEN, tmp_path, FAULTS[message]), device="cpu")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_files_load_as_windows_saves_them(encoding, tmp_path):
+    for path in shutil.copytree(CHECKPOINTS / LLAMA, tmp_path / "model").glob("*.json"):
+        path.write_text(path.read_text(), encoding, newline="\r\n")
+    assert_gives_its_logits(tilejit.from_pretrained(tmp_path / "model", device="cpu"), LLAMA)
+
+
 def test_a_failed_download_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"config\.json"):
         tilejit.from_pretrained(tmp_path)
