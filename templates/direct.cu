@@ -32,26 +32,23 @@ static_assert(BLOCK_M * sizeof(Token) <= SHARED_BYTES);
 // Decodes `steps` steps of the tile's tokens from step `first` on, with zeros past K.
 INLINE void stage_tokens(const Product &p, const Tile &tile, const TokenReader<> &reader, int first, int steps,
                          Token *staged) {
-    // A warp takes 32 neighbouring octets of a token, and has BATCH such loads in flight.
-    constexpr int BATCH = BLOCK_M < 8 ? 4 : 8, TOKENS = BLOCK_M < BATCH ? BLOCK_M : BATCH, SPANS = BATCH / TOKENS;
-    const int octets = steps * (STEP / 8), valid = p.k / 8 - first * (STEP / 8);
+    // Neighbouring threads take neighbouring octets, with a token's rounded up to a power of two.
+    constexpr int BATCH = BLOCK_M < 8 || !same_type<Unquantized, void> ? 4 : 8; // loads in flight
+    const u32 octets = steps * (STEP / 8), valid = min(octets, p.k / 8 - first * (STEP / 8));
+    const u32 shift = 32 - __clz(octets - 1), mask = (1 << shift) - 1, count = tile.tokens << shift;
 #pragma unroll 1
-    for (int first_token = 0; first_token < tile.tokens; first_token += TOKENS) {
-#pragma unroll 1
-        for (int first_octet = threadIdx.x; first_octet < octets; first_octet += SPANS * THREADS) {
-            TokenReader<>::Loaded loaded[BATCH] = {};
+    for (u32 start = 32 * warp_index(); start < count; start += BATCH * THREADS) {
+        TokenReader<>::Loaded loaded[BATCH] = {};
 #pragma unroll
-            for (int i = 0; i < BATCH; ++i) {
-                const int token = first_token + i % TOKENS, octet = first_octet + i / TOKENS * THREADS;
-                if (token < tile.tokens && octet < min(octets, valid))
-                    loaded[i] = reader.load(tile.first_token + token, first * (STEP / 8) + octet);
-            }
+        for (u32 i = 0, at = start + lane_index(); i < BATCH; ++i, at += THREADS)
+            if (at < count && (at & mask) < valid)
+                loaded[i] = reader.load(tile.first_token + (at >> shift), first * (STEP / 8) + (at & mask));
 #pragma unroll
-            for (int i = 0; i < BATCH; ++i) {
-                const int token = first_token + i % TOKENS, octet = first_octet + i / TOKENS * THREADS;
-                const TokenPairs pairs = reader.decode(loaded[i]);
-                if (token < tile.tokens && octet < octets) staged[token].store(octet, pairs);
-            }
+        for (u32 i = 0, warp_at = start; i < BATCH; ++i, warp_at += THREADS) {
+            if (warp_at >= count || (warp_at & mask) >= octets) continue;
+            const TokenPairs pairs = reader.decode(loaded[i]);
+            if (const u32 at = warp_at + lane_index(); at < count && (at & mask) < octets)
+                staged[at >> shift].store(at & mask, pairs);
         }
     }
 }

@@ -76,51 +76,57 @@ INLINE void store_one(u8 *to, float value) {
         *reinterpret_cast<u16 *>(to) = T::pack(value, 0);
 }
 
-template <class T = Out>
-INLINE void store_two(u8 *to, float first, float second) {
-    if constexpr (T::BITS == 32)
-        *reinterpret_cast<float2 *>(to) = float2{first, second};
+// What a pair leaves in a row of the output.
+constexpr bool ACTIVATED = !same_type<Epilogue, NoEpilogue>;
+constexpr int OUT_BYTES = Out::BITS / 8, PAIR_BYTES = ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES;
+
+// `to` is aligned to PAIR_BYTES.
+template <class T = Out, class E = Epilogue>
+INLINE void store_pair(u8 *to, float2 x) {
+    if constexpr (!same_type<E, NoEpilogue>)
+        store_one(to, E::activate(x.x, x.y));
+    else if constexpr (T::BITS == 32)
+        *reinterpret_cast<float2 *>(to) = x;
     else
-        *reinterpret_cast<u32 *>(to) = T::pack(first, second);
+        *reinterpret_cast<u32 *>(to) = T::pack(x.x, x.y);
 }
 
-constexpr int OUT_BYTES = Out::BITS / 8;
-
-// A thread's pair of columns.
+// A thread's pair of columns. For each run of 8 tokens the tensor cores give it four sums: the first row's for two
+// tokens, then the second's.
 class PairOutput {
   public:
     PairOutput() = default;
 
-    INLINE PairOutput(const Product &p, const Tile &tile, int index) : index(index) {
+    INLINE PairOutput(const Product &p, const Tile &tile, int index) : pair(tile.first_pair + index) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) columns[half] = Column(p, tile.b_matrix, weight_row(p, tile, index, half));
     }
 
-    // Stores what the tensor cores give a thread for runs of 8 tokens: for each run, the sums of the first row for two
-    // tokens, then those of the second. A warp calls this together, and takes every branch together: otherwise ptxas
-    // gives up uniform registers in a loop around it.
+    // Both columns of the thread's token `i`, before any activation.
+    INLINE float2 result(const Product &p, const Tile &tile, const float *sums, float gain, int i, int first_run = 0,
+                         int run_step = 1) const {
+        const float factor =
+            gain * row_scale(p, tile, 8 * (first_run + i / 2 * run_step) + lane_index() % 4 * 2 + i % 2);
+        return {columns[0].apply(p, sums[i / 2 * 4 + i % 2], factor),
+                columns[1].apply(p, sums[i / 2 * 4 + i % 2 + 2], factor)};
+    }
+
+    // A warp calls this together, and takes every branch together: otherwise ptxas gives up uniform registers in a loop
+    // around it.
     template <int COUNT>
     INLINE void store(const Product &p, const Tile &tile, const float (&sums)[COUNT], float gain, int first_run = 0,
                       int run_step = 1) const {
-        const int pair = tile.first_pair + index, first = 8 * first_run + lane_index() % 4 * 2;
         float2 results[COUNT / 2];
 #pragma unroll
-        for (int i = 0; i < COUNT / 2; ++i) {
-            const float factor = gain * row_scale(p, tile, first + i / 2 * 8 * run_step + i % 2);
-            results[i] = {columns[0].apply(p, sums[i / 2 * 4 + i % 2], factor),
-                          columns[1].apply(p, sums[i / 2 * 4 + i % 2 + 2], factor)};
-        }
+        for (int i = 0; i < COUNT / 2; ++i) results[i] = result(p, tile, sums, gain, i, first_run, run_step);
 
+        const int first = 8 * first_run + lane_index() % 4 * 2, tokens = 2 * pair < p.n ? tile.tokens - first : 0;
         u8 *out = p.out + tile.a_matrix * p.out_matrix_stride + (tile.first_token + first) * p.out_row_stride +
-                  i64(pair) * (ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES);
-        const int tokens = 2 * pair < p.n ? tile.tokens - first : 0;
+                  i64(pair) * PAIR_BYTES;
         const bool whole = 2 * pair + 1 < p.n;
-        if constexpr (ACTIVATED) {
+        if (ACTIVATED || __all_sync(~0u, (whole || tokens <= 0) && (u64(out) | p.out_row_stride) % PAIR_BYTES == 0)) {
             for_each_token(out, p.out_row_stride, 8 * run_step, tokens, results,
-                           [](u8 *to, float2 x) { store_one(to, activate(x)); });
-        } else if (__all_sync(~0u, (whole || tokens <= 0) && (u64(out) | p.out_row_stride) % (2 * OUT_BYTES) == 0)) {
-            for_each_token(out, p.out_row_stride, 8 * run_step, tokens, results,
-                           [](u8 *to, float2 x) { store_two(to, x.x, x.y); });
+                           [](u8 *to, float2 x) { store_pair(to, x); });
         } else {
             for_each_token(out, p.out_row_stride, 8 * run_step, tokens, results, [whole](u8 *to, float2 x) {
                 store_one(to, x.x);
@@ -130,9 +136,7 @@ class PairOutput {
     }
 
   private:
-    static constexpr bool ACTIVATED = !same_type<Epilogue, NoEpilogue>;
-
-    int index; // in the tile
+    int pair;
     Column columns[2];
 
     template <int COUNT, class Write>
@@ -144,14 +148,6 @@ class PairOutput {
             if (i / 2 * step + i % 2 < tokens) write(out, results[i]);
             out += i % 2 ? (step - 1) * stride : stride;
         }
-    }
-
-    template <class E = Epilogue>
-    static INLINE float activate(float2 x) {
-        if constexpr (same_type<E, NoEpilogue>)
-            return x.x;
-        else
-            return E::activate(x.x, x.y);
     }
 
     static INLINE float row_scale(const Product &p, const Tile &tile, int token) {

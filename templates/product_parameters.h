@@ -30,5 +30,6 @@ typedef struct tj_product {
     int tiles_m, tiles_n; /* tiles to a matrix; with groups, tiles_m bounds those of all groups together */
     int split;            /* blocks of a cluster that divide K */
     int bias_type;
+    int staged;  /* wgmma: TMA can write this output */
     int settled; /* b and its scales may be read before earlier kernels end */
 } tj_product;

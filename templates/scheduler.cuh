@@ -22,9 +22,11 @@ class Scheduler {
         }
     }
 
+    INLINE u32 count() const { return (GROUPED ? 1 : p.matrices) * tiles_m * p.tiles_n; }
+
     INLINE bool find(u32 index, Tile &tile) const {
         const u32 per_matrix = tiles_m * p.tiles_n;
-        if (index >= (GROUPED ? 1 : p.matrices) * per_matrix) return false;
+        if (index >= count()) return false;
         const u32 matrix = GROUPED || p.matrices == 1 ? 0 : index / per_matrix;
         index -= matrix * per_matrix;
 

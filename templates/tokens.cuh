@@ -23,13 +23,12 @@ class TokenReader {
 
     INLINE Loaded load(u32 row, u32 octet) const { return {load_octet<From>(a.byte(row, octet * From::BITS))}; }
 
-    // Neighbouring lanes hold neighbouring octets, and the four lanes of a quad call this together.
+    // Neighbouring lanes hold neighbouring octets, and all that are left of a warp call this together.
     INLINE TokenPairs decode(const Loaded &loaded) const {
         const u32 *in = loaded.octet.words, twice[8] = {in[0], in[1], in[2], in[3], in[0], in[1], in[2], in[3]};
         u32 amax = amax_of<From, 8>(in);
 #pragma unroll
-        for (int lanes = 1; lanes < To::BLOCK / 8; lanes *= 2)
-            amax = max(amax, __shfl_xor_sync(0xFu << (lane_index() & 28), amax, lanes));
+        for (int lanes = 1; lanes < To::BLOCK / 8; lanes *= 2) amax = max(amax, __shfl_xor_sync(~0u, amax, lanes));
         const Quantized16 quantized = quantizer.template quantize_16<From>(twice, amax);
         return in_weight_order(decode_tokens({{quantized.codes.x}}, quantized.scale));
     }

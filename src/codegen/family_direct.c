@@ -13,7 +13,7 @@ static int runs(const tj_tile *tile) { return (tile->block_m + 7) / 8; }
 static int warps_k(const tj_tile *tile) { return tile->warps / tile->warps_n; }
 
 static int planes(const tj_problem *problem) {
-    return tj_product_a(problem) == TILEJIT_F16 && tj_compute_format(problem, TJ_DIRECT) == TILEJIT_BF16 ? 2 : 1;
+    return tj_product_a(problem) == TILEJIT_F16 && problem->b == TILEJIT_MXFP4 ? 2 : 1;
 }
 
 /* The staged tokens, whose place the sums take at the end. */
@@ -46,7 +46,8 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         !tj_check_multiple(tile, TJ_KEY(block_n), 16, 512, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(stages), 1, 8, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) || !tj_check_split(gpu, tile, refusal) ||
-        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(decode_k), refusal))
+        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(staged), refusal) ||
+        !tj_check_absent(tile, TJ_KEY(decode_k), refusal))
         return false;
     tj_default(&tile->block_k, STEP * warps_k(tile) * tile->stages);
     if (!check_warps(tile, refusal) || !tj_check_threads(gpu, tile, 32 * tile->warps, refusal)) return false;

@@ -10,28 +10,35 @@ enum { STEP = 128, PRODUCER_THREADS = 128, MOST_STAGES = 16 };
 static int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
 static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
 static int teams(const tj_tile *tile) { return tile->warps / tile->warps_n; }
-static int compute_bits(const tj_problem *problem) { return tj_formats[tj_compute_format(problem, TJ_WGMMA)].bits; }
+static int compute_bits(const tj_problem *problem, const tj_tile *tile) {
+    return tj_formats[tj_compute_format(problem, tile)].bits;
+}
 
 /* STEPWISE in consume.cuh. */
-static bool is_stepwise(const tj_problem *problem) {
-    return compute_bits(problem) == 8 ||
-           (problem->b == TILEJIT_MXFP4 && tj_compute_format(problem, TJ_WGMMA) != TILEJIT_BF16);
+static bool is_stepwise(const tj_problem *problem, const tj_tile *tile) {
+    return compute_bits(problem, tile) == 8 ||
+           (problem->b == TILEJIT_MXFP4 && tj_compute_format(problem, tile) != TILEJIT_BF16);
 }
 
 static int64_t token_bytes(const tj_problem *problem, const tj_tile *tile) {
-    return (int64_t)tile->block_m * tile->block_k * compute_bits(problem) / 8;
+    return (int64_t)tile->block_m * tile->block_k * compute_bits(problem, tile) / 8;
 }
 
 /* A stage's share of the Pipeline: tokens, weights, two bytes to a scale, and its barriers. */
 static int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int block = tj_formats[problem->b].block;
     const int64_t scales = block ? tile->block_n * tj_round_up(2 * tile->block_k / block, 16) : 16;
-    return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales + 32;
+    return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales + 48;
+}
+
+/* The rest of the Pipeline. */
+static int64_t result_bytes(const tj_problem *problem, const tj_tile *tile) {
+    return tile->staged ? tile->block_m * tj_row_bytes(problem->out, tile->block_n) / (problem->epilogue ? 2 : 1) : 128;
 }
 
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     const int sums = tile->block_m / 2, rows = row_tiles(tile);
-    if (is_stepwise(problem)) return (rows + 1) * sums + 2 * compute_bits(problem) + 16;
+    if (is_stepwise(problem, tile)) return (rows + 1) * sums + 2 * compute_bits(problem, tile) + 16;
     return rows * (sums + tile->decode_k / 2 + 12) + 16;
 }
 
@@ -60,14 +67,19 @@ static bool check_problem(const tj_problem *problem, const tj_gpu *gpu, tj_refus
 static bool check_mode(const tj_problem *problem, tj_tile *tile, tj_refusal *refusal) {
     const tj_format *a = &tj_formats[tj_product_a(problem)];
     tj_default(&tile->arrange, a->block > 0);
-    tj_default(&tile->decode_k, is_stepwise(problem) ? STEP : 32);
+    tj_default(&tile->staged, false);
+    tj_default(&tile->decode_k, is_stepwise(problem, tile) ? STEP : 32);
     if (a->block && !tile->arrange)
         return tj_refuse(refusal, TJ_KEY(arrange), "the tensor cores cannot read %s tokens as stored. Use true.",
                          a->name);
-    if (is_stepwise(problem) && tile->arrange)
-        return tj_refuse(refusal, TJ_KEY(arrange), "%s × %s reads its tokens as stored. Use false.", a->name,
-                         tj_formats[problem->b].name);
-    return tj_check_choice(tile, TJ_KEY(decode_k), is_stepwise(problem) ? STEP : 32, STEP, refusal);
+    if (tile->arrange && tj_product_a(problem) == TILEJIT_F16 && problem->b == TILEJIT_MXFP4)
+        return tj_refuse(refusal, TJ_KEY(arrange), "f16 × mxfp4 reads its tokens as stored. Use false.");
+    if (tile->arrange && !tj_formats[problem->b].block)
+        return tj_refuse(refusal, TJ_KEY(arrange), "FP8 weights need no decoding. Use false.");
+    if (tile->staged && (tj_formats[problem->out].bits != 16 || tile->split > 1 || tile->warps_n != tile->warps))
+        return tj_refuse(refusal, TJ_KEY(staged),
+                         "only a 16-bit output is staged, and only where K is not divided. Use false.");
+    return tj_check_choice(tile, TJ_KEY(decode_k), is_stepwise(problem, tile) ? STEP : 32, STEP, refusal);
 }
 
 static bool check_teams(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
@@ -77,7 +89,7 @@ static bool check_teams(const tj_problem *problem, const tj_tile *tile, tj_refus
     if (tile->block_k % (STEP * teams(tile)))
         return tj_refuse(refusal, TJ_KEY(block_k), "%d teams of warps take %d each at a time. Use a multiple of %d.",
                          teams(tile), STEP, STEP * teams(tile));
-    if (is_stepwise(problem) || tile->decode_k < tile->block_k / teams(tile)) return true;
+    if (is_stepwise(problem, tile) || tile->decode_k < tile->block_k / teams(tile)) return true;
     return tj_refuse(refusal, TJ_KEY(decode_k), "a warp needs two batches in each stage. Use %d or less.", STEP / 2);
 }
 
@@ -99,10 +111,11 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         return false;
 
     const int64_t stage = stage_bytes(problem, tile);
-    tj_default(&tile->stages, (int)tj_max(tj_min(tj_shared_limit(gpu, tile) / stage, MOST_STAGES), 2));
+    tj_default(&tile->stages,
+               (int)tj_max(tj_min((tj_shared_limit(gpu, tile) - result_bytes(problem, tile)) / stage, MOST_STAGES), 2));
     if (tile->stages < 2) return tj_refuse(refusal, TJ_KEY(stages), "wgmma loads while it multiplies. Use 2 or more.");
     if (!tj_check_multiple(tile, TJ_KEY(stages), 1, MOST_STAGES, refusal) ||
-        !tj_check_stages_fit(gpu, tile, stage, refusal))
+        !tj_check_stages_fit(gpu, tile, stage, result_bytes(problem, tile), refusal))
         return false;
     if (tile->split * teams(tile) > 1 &&
         (int64_t)sizeof(float) * teams(tile) * tile->block_m * tile->block_n > tile->stages * stage)
@@ -118,7 +131,8 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
     const int each = tj_register_limit(threads(tile), tile->resident), traded = registers_after_trade(problem, tile);
     const bool trade = traded > each && registers_needed(problem, tile) + 64 > each;
     return (tj_resources){.threads = threads(tile),
-                          .shared_bytes = tile->stages * (int)stage_bytes(problem, tile),
+                          .shared_bytes =
+                              (int)(tile->stages * stage_bytes(problem, tile) + result_bytes(problem, tile)),
                           .registers = trade ? traded : 0,
                           .producer_registers = trade ? producer_registers(problem) : 0};
 }
@@ -126,8 +140,8 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const tj_product_work work = tj_product_work_of(problem, tile);
     const double k = (double)tj_ceil_div(tj_ceil_div(problem->k, tile->block_k), tile->split) * tile->block_k;
-    const double cycles =
-        tile->block_n * k / 1024 * tj_overlapped(tile->block_m * compute_bits(problem) / 32.0, tile->arrange ? 30 : 40);
+    const double cycles = tile->block_n * k / 1024 *
+                          tj_overlapped(tile->block_m * compute_bits(problem, tile) / 32.0, tile->arrange ? 30 : 40);
     const double turns = ceil(work.tiles * tile->split / (double)tj_concurrent_blocks(gpu->sms, tile->split, 1));
     const double tile_us = cycles / (gpu->clock_ghz * 1e3) + (tile->split > 1 ? 2 : 1) * tile->block_m / 128.0;
     return 2.5 + 2 * tile->arrange + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), turns * tile_us);

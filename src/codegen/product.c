@@ -7,10 +7,10 @@
 
 enum { KIB = 1024, MOST_REGISTERS = 255 };
 
-tilejit_format tj_compute_format(const tj_problem *problem, tj_family_id family) {
+tilejit_format tj_compute_format(const tj_problem *problem, const tj_tile *tile) {
     const tilejit_format a = tj_product_a(problem);
-    /* wgmma takes tokens as they are stored wherever the tensor cores have their type. */
-    if (family == TJ_WGMMA && !tj_formats[a].block) return a;
+    /* Unless they are arranged, wgmma takes tokens as they are stored. */
+    if (tile->kernel == TJ_WGMMA && tile->arrange != 1) return a;
     return a == TILEJIT_BF16 || problem->b == TILEJIT_MXFP4 ? TILEJIT_BF16 : TILEJIT_F16;
 }
 
@@ -79,14 +79,16 @@ int tj_shared_limit(const tj_gpu *gpu, const tj_tile *tile) {
     return (int)tj_min(gpu->shared_per_block, gpu->shared_per_sm / tile->resident - KIB);
 }
 
-bool tj_check_stages_fit(const tj_gpu *gpu, const tj_tile *tile, int64_t stage_bytes, tj_refusal *refusal) {
+bool tj_check_stages_fit(const tj_gpu *gpu, const tj_tile *tile, int64_t stage_bytes, int64_t other_bytes,
+                         tj_refusal *refusal) {
     const int limit = tj_shared_limit(gpu, tile), least = tile->kernel == TJ_WGMMA ? 2 : 1;
-    const int64_t fitting = limit / stage_bytes;
+    const int64_t fitting = (limit - other_bytes) / stage_bytes;
     if (tile->stages <= fitting) return true;
 #define SHORTAGE "%d stages of %d×%d×%d need %" PRId64 " KiB of shared memory; %s has %d KiB%s. "
 #define FIGURES                                                                                                        \
-    tile->stages, tile->block_m, tile->block_n, tile->block_k, tj_ceil_div(tile->stages *stage_bytes, KIB), gpu->arch, \
-        limit / KIB, tile->resident > 1 ? " for each resident block" : ""
+    tile->stages, tile->block_m, tile->block_n, tile->block_k,                                                         \
+        tj_ceil_div((tile->stages * stage_bytes) + other_bytes, KIB), gpu->arch, limit / KIB,                          \
+        tile->resident > 1 ? " for each resident block" : ""
     if (fitting >= least) return tj_refuse(refusal, TJ_KEY(stages), SHORTAGE "Use %d or fewer.", FIGURES, (int)fitting);
     return tj_refuse(refusal, TJ_KEY(block_k), SHORTAGE "Use a smaller tile.", FIGURES);
 #undef FIGURES

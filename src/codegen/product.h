@@ -5,8 +5,8 @@
 
 enum { TJ_REGISTERS_PER_SM = 65536, TJ_MAX_SPLIT = 8 };
 
-/* The type in which a family's tensor cores take both operands. */
-tilejit_format tj_compute_format(const tj_problem *problem, tj_family_id family);
+/* The type in which the tensor cores take both operands. */
+tilejit_format tj_compute_format(const tj_problem *problem, const tj_tile *tile);
 
 /* Whether the kernel that first reads a does quantize_a too, with no launch of a quantizer. */
 static inline bool tj_quantizes_in_place(const tj_problem *problem, const tj_tile *tile) {
@@ -33,7 +33,8 @@ bool tj_check_registers(const tj_tile *tile, int needed, int limit, tj_refusal *
 
 /* The dynamic shared memory that each block can have. */
 int tj_shared_limit(const tj_gpu *gpu, const tj_tile *tile);
-bool tj_check_stages_fit(const tj_gpu *gpu, const tj_tile *tile, int64_t stage_bytes, tj_refusal *refusal);
+bool tj_check_stages_fit(const tj_gpu *gpu, const tj_tile *tile, int64_t stage_bytes, int64_t other_bytes,
+                         tj_refusal *refusal);
 
 /* How a product divides into tiles. With groups, rows are taken to fall at random. */
 typedef struct tj_product_work {

@@ -21,7 +21,6 @@ static tj_kernel arrange_kernel(const tj_problem *problem, const tj_gpu *gpu) {
                              .a_scales = problem->a_scales,
                              .prepare = problem->prepare};
     tj_tile tile = tj_tile_unset();
-    tile.kernel = TJ_WGMMA;
     return tj_kernel_make("arrange", gpu, &code, &tile, (tj_resources){.threads = ARRANGE_THREADS});
 }
 

@@ -12,7 +12,7 @@ enum { MOST_FILES = 32, PATH_BYTES = 96 };
 
 static void write_types(const tj_kernel *kernel, tj_buffer *source) {
     const tj_problem *problem = &kernel->problem;
-    const tilejit_format compute = problem->b ? tj_compute_format(problem, kernel->tile.kernel) : TILEJIT_NO_FORMAT;
+    const tilejit_format compute = problem->b ? tj_compute_format(problem, &kernel->tile) : TILEJIT_NO_FORMAT;
     const struct {
         const char *alias, *type;
     } types[] = {
@@ -41,7 +41,7 @@ static void write_constant(const char *name, int value, tj_buffer *source) {
 
 /* C++ cannot spell an asm statement with a computed number of operands. */
 static void write_wgmma(const tj_kernel *kernel, tj_buffer *source) {
-    const tilejit_format compute = tj_compute_format(&kernel->problem, TJ_WGMMA);
+    const tilejit_format compute = tj_compute_format(&kernel->problem, &kernel->tile);
     const bool fp8 = tj_formats[compute].bits == 8;
     const char *type = fp8 ? "e4m3" : tj_formats[compute].name;
     const int sums = kernel->tile.block_m / 2;

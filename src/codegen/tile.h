@@ -17,6 +17,7 @@ typedef struct tj_tile {
     int resident; /* blocks that must fit on an SM together */
     int arrange;  /* wgmma: a first pass rewrites a in the order that makes decoding b cheapest */
     int warps_n;  /* ways in which the warps divide BLOCK_N */
+    int staged;   /* wgmma: results go through shared memory and TMA, while the next tile is multiplied */
     int decode_k; /* wgmma: elements of K that are decoded for one batch of instructions */
 } tj_tile;
 

@@ -160,12 +160,12 @@ static tilejit_status encode_map(tensor t, CUtensorMap *map) {
                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-/* The Maps of templates/wgmma/elements.cuh. */
-static tilejit_status encode_maps(const gemm_call *call, CUtensorMap maps[3]) {
+/* The Maps of templates/wgmma/pipeline.cuh. */
+static tilejit_status encode_maps(const gemm_call *call, CUtensorMap maps[4]) {
     const tj_problem *problem = call->problem;
     const tj_tile *tile = &call->loaded->recipe.tile;
     const tj_operand *a = &call->product.a, *b = &call->product.b;
-    TJ_TRY(encode_map((tensor){a->elements, tj_formats[tj_compute_format(problem, TJ_WGMMA)].bits / 8,
+    TJ_TRY(encode_map((tensor){a->elements, tj_formats[tj_compute_format(problem, tile)].bits / 8,
                                tile->arrange ? a->row_stride / 2 : problem->k, call->product.m, problem->batch,
                                a->row_stride, a->matrix_stride, 128, tile->block_m},
                       &maps[0]));
@@ -189,14 +189,31 @@ static tilejit_status encode_maps(const gemm_call *call, CUtensorMap maps[3]) {
     return encode_map(half, &maps[2]);
 }
 
+/* An output that TMA cannot write is stored straight from registers. */
+static tilejit_status encode_output_map(gemm_call *call, CUtensorMap *map) {
+    const tj_problem *problem = call->problem;
+    const tj_tile *tile = &call->loaded->recipe.tile;
+    tj_product *product = &call->product;
+    const int64_t columns = tj_out_columns(problem);
+    product->staged = tile->staged && columns % 8 == 0 &&
+                      is_aligned(product->out, product->m, product->out_row_stride, problem->batch,
+                                 product->out_matrix_stride, PIECE);
+    if (!product->staged) return TILEJIT_OK;
+    const int warpgroup_bytes = 8 * tile->block_n / tile->warps / (problem->epilogue ? 2 : 1);
+    return encode_map((tensor){product->out, 2, columns, product->m, problem->batch, product->out_row_stride,
+                               product->out_matrix_stride, (int)tj_min(warpgroup_bytes, 128), 8},
+                      map);
+}
+
 static tilejit_status multiply(gemm_call *call) {
     const tj_tile *tile = &call->loaded->recipe.tile;
     tj_product *product = &call->product;
     const int64_t tiles = (int64_t)product->tiles_m * product->tiles_n * call->problem->batch;
     tj_grid grid = {tiles * product->split, product->split};
-    CUtensorMap maps[3];
+    CUtensorMap maps[4];
     if (tile->kernel == TJ_WGMMA) {
         TJ_TRY(encode_maps(call, maps));
+        TJ_TRY(encode_output_map(call, &maps[3]));
         /* Sums that have to be added up take the place of the stages, so such a block takes only one tile. */
         if (product->split == 1 && tile->warps_n == tile->warps && tiles <= INT32_MAX)
             grid.blocks = tj_min(tiles, (int64_t)tj_context_sms(call->plan->context) * tile->resident);

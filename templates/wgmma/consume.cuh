@@ -4,8 +4,8 @@
 
 #include "reduce.cuh"
 #include "wgmma/fragments.cuh"
+#include "wgmma/staged_output.cuh"
 
-constexpr int ROW_TILES = BLOCK_N / 16 / WARPS_N;
 constexpr int TEAMS = WARPS / WARPS_N, TEAM_STEPS = STEPS / TEAMS;
 using Sums = float[ROW_TILES][BLOCK_M / 2];
 
@@ -37,7 +37,7 @@ INLINE void multiply_quarter(float (&sums)[BLOCK_M / 2], const Quarter &fragment
 
 // Decodes a batch of quarters while the tensor cores work on the batch before. Stage `previous` is released as soon as
 // the last wgmma that reads it has ended.
-template <bool WIDE, class Reader>
+template <class Reader>
 INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share share, Sums &sums) {
     constexpr int BATCH = DECODE_K / 32;
     static_assert(STEPWISE || BATCH < 4 * TEAM_STEPS,
@@ -54,7 +54,7 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share s
         Quarter fragments[BATCH * ROW_TILES];
 #pragma unroll
         for (int i = 0; i < BATCH * ROW_TILES; ++i)
-            readers[i % ROW_TILES].template read<WIDE>(first % 4 + i / ROW_TILES, fragments[i]);
+            readers[i % ROW_TILES].template read<false>(first % 4 + i / ROW_TILES, fragments[i]);
         pin(fragments);
         if (const int next = first + BATCH; next % 4 == 0 && next < 4 * TEAM_STEPS) load(next / 4);
         wgmma_fence();
@@ -70,15 +70,18 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share s
 // Sums COUNT quarters from zero and adds them to `sums`. Meanwhile the tensor cores serve the other warpgroups.
 template <int COUNT, class Reader>
 INLINE void add_quarters(const Reader &reader, u32 tokens, int first, float (&sums)[BLOCK_M / 2]) {
-    Quarter fragments[COUNT];
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) reader.template read<false>(first + i, fragments[i]);
     float partial[BLOCK_M / 2];
-    pin(fragments);
-    wgmma_fence();
-    multiply_quarter<false>(partial, fragments[0], tokens, first);
 #pragma unroll
-    for (int i = 1; i < COUNT; ++i) multiply_quarter<true>(partial, fragments[i], tokens, first + i);
+    for (int i = 0; i < COUNT; ++i) {
+        Quarter fragments;
+        reader.template read<false>(first + i, fragments);
+        pin(fragments);
+        if (i == 0 || RELATIVE) wgmma_fence();
+        if (i == 0)
+            multiply_quarter<false>(partial, fragments, tokens, first);
+        else
+            multiply_quarter<true>(partial, fragments, tokens, first + i);
+    }
     wgmma_commit();
     const float factors[2] = {reader.factor(0, first), reader.factor(1, first)};
     wgmma_wait<0>();
@@ -87,51 +90,84 @@ INLINE void add_quarters(const Reader &reader, u32 tokens, int first, float (&su
     for (int i = 0; i < BLOCK_M / 2; ++i) sums[i] = __fmaf_rn(partial[i], factors[i / 2 % 2], sums[i]);
 }
 
-template <bool WIDE, class Reader>
+template <class Reader>
 INLINE void multiply_stepwise(Pipeline &pipe, int stage, Share share, Sums &sums) {
-#pragma unroll(WIDE ? 1 : TEAM_STEPS)
+#pragma unroll
     for (int step = 0; step < TEAM_STEPS; ++step) {
         const u32 tokens = wgmma_address(pipe.tokens[stage][share.first_step + step]);
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r) {
             Reader reader;
             reader.load({pipe, stage, share.first_step + step, share.pair + 8 * r});
-#pragma unroll
-            for (int first = 0; first < 4; first += WIDE ? 1 : 4)
-                add_quarters<WIDE ? 1 : 4>(reader, tokens, first, sums[r]);
+            add_quarters<4>(reader, tokens, 0, sums[r]);
         }
     }
     release(pipe, stage);
 }
 
-template <bool WIDE, class Reader = decltype(make_reader())>
-INLINE void multiply_stage(Pipeline &pipe, int stage, int previous, Share share, Sums &sums) {
-    if constexpr (STEPWISE)
-        multiply_stepwise<WIDE, Reader>(pipe, stage, share, sums);
-    else
-        multiply_overlapped<WIDE, Reader>(pipe, stage, previous, share, sums);
+// Wide scales are rare, so this keeps to few registers and instructions instead of overlapping.
+template <class Reader>
+INLINE void multiply_wide(Pipeline &pipe, int stage, Share share, Sums &sums) {
+#pragma unroll 1
+    for (int step = share.first_step; step < share.first_step + TEAM_STEPS; ++step) {
+        const u32 tokens = wgmma_address(pipe.tokens[stage][step]);
+#pragma unroll
+        for (int r = 0; r < ROW_TILES; ++r) {
+            Reader reader;
+            reader.load({pipe, stage, step, share.pair + 8 * r});
+#pragma unroll
+            for (int quarter = 0; quarter < 4; ++quarter) {
+                if constexpr (RELATIVE) {
+                    add_quarters<1>(reader, tokens, quarter, sums[r]);
+                } else {
+                    Quarter fragments;
+                    reader.template read<true>(quarter, fragments);
+                    pin(fragments);
+                    wgmma_fence();
+                    multiply_quarter<true>(sums[r], fragments, tokens, quarter);
+                    wgmma_commit();
+                    wgmma_wait<0>();
+                }
+            }
+        }
+    }
+    release(pipe, stage);
 }
 
+// Waits for the wgmmas that still read stage `busy`, if there is one.
+INLINE void finish_stage(Pipeline &pipe, int &busy, Sums &sums) {
+    if constexpr (STEPWISE) return;
+    wgmma_wait<0>();
+    pin(sums);
+    if (busy >= 0) release(pipe, busy);
+    busy = -1;
+}
+
+template <class Reader = decltype(make_reader())>
 INLINE void multiply_tile(Pipeline &pipe, Slot &slot, int stages, Share share, Sums &sums) {
-    int previous = -1;
+    int busy = -1;
     pin(sums);
 #pragma unroll 1
     for (int i = 0; i < stages; ++i, slot.advance()) {
-        pipe.full[slot.stage].wait(slot.parity);
-        if (B::MAY_BE_WIDE && __any_sync(~0u, pipe.wide[slot.stage]))
-            multiply_stage<B::MAY_BE_WIDE>(pipe, slot.stage, previous, share, sums);
-        else
-            multiply_stage<false>(pipe, slot.stage, previous, share, sums);
-        previous = slot.stage;
+        // When memory is behind, it needs the last stage's room now, not once the next has arrived.
+        if (STEPWISE || !pipe.full[slot.stage].has_ended(slot.parity)) {
+            finish_stage(pipe, busy, sums);
+            pipe.full[slot.stage].wait(slot.parity);
+        }
+        if (B::MAY_BE_WIDE && __any_sync(~0u, pipe.wide[slot.stage])) {
+            finish_stage(pipe, busy, sums);
+            if constexpr (B::MAY_BE_WIDE) multiply_wide<Reader>(pipe, slot.stage, share, sums);
+        } else if constexpr (STEPWISE) {
+            multiply_stepwise<Reader>(pipe, slot.stage, share, sums);
+        } else {
+            multiply_overlapped<Reader>(pipe, slot.stage, busy, share, sums);
+            busy = slot.stage;
+        }
     }
-    if constexpr (!STEPWISE) {
-        wgmma_wait<0>();
-        pin(sums);
-        if (previous >= 0) release(pipe, previous);
-    }
+    finish_stage(pipe, busy, sums);
 }
 
-INLINE void consume(const Product &p, Pipeline &pipe) {
+INLINE void consume(const Product &p, const Maps &maps, Pipeline &pipe) {
     // Two quads that read whole chunks together must take rows whose swizzles lead to different banks.
     const int quad = lane_index() / 4;
     const int pair =
@@ -141,15 +177,26 @@ INLINE void consume(const Product &p, Pipeline &pipe) {
     const Steps steps(p, BLOCK_K);
     Slot slot;
     Tile tile;
-    for (u32 index = blockIdx.x / p.split; scheduler.find(index, tile); index += gridDim.x / p.split) {
-        wait_for_earlier_kernels();
+    u32 index = blockIdx.x / p.split;
+    if (!scheduler.find(index, tile)) return;
+    wait_for_earlier_kernels();
+    while (true) {
         // Large tiles have no registers to spare for loading the output's scales early, and least need to.
-        constexpr bool EARLY = ROW_TILES == 1 || BLOCK_M <= 64;
+        constexpr bool SPARE = ROW_TILES == 1 || BLOCK_M <= 64;
         PairOutput outputs[ROW_TILES];
-        if constexpr (EARLY) make_outputs(p, tile, pair, outputs);
+        if constexpr (SPARE) make_outputs(p, tile, pair, outputs);
         Sums sums = {};
         multiply_tile(pipe, slot, steps.end - steps.first, share, sums);
-        if constexpr (!EARLY) make_outputs(p, tile, pair, outputs);
-        reduce_and_store<TEAMS>(p, tile, outputs, sums, A::GAIN * B::GAIN, &pipe);
+        if constexpr (!SPARE) make_outputs(p, tile, pair, outputs);
+        if (STAGED && p.staged)
+            store_staged(p, tile, maps.out, pipe, pair, outputs, sums, A::GAIN * B::GAIN);
+        else
+            reduce_and_store<TEAMS>(p, tile, outputs, sums, A::GAIN * B::GAIN, &pipe);
+
+        // The tensor cores are idle now, and the producer has found the next tile long ago.
+        if ((index += gridDim.x / p.split) >= scheduler.count()) break;
+        pipe.full[slot.stage].wait(slot.parity);
+        tile = pipe.tiles[slot.stage];
     }
+    if constexpr (STAGED) wait_for_stores_to_read();
 }

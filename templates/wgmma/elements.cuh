@@ -3,10 +3,6 @@
 
 #include "wgmma/scales.cuh"
 
-struct Maps {
-    TensorMap tokens, weights[2]; // the first rows of all pairs, and the second
-};
-
 INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe) {
     const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
         if constexpr (PREPARED) request_scales(p, tile, k_block, pipe, stage);
@@ -26,15 +22,16 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
     };
 
     const bool leader = lane_index() == 0;
-    if (leader) prefetch_map(maps.tokens), prefetch_map(maps.weights[0]), prefetch_map(maps.weights[1]);
     const Scheduler scheduler(p);
     const Steps steps(p, BLOCK_K);
     u32 index = blockIdx.x / p.split;
     Tile tile;
 
-    // Settled weights fill the ring while earlier kernels still run.
+    // Settled weights start while earlier kernels still run. TMA works in order, so a block that starts late would keep
+    // its first tokens waiting behind a whole ring of them; only `arrange` is sure to leave time for that.
+    constexpr int EARLY = ARRANGE ? STAGES : 2;
     int early = 0;
-    if (p.settled && scheduler.find(index, tile)) early = min(STAGES, steps.end - steps.first);
+    if (p.settled && scheduler.find(index, tile)) early = min(EARLY, steps.end - steps.first);
 #pragma unroll 1
     for (int stage = 0; stage < early && leader; ++stage) load_weights(tile, stage, steps.first + stage);
     wait_for_earlier_kernels();
@@ -45,6 +42,7 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
 #pragma unroll 1
         for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
             pipe.empty[slot.stage].wait(slot.parity ^ 1);
+            if (leader && k_block == steps.first) pipe.tiles[slot.stage] = tile;
             if (leader && early == 0) load_weights(tile, slot.stage, k_block);
             if (leader) load_tokens(tile, slot.stage, k_block);
             early = max(early - 1, 0);

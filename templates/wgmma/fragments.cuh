@@ -18,8 +18,8 @@ struct Rows {
 
     // Piece `index` of 16 bytes, found through TMA's swizzle.
     INLINE const u8 *piece(int half, int row, int index) const {
-        const int swizzle = BOX_BYTES == 128 ? row % 8 : row / 2 % 4;
-        return &pipe.weights[stage][step / BOX_STEPS][half][row][16 * ((4 * (step % BOX_STEPS) + index) ^ swizzle)];
+        return &pipe.weights[stage][step / BOX_STEPS][half][row]
+                            [swizzled<BOX_BYTES>(row, 4 * (step % BOX_STEPS) + index)];
     }
 
     template <class T = uint4>

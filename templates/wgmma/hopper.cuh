@@ -24,6 +24,15 @@ struct Barrier {
                      : "memory");
     }
 
+    INLINE bool has_ended(int parity) {
+        u32 ended;
+        asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                     : "=r"(ended)
+                     : "r"(shared_address(this)), "r"(parity)
+                     : "memory");
+        return __all_sync(~0u, ended);
+    }
+
     // Until the phase of this parity has ended. On a new barrier, parity 1 returns at once.
     INLINE void wait(int parity) {
         asm volatile(
@@ -47,6 +56,21 @@ INLINE void load_box(void *to, const TensorMap &map, int column, int row, int ma
         : "memory");
 }
 
+INLINE void store_box(const TensorMap &map, int column, int row, int matrix, const void *from) {
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
+                 "r"(column), "r"(row), "r"(matrix), "r"(shared_address(from))
+                 : "memory");
+}
+
+INLINE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+INLINE void wait_for_stores_to_read() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+// Where TMA keeps piece `index` of 16 bytes in a row of a box that is WIDTH bytes wide.
+template <int WIDTH>
+INLINE u32 swizzled(u32 row, u32 index) {
+    return 16 * (index ^ (WIDTH == 128 ? row % 8 : row / 2 % 4));
+}
+
 // Addresses and the size are multiples of 16.
 INLINE void load_bytes(void *to, const void *from, int bytes, Barrier &done) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
@@ -55,7 +79,7 @@ INLINE void load_bytes(void *to, const void *from, int bytes, Barrier &done) {
                  : "memory");
 }
 
-// Orders this thread's stores to shared memory before what TMA later writes there.
+// Orders this thread's stores to shared memory before what TMA then does there.
 INLINE void fence_before_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 template <int REGISTERS>

@@ -22,12 +22,23 @@ constexpr int STAGE_WORDS = STEPS * SCALE_WORDS, SCALE_SLOTS = (STAGE_WORDS + 1)
 // A stage's scales have their rows in the order of b's.
 INLINE int scale_row(int pair, int half) { return Epilogue::row(pair, half, BLOCK_N); }
 
+constexpr int ROW_TILES = BLOCK_N / 16 / WARPS_N; // of 16 rows, to a consumer warp
+constexpr int OUT_BOX_BYTES = 32 * ROW_TILES * PAIR_BYTES < 128 ? 64 : 128;
+
+struct Maps {
+    TensorMap tokens, weights[2]; // the first rows of all pairs, and the second
+    TensorMap out;
+};
+
 struct Pipeline {
     u8 tokens[STAGES][STEPS][TOKEN_BYTES / 128][BLOCK_M][128];
     u8 weights[STAGES][STEPS / BOX_STEPS][2][PAIRS][BOX_BYTES];
+    u8 results[STAGED ? PAIRS * PAIR_BYTES / OUT_BOX_BYTES : 1][STAGED ? BLOCK_M : 1]
+              [OUT_BOX_BYTES]; // see staged_output.cuh
     FourScales scales[STAGES][SCALE_SLOTS ? SCALE_SLOTS : 1][SCALE_SLOTS ? BLOCK_N : 1][2];
     Barrier full[STAGES], empty[STAGES];
     Barrier scales_arrived[STAGES]; // of prepared weights, which are then decoded where they lie
+    Tile tiles[STAGES];             // where a stage is the first of its tile
     int wide[STAGES];               // some scale of the stage is outside the range of the quick way to decode
 };
 static_assert(sizeof(Pipeline) <= SHARED_BYTES);

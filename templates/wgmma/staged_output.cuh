@@ -1,0 +1,50 @@
+// With STAGED, a warpgroup leaves its results in shared memory, and TMA writes them out while the next tile is
+// multiplied. That also makes whole lines of what would be single sectors.
+#pragma once
+
+#include "wgmma/pipeline.cuh"
+
+template <int ROW_TILES, int COUNT>
+INLINE void store_staged(const Product &p, const Tile &tile, const TensorMap &map, Pipeline &pipe, int pair,
+                         const PairOutput (&outputs)[ROW_TILES], const float (&sums)[ROW_TILES][COUNT], float gain) {
+    constexpr int GROUP_PAIRS = 32 * ROW_TILES, BOXES = GROUP_PAIRS * PAIR_BYTES / OUT_BOX_BYTES;
+    const int group = warp_index() / 4, thread = threadIdx.x % 128;
+    const auto sync_group = [&] { asm volatile("bar.sync %0, 128;" ::"r"(2 + group) : "memory"); };
+    const auto place = [&](u32 token, u32 byte) {
+        return &pipe.results[byte / OUT_BOX_BYTES][token]
+                            [swizzled<OUT_BOX_BYTES>(token, byte % OUT_BOX_BYTES / 16) + byte % 16];
+    };
+
+    wait_for_stores_to_read();
+    sync_group();
+#pragma unroll
+    for (int r = 0; r < ROW_TILES; ++r) {
+        u8 *const first[2] = {place(lane_index() % 4 * 2, (pair + 8 * r) * PAIR_BYTES),
+                              place(lane_index() % 4 * 2 + 1, (pair + 8 * r) * PAIR_BYTES)};
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; ++i)
+            store_pair(first[i % 2] + i / 2 * 8 * OUT_BOX_BYTES, outputs[r].result(p, tile, sums[r], gain, i));
+    }
+    fence_before_tma();
+    sync_group();
+
+    // TMA takes runs of eight tokens, and leaves out what is past M or N. It knows nothing of where a group ends.
+    const int runs = GROUPED ? tile.tokens / 8 : ceil_div(tile.tokens, 8);
+    const i64 first_byte = i64(tile.first_pair) * PAIR_BYTES;
+#pragma unroll 1
+    for (int i = warp_index() % 4; i < runs * BOXES; i += 4) {
+        const int box = group * BOXES + i % BOXES, token = i / BOXES * 8;
+        if (lane_index() == 0)
+            store_box(map, (first_byte + box * OUT_BOX_BYTES) / 2, tile.first_token + token, tile.a_matrix,
+                      pipe.results[box][token]);
+    }
+    commit_stores();
+    if constexpr (GROUPED) {
+        constexpr int PIECES = BOXES * OUT_BOX_BYTES / 16; // to a token
+        static_assert(8 * PIECES <= 128 || !STAGED);
+        const int token = 8 * runs + thread / PIECES, byte = 16 * (group * PIECES + thread % PIECES);
+        if (token < tile.tokens && first_byte + byte < i64(p.n) * PAIR_BYTES / 2)
+            *reinterpret_cast<uint4 *>(p.out + (tile.first_token + token) * p.out_row_stride + first_byte + byte) =
+                *reinterpret_cast<const uint4 *>(place(token, byte));
+    }
+}
