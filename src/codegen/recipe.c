@@ -13,15 +13,15 @@ static bool computes_global_scale(const tj_problem *problem) {
     return tj_formats[problem->op == TJ_OP_QUANTIZE ? problem->to : problem->quantize_a].global_scale;
 }
 
-static tj_kernel arrange_kernel(const tj_problem *problem, const tj_gpu *gpu) {
-    const tj_problem code = {.a = problem->a,
-                             .quantize_a = problem->quantize_a,
+static tj_kernel arrange_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    const bool quantizes = tj_quantizes_in_place(problem, tile);
+    const tj_problem code = {.a = quantizes ? problem->a : tj_product_a(problem),
+                             .quantize_a = quantizes ? problem->quantize_a : TILEJIT_NO_FORMAT,
                              .scale_rule = problem->scale_rule,
                              .b = problem->b,
                              .a_scales = problem->a_scales,
                              .prepare = problem->prepare};
-    tj_tile tile = tj_tile_unset();
-    return tj_kernel_make("arrange", gpu, &code, &tile, (tj_resources){.threads = ARRANGE_THREADS});
+    return tj_kernel_make("arrange", gpu, &code, NULL, (tj_resources){.threads = ARRANGE_THREADS});
 }
 
 tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
@@ -42,7 +42,7 @@ tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_
         const tj_tile quantizer_tile = tj_quantize_default_tile(&quantizer, gpu);
         recipe.kernels[TJ_STEP_QUANTIZE] = tj_main_kernel(&quantizer, gpu, &quantizer_tile);
     }
-    if (tile->arrange == 1) recipe.kernels[TJ_STEP_ARRANGE] = arrange_kernel(problem, gpu);
+    if (tile->arrange == 1) recipe.kernels[TJ_STEP_ARRANGE] = arrange_kernel(problem, gpu, tile);
     recipe.kernels[TJ_STEP_MAIN] = tj_main_kernel(problem, gpu, tile);
     return recipe;
 }
@@ -56,7 +56,8 @@ static int64_t reserve(tj_workspace *workspace, int64_t bytes) {
 tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int64_t m) {
     if (problem->op == TJ_OP_MOE) return (tj_workspace){.bytes = tj_moe_workspace_of(problem, m).bytes};
     tj_workspace workspace = {0};
-    const int64_t rows = m * problem->batch;
+    /* A plan with no max_m asks about more rows than any memory holds. */
+    const int64_t rows = tj_min(m * problem->batch, INT64_MAX / 16 / (problem->k + ARRANGE_STEP));
     if (computes_global_scale(problem)) reserve(&workspace, TJ_AMAX_WORKSPACE_BYTES);
     if (problem->quantize_a) {
         const tilejit_format to = problem->quantize_a;
@@ -66,8 +67,8 @@ tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int
     }
     if (tile->arrange == 1) {
         workspace.arranged_row_bytes = 2 * tj_round_up(problem->k, ARRANGE_STEP);
-        /* `arrange` quantizes for itself, and takes the room that a plan's fallback would use for that. */
-        if (problem->quantize_a) workspace.bytes = workspace.quantized;
+        /* Where `arrange` quantizes for itself, it takes the room that a plan's fallback would use for that. */
+        if (tj_quantizes_in_place(problem, tile)) workspace.bytes = workspace.quantized;
         workspace.arranged = reserve(&workspace, rows * workspace.arranged_row_bytes + ALIGNMENT);
     }
     return workspace;

@@ -225,7 +225,9 @@ static tilejit_status launch_all(gemm_call *call) {
     const tj_recipe *recipe = &call->loaded->recipe;
     call->workspace = tj_workspace_of(call->problem, &recipe->tile, call->args.m);
     call->product = describe(call->problem, &recipe->tile, &call->args);
-    if (call->problem->quantize_a && call->problem->k) TJ_TRY(quantize_a(call));
+    /* Rows of no elements still have row scales, which the product reads. */
+    const tilejit_format to = call->problem->quantize_a;
+    if (to && (call->problem->k || tj_formats[to].row_scale)) TJ_TRY(quantize_a(call));
     if (tj_recipe_has(recipe, TJ_STEP_ARRANGE)) TJ_TRY(arrange(call));
     return multiply(call);
 }

@@ -108,8 +108,8 @@ END_TEST
 START_TEST(empty_products_succeed_and_k_of_0_leaves_the_bias) {
     tilejit_context *context = create_context(NULL);
     const tj_problem usual = problem_of("a=bf16 b=nvfp4 m=5 n=64 k=128");
-    tj_problem no_columns = usual, no_k = usual;
-    no_columns.n = no_k.k = 0;
+    tj_problem no_columns = usual;
+    no_columns.n = 0;
 
     tilejit_plan *plan = plan_for(context, &usual, TILEJIT_EFFORT_ESTIMATE);
     tilejit_gemm_args args = {.size = sizeof args, .m = 0, .b = &args, .b_scale = &args};
@@ -120,10 +120,15 @@ START_TEST(empty_products_succeed_and_k_of_0_leaves_the_bias) {
     ck_assert(product_spec_passes(plan, "n=0", typical_call(plan, usual.m)));
     tilejit_plan_destroy(plan);
 
-    plan = plan_for(context, &no_k, TILEJIT_EFFORT_ESTIMATE);
-    for (product_spec spec = typical_call(plan, usual.m); spec.seed <= 8; ++spec.seed)
-        ck_assert(product_spec_passes(plan, "k=0", spec));
-    tilejit_plan_destroy(plan);
+    static const char *const without_k[] = {"a=bf16 b=nvfp4 m=5 n=64 k=0",
+                                            "a=bf16 quantize_a=fp8-row b=fp8-row m=5 n=64 k=0"};
+    for (int i = 0; i < TJ_COUNT(without_k); ++i) {
+        const tj_problem no_k = problem_of(without_k[i]);
+        plan = plan_for(context, &no_k, TILEJIT_EFFORT_ESTIMATE);
+        for (product_spec spec = typical_call(plan, no_k.m); spec.seed <= 8; ++spec.seed)
+            ck_assert(product_spec_passes(plan, without_k[i], spec));
+        tilejit_plan_destroy(plan);
+    }
     tilejit_context_destroy(context);
 }
 END_TEST
