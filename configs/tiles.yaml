@@ -1,10 +1,42 @@
 # The short list: the tiles that the cost model picks from where there is no tuning record. Each entry is a search
-# space. `split` only shapes the launch, so its values share one kernel.
+# space, and what is illegal for a problem or a GPU drops out. `split` only shapes the launch, so its values share one
+# kernel. None of these may spill registers for any pair, since nothing times them before use.
 tiles:
-  - {kernel: gemv, BLOCK_M: [1, 4], BLOCK_N: [1, 4], warps: [1, 2, 4]}
-  - {kernel: direct, BLOCK_M: [8, 16], BLOCK_N: 64, BLOCK_K: 2048, warps: 8, resident: [1, 2], split: [1, 2, 4]}
-  - {kernel: wgmma, BLOCK_M: [32, 64, 128, 256], split: [1, 2, 3, 4]}
-  - {kernel: mma, BLOCK_M: [32, 64, 128], BLOCK_N: [64, 128], stages: 2}
+  # An FP4 vector: a for BLOCK_M 1, and b for BLOCK_N 1.
+  - {kernel: gemv, BLOCK_M: [1, 4], BLOCK_N: [1, 4], BLOCK_K: 4096, warps: 4}
+  - {kernel: gemv, BLOCK_M: [1, 8], BLOCK_N: [1, 8], BLOCK_K: 2048, warps: 4}
+  - {kernel: gemv, BLOCK_M: [1, 16], BLOCK_N: [1, 16], BLOCK_K: 1024, warps: 4}
+
+  # A few rows.
+  - &few {kernel: direct, BLOCK_M: [1, 4], BLOCK_N: 16, warps_n: 1, BLOCK_K: 4096, stages: 4, warps: 4, resident: 4,
+          split: [1, 2, 4]}
+  - {<<: *few, BLOCK_N: 32, warps_n: 2}
+  - {<<: *few, BLOCK_M: 1, warps: 8, resident: 2}
+  - {<<: *few, BLOCK_M: 1, stages: 2, resident: 6}
+  - &several {kernel: direct, BLOCK_M: [8, 16], BLOCK_N: 32, warps_n: 2, BLOCK_K: 2048, stages: 2, warps: 8,
+              resident: 2, split: [1, 2, 4, 8]}
+  - {<<: *several, BLOCK_N: 64, warps_n: 4}
+  - {<<: *several, BLOCK_N: 128, warps_n: 8}
+
+  # Hopper, where memory is the bound.
+  - &hopper {kernel: wgmma, BLOCK_M: [8, 16, 32], BLOCK_N: 64, BLOCK_K: 512, warps: 8, arrange: [false, true],
+             split: [1, 2, 3, 4]}
+  - {<<: *hopper, BLOCK_K: 256, warps: 4, resident: [2, 3], split: [1, 2, 4]}
+  - {<<: *hopper, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256}
+  - {<<: *hopper, BLOCK_M: [48, 64, 128], BLOCK_K: 256}
+
+  # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
+  - {<<: *hopper, BLOCK_M: [96, 128, 192, 256], BLOCK_N: 128, BLOCK_K: 128}
+  - {<<: *hopper, BLOCK_M: 128, BLOCK_N: 192, BLOCK_K: 128, warps: 12}
+  - {<<: *hopper, BLOCK_M: 128, BLOCK_N: 256, BLOCK_K: 128}
+  - {kernel: wgmma, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: true, arrange: [false, true]}
+  - {kernel: wgmma, BLOCK_M: 144, BLOCK_N: 192, staged: true, arrange: [false, true]}
+  - {kernel: wgmma, BLOCK_M: 128, BLOCK_N: 256, staged: true, arrange: false}
+
+  # Other GPUs, and the layouts that only mma reads.
+  - {kernel: mma, BLOCK_M: [16, 32], BLOCK_N: 64, BLOCK_K: 256, stages: 3, warps: 4, split: [1, 2, 4]}
+  - {kernel: mma, BLOCK_M: [64, 128], BLOCK_N: 128, BLOCK_K: 64, stages: 3, warps: 8, split: [1, 2]}
+
   # Quantizers. What is left out follows from K and the scale layout.
   - {kernel: quantize}
   - {kernel: quantize, BLOCK_M: 1, warps: [4, 8, 16]}

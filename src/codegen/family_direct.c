@@ -53,7 +53,8 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
     if (!check_warps(tile, refusal) || !tj_check_threads(gpu, tile, 32 * tile->warps, refusal)) return false;
 
     const int slice = 2 * (tj_formats[problem->b].bits + 1);
-    const int registers = row_tiles(tile) * (slice * tile->stages + 4 * runs(tile) + 4) + 4 * runs(tile) + 24;
+    const int registers = row_tiles(tile) * (slice * tile->stages + 4 * runs(tile) + 4) + 4 * runs(tile) +
+                          (tj_formats[problem->b].block ? 24 : 40);
     if (!tj_check_registers(tile, registers, tj_register_limit(32 * tile->warps, tile->resident), refusal))
         return false;
     if (shared_bytes(problem, tile) <= tj_shared_limit(gpu, tile)) return true;
@@ -67,12 +68,22 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
     return (tj_resources){.threads = 32 * tile->warps, .shared_bytes = (int)shared_bytes(problem, tile)};
 }
 
+/* The constants are fitted with those of the wgmma family. */
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, tile);
-    const double k = (double)tj_ceil_div(tj_ceil_div(problem->k, STEP), tile->split) * STEP;
-    const double cycles = tile->block_n * k / 256 * (5 + 1.5 * runs(tile) * planes(problem)) + work.tokens * k / 20;
-    const double turns = ceil(work.tiles * tile->split / (double)tj_concurrent_blocks(gpu->sms, tile->split, 1));
-    return 2 + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), turns * cycles / (gpu->clock_ghz * 1e3));
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile, STEP);
+    const double cycles_per_us = gpu->clock_ghz * 1e3;
+    const double word_cycles = (tj_formats[problem->b].block ? 9.6 : 16.7) + 3.7 * runs(tile) * planes(problem);
+    const double decode_us =
+        tile->block_n * work.k / 1024 * word_cycles * (1 + 4 / work.scheduler_warps) / cycles_per_us;
+    const double stage_us =
+        work.tokens * work.k / 1024 * (tj_quantizes_in_place(problem, tile) ? 110 : 34) / cycles_per_us;
+
+    /* A block waits for memory once in each lap of its ring, and in each round of tokens. */
+    const double laps = ceil(work.k / STEP / warps_k(tile) / tile->stages), rounds = ceil(work.k / tile->block_k);
+    const double waiting_us =
+        0.48 + 0.5 * laps + 1.54 * rounds + 5.2 * stage_us / tile->warps + (tile->split > 1 ? 0.86 : 0);
+    return work.launch_us +
+           tj_overlapped(work.memory_us, work.turns * (decode_us + stage_us) + work.waves * waiting_us);
 }
 
 const tj_family tj_direct_family = {"direct", resolve, resources, cost};

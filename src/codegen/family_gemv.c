@@ -24,10 +24,11 @@ static bool check_problem(const tj_problem *problem, const tj_tile *tile, tj_ref
 }
 
 static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
-    tj_default(&tile->block_m, problem->m > 1 ? 4 : 1);
-    tj_default(&tile->block_n, tile->block_m == 1 ? 4 : 1);
     tj_default(&tile->warps, tile->block_k == TJ_UNSET ? 4 : (int)tj_ceil_div(tile->block_k, WARP_K));
     tj_default(&tile->block_k, WARP_K * tile->warps);
+    const int usual_rows = (int)tj_round_up(4, tj_max(tile->warps * WARP_K / tile->block_k, 1));
+    tj_default(&tile->block_m, problem->m > 1 ? usual_rows : 1);
+    tj_default(&tile->block_n, tile->block_m == 1 ? usual_rows : 1);
     tj_default(&tile->stages, 1);
     tj_default(&tile->resident, 1);
     const int rows_key = tile->block_m == 1 ? TJ_KEY(block_n) : TJ_KEY(block_m);
@@ -50,11 +51,15 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, tile);
-    const double laps = (double)tj_ceil_div(problem->k, tile->block_k), rows = (double)block_rows(tile) / teams(tile);
-    const double instructions = tile->warps * (laps * (60 * rows + 50) + 12 * rows + 100);
-    const double issue_us = ceil(work.tiles / gpu->sms) * instructions / 3 / (gpu->clock_ghz * 1e3);
-    return 1 + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), issue_us);
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile, tile->block_k);
+    const double laps = work.k / tile->block_k, rows = (double)block_rows(tile) / teams(tile);
+
+    /* Warps with no part in a row's last lap skip it. Each lap waits for memory, which only the first blocks hide. */
+    const double busy_laps = (double)tj_ceil_div(problem->k, WARP_K) * WARP_K / tile->block_k;
+    const double instructions = tile->warps * (busy_laps * (60 * rows + 50) + 12 * rows + 100);
+    const double issue_us = work.turns * instructions / 3.5 / (gpu->clock_ghz * 1e3);
+    return work.launch_us + 0.9 * tj_overlapped(work.memory_us, issue_us) +
+           laps * (0.1 + 0.01 * work.memory_us) / tile->stages;
 }
 
 const tj_family tj_gemv_family = {"gemv", resolve, resources, cost};

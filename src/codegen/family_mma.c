@@ -70,17 +70,15 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, tile);
-    const double octets = (double)tj_round_up(problem->k, tile->block_k) / 8 / tile->split;
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile, tile->block_k);
 
     /* Decoding an octet takes about 24 instructions, in each warp that uses it; copying it, about 8 more. */
     const double instructions =
-        octets * (24.0 * rows_of_a_warp(tile, tile->warps_n) * tile->warps + 8.0 * (tile->block_m + tile->block_n)) /
-        32;
+        work.k / 8 *
+        (24.0 * rows_of_a_warp(tile, tile->warps_n) * tile->warps + 8.0 * (tile->block_m + tile->block_n)) / 32;
     const double issue_us = instructions / 2.5 / (gpu->clock_ghz * 1e3);
-    const double tensor_us = 16.0 * tile->block_m * tile->block_n * octets / (0.7e6 * gpu->tensor_tflops / gpu->sms);
-    const double turns = ceil(work.tiles * tile->split / (double)tj_concurrent_blocks(gpu->sms, tile->split, 1));
-    return 5 + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), turns * (issue_us + tensor_us));
+    const double tensor_us = 2.0 * tile->block_m * tile->block_n * work.k / (0.7e6 * gpu->tensor_tflops / gpu->sms);
+    return 5 + work.launch_us + tj_overlapped(work.memory_us, work.turns * (issue_us + tensor_us));
 }
 
 const tj_family tj_mma_family = {"mma", resolve, resources, cost};

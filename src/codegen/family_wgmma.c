@@ -39,7 +39,8 @@ static int64_t result_bytes(const tj_problem *problem, const tj_tile *tile) {
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     const int sums = tile->block_m / 2, rows = row_tiles(tile);
     if (is_stepwise(problem, tile)) return (rows + 1) * sums + 2 * compute_bits(problem, tile) + 16;
-    return rows * (sums + tile->decode_k / 2 + 12) + 16;
+    const int reader = tile->arrange || (problem->prepare && problem->b == TILEJIT_MXFP4) ? 12 : 24;
+    return rows * (sums + tile->decode_k / 2 + reader + 8 * tile->staged) + 28;
 }
 
 /* Loading scales takes more than driving TMA. */
@@ -68,7 +69,8 @@ static bool check_mode(const tj_problem *problem, tj_tile *tile, tj_refusal *ref
     const tj_format *a = &tj_formats[tj_product_a(problem)];
     tj_default(&tile->arrange, a->block > 0);
     tj_default(&tile->staged, false);
-    tj_default(&tile->decode_k, is_stepwise(problem, tile) ? STEP : 32);
+    const bool roomy = tile->warps <= 8 && tile->block_n <= 16 * tile->warps_n;
+    tj_default(&tile->decode_k, is_stepwise(problem, tile) ? STEP : roomy ? 64 : 32);
     if (a->block && !tile->arrange)
         return tj_refuse(refusal, TJ_KEY(arrange), "the tensor cores cannot read %s tokens as stored. Use true.",
                          a->name);
@@ -83,9 +85,10 @@ static bool check_mode(const tj_problem *problem, tj_tile *tile, tj_refusal *ref
 }
 
 static bool check_teams(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    if (tile->warps % tile->warps_n)
-        return tj_refuse(refusal, TJ_KEY(warps_n), "%d does not divide the %d warps. Leave it out.", tile->warps_n,
-                         tile->warps);
+    if (tile->warps % tile->warps_n || !tj_is_power_of_two(teams(tile)))
+        return tj_refuse(refusal, TJ_KEY(warps),
+                         "%d warps share the rows, and %d do not form 1, 2 or 4 such teams. Use %d.", tile->warps_n,
+                         tile->warps, tile->warps_n);
     if (tile->block_k % (STEP * teams(tile)))
         return tj_refuse(refusal, TJ_KEY(block_k), "%d teams of warps take %d each at a time. Use a multiple of %d.",
                          teams(tile), STEP, STEP * teams(tile));
@@ -96,9 +99,9 @@ static bool check_teams(const tj_problem *problem, const tj_tile *tile, tj_refus
 static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
     tj_default(&tile->block_m, 128);
     tj_default(&tile->block_n, 128);
-    tj_default(&tile->block_k, STEP);
     tj_default(&tile->warps, tile->block_n == 64 ? 4 : tile->block_n == 192 ? 12 : 8);
     tj_default(&tile->warps_n, (int)tj_min(tile->warps, tj_round_up(tile->block_n, 64) / 16));
+    tj_default(&tile->block_k, STEP * (int)tj_max(teams(tile), 1));
     tj_default(&tile->split, 1);
     tj_default(&tile->resident, 1);
     if (!check_problem(problem, gpu, refusal) || !check_mode(problem, tile, refusal) ||
@@ -106,8 +109,9 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         !tj_check_multiple(tile, TJ_KEY(warps), 4, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps_n), 4, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(block_n), 16 * tile->warps_n, 32 * tile->warps_n, refusal) ||
-        !tj_check_choice(tile, TJ_KEY(block_k), STEP, 8 * STEP, refusal) || !tj_check_split(gpu, tile, refusal) ||
-        !check_teams(problem, tile, refusal) || !tj_check_threads(gpu, tile, threads(tile), refusal))
+        !tj_check_split(gpu, tile, refusal) || !check_teams(problem, tile, refusal) ||
+        !tj_check_choice(tile, TJ_KEY(block_k), STEP, 8 * STEP, refusal) ||
+        !tj_check_threads(gpu, tile, threads(tile), refusal))
         return false;
 
     const int64_t stage = stage_bytes(problem, tile);
@@ -137,14 +141,36 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
                           .producer_registers = trade ? producer_registers(problem) : 0};
 }
 
+/* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
+static double decode_cycles(const tj_problem *problem, const tj_tile *tile) {
+    if (!tj_formats[problem->b].block) return 22;
+    if (is_stepwise(problem, tile)) return 37;
+    if (tile->arrange || problem->prepare) return 26;
+    return problem->b == TILEJIT_NVFP4 ? 36 : 29;
+}
+
+/* The constants are fitted to timings of the short list on an H100, for the choice among tiles that they lead to. */
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, tile);
-    const double k = (double)tj_ceil_div(tj_ceil_div(problem->k, tile->block_k), tile->split) * tile->block_k;
-    const double cycles = tile->block_n * k / 1024 *
-                          tj_overlapped(tile->block_m * compute_bits(problem, tile) / 32.0, tile->arrange ? 30 : 40);
-    const double turns = ceil(work.tiles * tile->split / (double)tj_concurrent_blocks(gpu->sms, tile->split, 1));
-    const double tile_us = cycles / (gpu->clock_ghz * 1e3) + (tile->split > 1 ? 2 : 1) * tile->block_m / 128.0;
-    return 2.5 + 2 * tile->arrange + tj_overlapped(work.bytes / (gpu->memory_gb_per_s * 1e3), turns * tile_us);
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile, tile->block_k);
+    const double stages = work.k / tile->block_k, area = tile->block_m * tile->block_n / 16384.0;
+
+    /* Each of an SM's four schedulers gets a quarter of the words. The tensor cores take register bandwidth from the
+     * decode, and so does adding up stepwise FP8 sums; few warps hide less of their latencies. */
+    const bool fp8 = compute_bits(problem, tile) == 8;
+    const double tensor = tile->block_m / (fp8 ? 4.0 : 2.0);
+    const double issue =
+        (decode_cycles(problem, tile) + (fp8 ? 0.77 : 0.35) * tensor) * (1 + 0.39 / work.scheduler_warps);
+    const double cycles = tile->block_n * work.k / 1024 * tj_overlapped(tensor, issue) + 244 * stages;
+
+    const bool persistent = tile->split == 1 && teams(tile) == 1;
+    const double end_us = 0.18 + (tile->staged ? 1.0 : 1.59) * area + (tile->split > 1 ? 0.29 * (tile->split + 1) : 0) +
+                          (teams(tile) > 1 ? 0.6 : 0);
+    const double compute_us =
+        work.turns * cycles / (gpu->clock_ghz * 1e3) + work.waves * end_us + 1.08 * (persistent ? 1 : work.waves);
+    const double refill_us = work.waves * stages * 1.65 / (tile->stages - 1);
+    const double elements = (double)problem->batch * (double)problem->m * (double)problem->k;
+    const double arrange_us = tile->arrange ? 2.6 + 6.2 * elements / (gpu->memory_gb_per_s * 1e3) : 0;
+    return work.launch_us + arrange_us + tj_overlapped(work.memory_us, tj_overlapped(compute_us, refill_us));
 }
 
 const tj_family tj_wgmma_family = {"wgmma", resolve, resources, cost};

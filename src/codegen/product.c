@@ -25,6 +25,8 @@ bool tj_check_multiple(const tj_tile *tile, int key, int multiple, int most, tj_
 bool tj_check_choice(const tj_tile *tile, int key, int least, int most, tj_refusal *refusal) {
     const int value = tj_tile_get(tile, key);
     if (tj_is_power_of_two(value) && value >= least && value <= most) return true;
+    if (least == most)
+        return tj_refuse(refusal, key, "these formats cannot take %d. Use %d, or leave it out.", value, least);
     return tj_refuse(refusal, key, "%s cannot take %d. Use a power of two from %d to %d.", tj_family_name(tile->kernel),
                      value, least, most);
 }
@@ -100,34 +102,56 @@ static double element_bytes(tilejit_format format) {
     return tj_formats[format].bits / 8.0 + (tj_formats[format].block ? 1.0 / tj_formats[format].block : 0);
 }
 
-tj_product_work tj_product_work_of(const tj_problem *problem, const tj_tile *tile) {
+/* The blocks that run at once, `per_sm` to an SM. */
+static double concurrent_blocks(int sms, int split, int per_sm) {
+    /* A cluster of more than two sits within one group of SMs. The groups differ from chip to chip; this gives a little
+     * less than the driver reports for a Hopper of 132. */
+    enum { GROUP = 16 };
+    const int usable = sms - sms / 11;
+    const int clusters =
+        split <= 2 ? sms * per_sm / split : usable / GROUP * (GROUP * per_sm / split) + usable % GROUP * per_sm / split;
+    return (double)tj_max(clusters, 1) * split;
+}
+
+/* A group's count of rows is close to normal, with a variance equal to its mean. */
+static double tiles_of_a_group(double mean, double busy_share, int block_m) {
+    if (mean > 16.0 * block_m) return mean / block_m + 0.5;
+    double tiles = busy_share;
+    for (int full = block_m; full < mean + 4 * sqrt(mean); full += block_m)
+        tiles += erfc((full + 0.5 - mean) / sqrt(2 * mean)) / 2;
+    return tiles;
+}
+
+/* The number of grouped tiles is only an average, so its last wave is half empty on average. */
+static double whole_waves(const tj_problem *problem, double waves) {
+    return problem->groups && waves > 1.5 ? waves + 0.5 : fmax(ceil(waves), 1);
+}
+
+tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, int step) {
     const double rows = (double)problem->m * (double)problem->batch, n = (double)problem->n, k = (double)problem->k;
     double matrices = (double)problem->batch, tiles_m = matrices * (double)tj_ceil_div(problem->m, tile->block_m);
     if (problem->groups) {
-        /* A group's count of rows is close to normal, with a variance equal to its mean. */
-        const double groups = (double)problem->groups, mean = rows / groups;
-        matrices = groups * (1 - pow(1 - 1 / groups, rows));
-        tiles_m = matrices;
-        if (mean > 16.0 * tile->block_m)
-            tiles_m = groups * (mean / tile->block_m + 0.5);
-        else
-            for (int full = 1; full * tile->block_m < mean + 4 * sqrt(mean); full++)
-                tiles_m += groups * erfc((full * tile->block_m + 0.5 - mean) / sqrt(2 * mean)) / 2;
+        const double groups = (double)problem->groups, busy_share = 1 - pow(1 - 1 / groups, rows);
+        matrices = groups * busy_share;
+        tiles_m = groups * tiles_of_a_group(rows / groups, busy_share, tile->block_m);
     }
-    return (tj_product_work){.tiles = tiles_m * (double)tj_ceil_div(problem->n, tile->block_n),
-                             .bytes = matrices * n * k * element_bytes(problem->b) +
-                                      rows * k * element_bytes(tj_product_a(problem)) +
-                                      rows * (double)tj_out_columns(problem) * element_bytes(problem->out),
-                             .tokens = tiles_m > 0 ? rows / tiles_m : 0};
-}
+    const int split = (int)tj_max(tile->split, 1);
+    const double blocks = tiles_m * (double)tj_ceil_div(problem->n, tile->block_n) * split;
+    const double waves = blocks / concurrent_blocks(gpu->sms, split, tile->resident);
+    const double turns = whole_waves(problem, waves * tile->resident);
+    const double bytes = matrices * n * k * element_bytes(problem->b) +
+                         rows * k * element_bytes(tj_product_a(problem)) +
+                         rows * (double)tj_out_columns(problem) * element_bytes(problem->out);
 
-int64_t tj_concurrent_blocks(int sms, int split, int per_sm) {
-    if (split <= 2) return tj_max(sms * per_sm / split, 1) * split;
-    /* A larger cluster sits within one group of SMs. The groups differ from chip to chip; this is a little below what
-     * the driver reports for a Hopper of 132. */
-    enum { GROUP = 16 };
-    const int usable = sms - sms / 11;
-    return tj_max(usable / GROUP * (GROUP * per_sm / split) + usable % GROUP * per_sm / split, 1) * split;
+    /* Groups must read their offsets before anything else. */
+    const bool quantizer = problem->quantize_a && !tj_quantizes_in_place(problem, tile);
+    return (tj_product_work){.k = (double)(tj_ceil_div(tj_ceil_div(problem->k, step), split) * step),
+                             .tokens = tiles_m > 0 ? rows / tiles_m : 0,
+                             .turns = turns,
+                             .waves = whole_waves(problem, waves),
+                             .scheduler_warps = tile->warps * fmin(turns, tile->resident) / 4,
+                             .memory_us = 0.5 + bytes / (gpu->memory_gb_per_s * 1e3),
+                             .launch_us = (problem->groups ? 2.3 : 0) + (quantizer ? 2 : 0)};
 }
 
 double tj_overlapped(double a, double b) { return sqrt(sqrt(a * a * a * a + b * b * b * b)); }

@@ -36,17 +36,18 @@ int tj_shared_limit(const tj_gpu *gpu, const tj_tile *tile);
 bool tj_check_stages_fit(const tj_gpu *gpu, const tj_tile *tile, int64_t stage_bytes, int64_t other_bytes,
                          tj_refusal *refusal);
 
-/* How a product divides into tiles. With groups, rows are taken to fall at random. */
+/* How a product divides into blocks. With groups, rows are taken to fall at random. */
 typedef struct tj_product_work {
-    double tiles;
-    double bytes;  /* that must cross the memory bus */
-    double tokens; /* in a typical tile */
+    double k;               /* of one block, in whole steps */
+    double tokens;          /* of a typical tile */
+    double turns;           /* blocks that the busiest SM runs */
+    double waves;           /* the same, counting those that it runs together as one */
+    double scheduler_warps; /* computing warps that each of its schedulers has to choose from */
+    double memory_us;       /* to move each operand once */
+    double launch_us;       /* that no tile can change */
 } tj_product_work;
 
-tj_product_work tj_product_work_of(const tj_problem *problem, const tj_tile *tile);
-
-/* The blocks that run at once, `per_sm` to an SM. */
-int64_t tj_concurrent_blocks(int sms, int split, int per_sm);
+tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, int step);
 
 /* The larger of two overlapping times, and more where they are close. */
 double tj_overlapped(double a, double b);

@@ -11,7 +11,8 @@ struct tj_records {
 };
 
 static const int64_t ladder[] = {
-    1, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096, TJ_MAX_DIMENSION};
+    1,   4,    8,    16,   32,   64,   96,   128,  192,  256,  384,   512,   640,
+    768, 1024, 1280, 1536, 2048, 2560, 3072, 4096, 6144, 8192, 16384, 32768, TJ_MAX_DIMENSION};
 
 static int rung_of(int64_t m) {
     int rung = 0;

@@ -10,7 +10,7 @@
 #include <string.h>
 
 /* The ladder's last range has no end, and is chosen for as if it ended here. */
-enum { TYPICAL_LARGE_M = 8192 };
+enum { TYPICAL_LARGE_M = 65536 };
 
 static tilejit_status short_list(const tj_tiles **tiles) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -68,19 +68,36 @@ static tilejit_status refuse_workspace(const tj_selector *selector, int64_t m) {
                       selector->max_workspace, m);
 }
 
-/* The cheapest tile of the short list at problem->m, for use up to `m_last`. */
-static tilejit_status cheapest(const tj_selector *selector, const tj_problem *problem, int64_t m_last, tj_tile *best) {
+/* The short list's tiles that are legal, resolved. Only a single row makes more of them so. */
+typedef struct candidates {
+    tj_tiles tiles;
+    bool single_row;
+} candidates;
+
+static tilejit_status find_candidates(const tj_problem *problem, const tj_gpu *gpu, candidates *found) {
+    if (found->tiles.count && found->single_row == (problem->m == 1)) return TILEJIT_OK;
+    found->tiles.count = 0;
+    found->single_row = problem->m == 1;
     const tj_tiles *list = NULL;
     TJ_TRY(short_list(&list));
-    double least = INFINITY;
     for (int i = 0; i < list->count; i++) {
         tj_tile tile = list->tiles[i];
-        if (!resolve_candidate(problem, selector->gpu, &tile) || !fits_workspace(selector, problem, &tile, m_last))
-            continue;
-        const double us = tj_tile_cost(problem, selector->gpu, &tile);
-        if (us < least) {
+        if (resolve_candidate(problem, gpu, &tile)) TJ_TRY(tj_tiles_add(&found->tiles, &tile));
+    }
+    return TILEJIT_OK;
+}
+
+/* The cheapest tile at problem->m, for use up to `m_last`. */
+static tilejit_status cheapest(const tj_selector *selector, const tj_problem *problem, candidates *legal,
+                               int64_t m_last, tj_tile *best) {
+    TJ_TRY(find_candidates(problem, selector->gpu, legal));
+    double least = INFINITY;
+    for (int i = 0; i < legal->tiles.count; i++) {
+        const tj_tile *tile = &legal->tiles.tiles[i];
+        const double us = tj_tile_cost(problem, selector->gpu, tile);
+        if (us < least && fits_workspace(selector, problem, tile, m_last)) {
             least = us;
-            *best = tile;
+            *best = *tile;
         }
     }
     if (least < INFINITY) return TILEJIT_OK;
@@ -113,10 +130,12 @@ static bool recorded(const tj_selector *selector, const tj_problem *problem, boo
 
 /* Covers range->m_first to range->m, which lie in one range of the ladder. The choice is made for that whole range, so
  * that it does not depend on how much of it a plan asks for. */
-static tilejit_status select_range(const tj_selector *selector, tj_problem range, tj_selection *selection) {
+static tilejit_status select_range(const tj_selector *selector, tj_problem range, candidates *legal,
+                                   tj_selection *selection) {
     const tj_problem typical = at_m(&range, tj_min(tj_ladder_last(range.m), TYPICAL_LARGE_M));
     tj_tile usual;
-    if (!recorded(selector, &typical, false, range.m, &usual)) TJ_TRY(cheapest(selector, &typical, range.m, &usual));
+    if (!recorded(selector, &typical, false, range.m, &usual))
+        TJ_TRY(cheapest(selector, &typical, legal, range.m, &usual));
 
     while (range.m_first <= range.m) {
         const int64_t m = selector->records ? tj_records_next_m(selector->records, &range, selector->gpu) : 0;
@@ -146,10 +165,15 @@ static tilejit_status select_all(const tj_selector *selector, const tj_problem *
     }
 
     tj_problem range = *problem;
-    for (range.m_first = tj_max(problem->m_first, 1); range.m_first <= last; range.m_first = range.m + 1) {
+    candidates legal = {0};
+    tilejit_status status = TILEJIT_OK;
+    for (range.m_first = tj_max(problem->m_first, 1); range.m_first <= last && status == TILEJIT_OK;
+         range.m_first = range.m + 1) {
         range.m = tj_min(tj_ladder_last(range.m_first), last);
-        TJ_TRY(select_range(selector, range, selection));
+        status = select_range(selector, range, &legal, selection);
     }
+    tj_tiles_free(&legal.tiles);
+    TJ_TRY(status);
     if (selection->rungs[0].tile.kernel == TJ_QUANTIZE) return TILEJIT_OK; /* it takes any pointer itself */
 
     /* One fallback serves every shape. */

@@ -299,7 +299,8 @@ START_TEST(executing_only_launches_and_plans_hold_nothing_of_the_driver) {
     ck_assert(!allocation_failed());
     ASSERT_OK(status);
     ck_assert_int_eq(fake->calls("cuLaunchKernelEx"), 1);
-    ck_assert_int_eq(fake->calls(NULL) - 1 - others, 2); /* asking for the current context, and pushing ours */
+    /* Asking for the current context and pushing ours; encoding a tensor map is arithmetic. */
+    ck_assert_int_eq(fake->calls(NULL) - fake->calls("cuTensorMapEncodeTiled") - 1 - others, 2);
     for (int i = 0; i < 10000; ++i) {
         tilejit_plan_destroy(plan);
         ASSERT_OK(tilejit_plan_gemm(context, &layer, NULL, &plan));
