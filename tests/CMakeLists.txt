@@ -9,7 +9,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_library(fake_cuda SHARED fakes/fake_cuda.c)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
 add_library(fake_nvrtc SHARED fakes/fake_nvrtc.c)
-foreach(fake fake_cuda fake_nvrtc)
+add_library(hollow_nvrtc SHARED fakes/hollow_nvrtc.c)
+foreach(fake fake_cuda fake_nvrtc hollow_nvrtc)
     set_target_properties(${fake} PROPERTIES LIBRARY_OUTPUT_DIRECTORY fakes)
     target_include_directories(${fake} PRIVATE . ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(${fake} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
@@ -39,7 +40,7 @@ foreach(kind unit gpu)
     endforeach()
 endforeach()
 
-add_dependencies(unit_support fake_cuda fake_nvrtc)
+add_dependencies(unit_support fake_cuda fake_nvrtc hollow_nvrtc)
 # For fail_allocation in unit/faults.c.
 target_link_options(unit_support PUBLIC
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup,--undefined=fail_allocation)

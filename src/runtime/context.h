@@ -21,6 +21,11 @@ void tj_context_leave(bool pushed);
 tilejit_status tj_context_function(tilejit_context *context, const tj_kernel *kernel, bool may_compile,
                                    CUfunction *function);
 
+/* Whether it failed because the kernel is not cached, and compiling is forbidden or no usable NVRTC is installed. */
+static inline bool tj_is_miss(tilejit_status status) {
+    return status == TILEJIT_ERROR_NOT_CACHED || status == TILEJIT_ERROR_UNAVAILABLE;
+}
+
 /* The TJ_FLAW_* of a kernel that tj_context_function has given. */
 unsigned tj_context_flaws(tilejit_context *context, const tj_kernel *kernel);
 

@@ -112,7 +112,7 @@ tilejit_status tj_measure(tilejit_context *context, const tj_problem *problem, i
         if (status == TILEJIT_OK) status = measure_at(&rig, &single, max_workspace);
     }
     tj_rig_close(&rig);
-    if (status != TILEJIT_ERROR_NOT_CACHED) return status;
+    if (!tj_is_miss(status)) return status;
     tj_log(TILEJIT_LOG_WARN, "measuring has stopped: %s", tilejit_last_error());
     return TILEJIT_OK;
 }

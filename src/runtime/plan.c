@@ -25,15 +25,9 @@ static tilejit_status compile_recipe(void *plan, int64_t index) {
     return load(((tilejit_plan *)plan)->context, recipe_at(plan, index), true);
 }
 
-/* Loads what is cached on this thread, and starts others only if something has to be compiled. */
-static tilejit_status load_all(tilejit_plan *plan, bool may_compile) {
-    const int count = plan->count + plan->has_fallback;
-    tilejit_status status = TILEJIT_OK;
-    for (int i = 0; i < count && status == TILEJIT_OK; i++) status = load(plan->context, recipe_at(plan, i), false);
-    return status == TILEJIT_ERROR_NOT_CACHED && may_compile ? tj_parallel_for(count, 0, compile_recipe, plan) : status;
-}
-
-static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_request *request) {
+/* Adds to the message of a miss the `warm` command that would have prevented it. Passes any status on. */
+static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_request *request, tilejit_status status) {
+    if (!tj_is_miss(status)) return status;
     tj_buffer words = {0};
     tj_problem named_by = plan->problem;
     if (named_by.op == TJ_OP_PREPARE) named_by.op = TJ_OP_GEMM;
@@ -42,6 +36,7 @@ static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_reque
     const tj_gpu *profile = NULL;
     tj_buffer cause = {0};
     tj_buffer_printf(&cause, "%s", tilejit_last_error());
+    if (cause.size && cause.data[cause.size - 1] == '.') cause.data[--cause.size] = '\0';
     /* No option names a GPU without a profile, but `warm` takes the machine's own. */
     const bool named = tj_gpu_by_name(gpu->name, &profile) == TILEJIT_OK;
     if (named) tj_buffer_printf(&words, " --gpu %s", gpu->name);
@@ -50,7 +45,17 @@ static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_reque
                  request->tile ? " --tile FILE" : "");
     tj_buffer_free(&cause);
     tj_buffer_free(&words);
-    return TILEJIT_ERROR_NOT_CACHED;
+    return status;
+}
+
+/* Loads what is cached on this thread, and starts others only if something has to be compiled. */
+static tilejit_status load_all(tilejit_plan *plan, const tj_plan_request *request) {
+    const int count = plan->count + plan->has_fallback;
+    tilejit_status status = TILEJIT_OK;
+    for (int i = 0; i < count && status == TILEJIT_OK; i++) status = load(plan->context, recipe_at(plan, i), false);
+    if (status == TILEJIT_ERROR_NOT_CACHED && request->effort != TILEJIT_EFFORT_CACHED_ONLY)
+        status = tj_parallel_for(count, 0, compile_recipe, plan);
+    return explain_miss(plan, request, status);
 }
 
 /* Gives a rung whose kernels are not cached the cheapest tile whose kernels are. */
@@ -72,7 +77,6 @@ static tilejit_status substitute(tilejit_plan *plan, const tj_plan_request *requ
     return status;
 }
 
-/* When compiling is forbidden, a slower kernel is better than none. */
 static tilejit_status load_substitutes(tilejit_plan *plan, const tj_plan_request *request) {
     for (int i = 0; i < plan->count; i++) {
         const tilejit_status status = load(plan->context, &plan->rungs[i].loaded, false);
@@ -83,10 +87,21 @@ static tilejit_status load_substitutes(tilejit_plan *plan, const tj_plan_request
         if (status != TILEJIT_ERROR_NOT_CACHED) TJ_TRY(status);
         plan->has_fallback = status == TILEJIT_OK;
     }
-    tj_set_error("a kernel that this problem should run is not cached, so others stand in for it");
-    explain_miss(plan, request);
-    tj_log(TILEJIT_LOG_WARN, "%s", tilejit_last_error());
     return TILEJIT_OK;
+}
+
+/* When nothing can be compiled, a slower kernel is better than none. The warning, or the error if none is cached
+ * either, is that of the first miss. */
+static tilejit_status stand_in(tilejit_plan *plan, const tj_plan_request *request, tilejit_status miss) {
+    tj_buffer cause = {0};
+    tj_buffer_printf(&cause, "%s", tilejit_last_error());
+    tilejit_status status = tj_buffer_status(&cause);
+    if (status == TILEJIT_OK) status = load_substitutes(plan, request);
+    if (status == TILEJIT_OK)
+        tj_log(TILEJIT_LOG_WARN, "other kernels stand in for one that is missing: %s", cause.data);
+    if (status == TILEJIT_ERROR_NOT_CACHED) status = TJ_FAIL(miss, "%s", cause.data);
+    tj_buffer_free(&cause);
+    return status;
 }
 
 static tilejit_status choose_recipes(tilejit_plan *plan, const tj_plan_request *request) {
@@ -114,9 +129,8 @@ static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
     if (request->effort == TILEJIT_EFFORT_MEASURE && !request->tile)
         TJ_TRY(tj_measure(plan->context, &plan->problem, request->max_workspace));
     TJ_TRY(choose_recipes(plan, request));
-    tilejit_status status = load_all(plan, request->effort != TILEJIT_EFFORT_CACHED_ONLY);
-    if (status == TILEJIT_ERROR_NOT_CACHED && !request->tile) status = load_substitutes(plan, request);
-    TJ_TRY(status == TILEJIT_ERROR_NOT_CACHED ? explain_miss(plan, request) : status);
+    const tilejit_status status = load_all(plan, request);
+    TJ_TRY(tj_is_miss(status) && !request->tile ? stand_in(plan, request, status) : status);
 
     int64_t workspace = 0;
     for (tj_plan_rung *rung = plan->rungs; rung < plan->rungs + plan->count; rung++) {
@@ -131,16 +145,14 @@ static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
 static tilejit_status fill_preparer(tilejit_plan *plan, const tj_plan_request *request) {
     plan->has_fallback = true;
     plan->fallback.recipe.kernels[TJ_STEP_MAIN] = tj_prepare_kernel(tj_context_gpu(plan->context));
-    const tilejit_status status = load(plan->context, &plan->fallback, request->effort != TILEJIT_EFFORT_CACHED_ONLY);
-    return status == TILEJIT_ERROR_NOT_CACHED ? explain_miss(plan, &(tj_plan_request){0}) : status;
+    return load_all(plan, &(tj_plan_request){.effort = request->effort});
 }
 
 /* NOLINTBEGIN(misc-no-recursion): the plans within an expert layer's hold none */
 
 static tilejit_status fill_layer(tilejit_plan *plan, const tj_plan_request *request) {
     TJ_TRY(choose_recipes(plan, request));
-    const tilejit_status status = load_all(plan, request->effort != TILEJIT_EFFORT_CACHED_ONLY);
-    TJ_TRY(status == TILEJIT_ERROR_NOT_CACHED ? explain_miss(plan, request) : status);
+    TJ_TRY(load_all(plan, request));
 
     tj_plan_request inner = *request;
     inner.max_workspace = tj_projection_max_workspace(&plan->problem, request->max_workspace);

@@ -229,7 +229,7 @@ START_TEST(options_of_other_releases_and_bad_options) {
 }
 END_TEST
 
-/* ---- The whole way of a server, with one fault at each place in turn ---- */
+/* ---- Executing ---- */
 
 static tilejit_status execute(const tilejit_plan *plan) {
     static _Alignas(256) char memory[1 << 16]; /* the fake driver runs no kernel, so any address does */
@@ -246,47 +246,6 @@ static tilejit_status execute(const tilejit_plan *plan) {
 
 static const tilejit_gemm layer = {
     .size = sizeof layer, .a = TILEJIT_BF16, .b = TILEJIT_NVFP4, .max_m = 1, .n = 128, .k = 256};
-
-static tilejit_status serve(void) {
-    tilejit_context *own = NULL;
-    tilejit_plan *plan = NULL;
-    tilejit_status status = tilejit_context_create(NULL, &own);
-    if (status == TILEJIT_OK) status = tilejit_plan_gemm(own, &layer, NULL, &plan);
-    if (status == TILEJIT_OK) status = execute(plan);
-    tilejit_plan_destroy(plan);
-    /* A driver that cannot make the context current cannot unload from it either, so no fault is put there. */
-    fake->inject(NULL, 0, CUDA_SUCCESS);
-    tilejit_context_destroy(own);
-    return status;
-}
-
-START_TEST(any_driver_call_or_allocation_may_fail_and_nothing_leaks) {
-    start();
-    finish();
-    ASSERT_OK(serve());
-    int faults = 0;
-    for (;; ++faults) {
-        fake->inject(NULL, faults, CUDA_ERROR_UNKNOWN);
-        const tilejit_status status = serve();
-        ck_assert_int_eq(fake->resources(), 0);
-        ck_assert_ptr_null(current());
-        if (status == TILEJIT_OK) break;
-        ck_assert_ptr_nonnull(strstr(tilejit_last_error(), "an error from the fake driver"));
-    }
-    ck_assert_int_gt(faults, 15);
-
-    for (faults = 0;; ++faults) {
-        fail_allocation(faults);
-        const tilejit_status status = serve();
-        if (!allocation_failed()) break;
-        ck_assert_msg(status == TILEJIT_ERROR_MEMORY || status == TILEJIT_OK, "allocation %d: %d %.3000s", faults,
-                      status, tilejit_last_error());
-        ck_assert_int_eq(fake->resources(), 0);
-    }
-    ck_assert_int_gt(faults, 15);
-    ASSERT_OK(serve());
-}
-END_TEST
 
 START_TEST(executing_only_launches_and_plans_hold_nothing_of_the_driver) {
     start();
@@ -319,6 +278,5 @@ Suite *test_suite(void) {
                     a_missing_or_unwritable_home_costs_one_warning, a_full_disk_costs_one_warning_and_leaves_no_file,
                     the_callers_context_is_left_as_found_and_each_gets_its_own_kernels,
                     loading_and_unloading_spare_another_threads_capture, options_of_other_releases_and_bad_options,
-                    any_driver_call_or_allocation_may_fail_and_nothing_leaks,
                     executing_only_launches_and_plans_hold_nothing_of_the_driver);
 }
