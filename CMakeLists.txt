@@ -11,6 +11,7 @@ cmake_dependent_option(TILEJIT_TESTS "Build the tests, which need Check" ${PROJE
 option(TILEJIT_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TILEJIT_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 option(TILEJIT_STATIC_DEPENDENCIES "Link libyaml, Jansson, PCRE2 and Check statically" OFF)
+option(TILEJIT_FUZZ "Link the fuzz targets with libFuzzer, as the fuzz preset does" OFF)
 option(TILEJIT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

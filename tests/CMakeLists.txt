@@ -51,6 +51,8 @@ foreach(source IN LISTS examples)
     set_tests_properties(example_${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
 endforeach()
 
+add_subdirectory(fuzz)
+
 find_program(PYTEST NAMES pytest pytest-3)
 if(NOT PYTEST)
     message(STATUS "pytest was not found, so the tests under tests/cli will not run")

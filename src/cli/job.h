@@ -40,10 +40,10 @@ typedef struct tj_job {
     int preparation_count;
 } tj_job;
 
-typedef struct tj_workspace {
+typedef struct tj_job_workspace {
     void *data;
     size_t bytes;
-} tj_workspace;
+} tj_job_workspace;
 
 typedef struct tj_operation {
     /* `problem` holds the words. Completes it from the tensors, checks those, and binds them and the outputs. */
@@ -51,7 +51,7 @@ typedef struct tj_operation {
     tilejit_status (*reference)(const tj_job *job);
     tilejit_status (*plan)(const tj_job *job, tilejit_context *context, const tilejit_plan_options *options,
                            tilejit_plan **plan);
-    tilejit_status (*execute)(const tj_job *job, const tilejit_plan *plan, tj_workspace workspace);
+    tilejit_status (*execute)(const tj_job *job, const tilejit_plan *plan, tj_job_workspace workspace);
 } tj_operation;
 
 extern const tj_operation tj_gemm_operation, tj_quantize_operation, tj_moe_operation;

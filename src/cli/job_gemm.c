@@ -242,7 +242,7 @@ static tilejit_status plan_gemm(const tj_job *job, tilejit_context *context, con
     return tilejit_plan_gemm(context, &gemm, options, plan);
 }
 
-static tilejit_status execute_gemm(const tj_job *job, const tilejit_plan *plan, tj_workspace workspace) {
+static tilejit_status execute_gemm(const tj_job *job, const tilejit_plan *plan, tj_job_workspace workspace) {
     tilejit_gemm_args args = job->gemm;
     args.workspace = workspace.data;
     args.workspace_bytes = workspace.bytes;

@@ -37,7 +37,7 @@ static tilejit_status run(tj_job *job, const tj_operation *operation, const char
         TJ_TRY(TJ_CUDA(cuMemAlloc, &held->workspace, bytes));
         TJ_TRY(TJ_CUDA(cuMemsetD8, held->workspace, POISON, bytes));
     }
-    TJ_TRY(operation->execute(job, held->plan, (tj_workspace){tj_device_pointer(held->workspace), bytes}));
+    TJ_TRY(operation->execute(job, held->plan, (tj_job_workspace){tj_device_pointer(held->workspace), bytes}));
     TJ_TRY(TJ_CUDA(cuStreamSynchronize, NULL));
 
     for (int i = 0; i < job->count; i++) {

@@ -101,7 +101,7 @@ static tilejit_status bind_moe(tj_job *job) {
     return tj_job_write(job, "out", tj_storages[layer->out].elements, a.shape, (void *)&job->moe.out);
 }
 
-static tilejit_moe_args arguments_of(const tj_job *job, tj_workspace workspace) {
+static tilejit_moe_args arguments_of(const tj_job *job, tj_job_workspace workspace) {
     tilejit_moe_args args = job->moe;
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++)
         tj_set_projection(&args, projection, &job->projections[projection]);
@@ -112,7 +112,7 @@ static tilejit_moe_args arguments_of(const tj_job *job, tj_workspace workspace) 
 
 static tilejit_status reference_moe(const tj_job *job) {
     const tilejit_moe moe = tj_moe_of(&job->problem);
-    const tilejit_moe_args args = arguments_of(job, (tj_workspace){0});
+    const tilejit_moe_args args = arguments_of(job, (tj_job_workspace){0});
     return tilejit_reference_moe(&moe, &args);
 }
 
@@ -122,7 +122,7 @@ static tilejit_status plan_moe(const tj_job *job, tilejit_context *context, cons
     return tilejit_plan_moe(context, &moe, options, plan);
 }
 
-static tilejit_status execute_moe(const tj_job *job, const tilejit_plan *plan, tj_workspace workspace) {
+static tilejit_status execute_moe(const tj_job *job, const tilejit_plan *plan, tj_job_workspace workspace) {
     const tilejit_moe_args args = arguments_of(job, workspace);
     return tilejit_execute_moe(plan, &args, NULL);
 }

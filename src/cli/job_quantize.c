@@ -78,7 +78,7 @@ static tilejit_status plan_quantize(const tj_job *job, tilejit_context *context,
     return tilejit_plan_quantize(context, &quantize, options, plan);
 }
 
-static tilejit_status execute_quantize(const tj_job *job, const tilejit_plan *plan, tj_workspace workspace) {
+static tilejit_status execute_quantize(const tj_job *job, const tilejit_plan *plan, tj_job_workspace workspace) {
     tilejit_quantize_args args = job->quantize;
     args.workspace = workspace.data;
     args.workspace_bytes = workspace.bytes;
