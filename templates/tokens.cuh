@@ -23,7 +23,7 @@ class TokenReader {
 
     INLINE Loaded load(u32 row, u32 octet) const { return {load_octet<From>(a.byte(row, octet * From::BITS))}; }
 
-    // Neighbouring lanes hold neighbouring octets, and all that are left of a warp call this together.
+    // Neighbouring lanes hold neighbouring octets, and a warp calls this together.
     INLINE TokenPairs decode(const Loaded &loaded) const {
         const u32 *in = loaded.octet.words, twice[8] = {in[0], in[1], in[2], in[3], in[0], in[1], in[2], in[3]};
         u32 amax = amax_of<From, 8>(in);

@@ -7,8 +7,9 @@
 static tilejit_status add_each_m(tj_workload *workload, const tj_problem *problem) {
     TJ_TRY(tj_check_timeable(problem));
     for (int64_t m = problem->m_first; m <= problem->m; m = tj_trial_m(problem, m) + 1) {
+        if (m > problem->m_first && m > tj_ladder_top(problem)) break;
         const int64_t last = tj_trial_m(problem, m);
-        const tj_problem single = tj_problem_at(problem, last == TJ_MAX_DIMENSION ? tj_max(m, TJ_OPEN_RANGE_M) : last);
+        const tj_problem single = tj_problem_at(problem, tj_min(last, tj_max(m, tj_ladder_top(problem))));
         TJ_TRY(tj_workload_add(workload, &single, NULL));
     }
     return TILEJIT_OK;

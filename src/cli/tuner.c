@@ -89,7 +89,7 @@ static tilejit_status make_next_field(search *whole) {
 
 static tilejit_status ask(contest *at, const tj_tile *tile, tj_timing timing, tj_score *score) {
     const tj_tuner *tuner = at->tuner;
-    const tj_request request = {TJ_TASK_SCORE, *at->problem, tuner->seed, true, *tile, timing};
+    const tj_request request = {TJ_TASK_SCORE, *at->problem, tuner->seed, true, *tile, timing, .cool = false};
     const double patience = tj_worker_deadline(tuner->least_patience, tj_tile_cost(at->problem, tuner->gpu, tile));
     const tilejit_status status = tj_worker_ask(tuner->worker, &request, patience, &at->reply);
     *score = at->reply.score;

@@ -23,6 +23,7 @@ typedef struct tj_request {
     bool has_tile; /* else the selector chooses */
     tj_tile tile;
     tj_timing timing;
+    bool cool; /* waits for the clock to recover first */
 } tj_request;
 
 typedef struct tj_reply {

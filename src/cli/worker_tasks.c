@@ -72,6 +72,8 @@ static tilejit_status handle(void *user, const tj_request *request, tj_reply *re
     reply->spoiled = true;
     if (!work->context) TJ_TRY(tilejit_context_create(&work->options, &work->context));
     if (!work->rig.context && request->task != TJ_TASK_DESCRIBE) TJ_TRY(tj_rig_open(work->context, &work->rig));
+    /* What makes this fail also fails the task, which can say more about it. */
+    if (request->cool) (void)tj_rig_cool_down(&work->rig);
     const tilejit_status status = tasks[request->task](work, request, reply);
     /* A launch that was refused leaves the context as it was; a kernel's fault fails every later call. */
     reply->spoiled = status == TILEJIT_ERROR_CUDA && tj_cuda.cuStreamSynchronize(work->rig.stream) != CUDA_SUCCESS;

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { ALIGNMENT = 256, ARRANGE_THREADS = 128, ARRANGE_STEP = 128, ROUTE_THREADS = 512, COMBINE_THREADS = 128 };
+enum { ALIGNMENT = 256, ARRANGE_THREADS = 256, ARRANGE_STEP = 128, ROUTE_THREADS = 512, COMBINE_THREADS = 128 };
 
 static bool computes_global_scale(const tj_problem *problem) {
     return tj_formats[problem->op == TJ_OP_QUANTIZE ? problem->to : problem->quantize_a].global_scale;

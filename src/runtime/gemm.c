@@ -122,7 +122,7 @@ static tilejit_status quantize_a(gemm_call *call) {
 
 /* From here on the elements of the product's a are the arranged ones in the workspace. */
 static tilejit_status arrange(gemm_call *call) {
-    enum { THREAD_BYTES = 64 };
+    enum { THREAD_BYTES = 16 };
     tj_product *product = &call->product;
     unsigned char *arranged = in_workspace(call, call->workspace.arranged);
     const int64_t matrix_bytes = product->m * call->workspace.arranged_row_bytes;

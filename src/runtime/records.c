@@ -23,6 +23,11 @@ static int rung_of(int64_t m) {
 int64_t tj_ladder_first(int64_t m) { return rung_of(m) ? ladder[rung_of(m) - 1] + 1 : 1; }
 int64_t tj_ladder_last(int64_t m) { return ladder[rung_of(m)]; }
 
+int64_t tj_ladder_top(const tj_problem *problem) {
+    const int64_t groups = problem->op == TJ_OP_GEMM ? problem->groups : 0;
+    return tj_ladder_last(tj_min(tj_max(1024 * groups, 8192), ladder[TJ_COUNT(ladder) - 2]));
+}
+
 static tj_problem with_shape(const tj_problem *problem, int64_t m, int64_t n, int64_t k) {
     tj_problem shaped = *problem;
     shaped.m_first = shaped.m = m;

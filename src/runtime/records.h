@@ -13,6 +13,10 @@ enum { TJ_MAX_RECORDS = 400000 };
 int64_t tj_ladder_first(int64_t m);
 int64_t tj_ladder_last(int64_t m);
 
+/* The ranges past this M all take its tile, so what is warmed up to here covers every M. Groups reach further, since
+ * each has only a share of the rows. */
+int64_t tj_ladder_top(const tj_problem *problem);
+
 typedef struct tj_record {
     tj_problem problem; /* of one M */
     tj_tile tile;

@@ -1,7 +1,10 @@
 #include "runtime/rig.h"
 
+#include "support/clock.h"
+
 #include <math.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum {
     THREADS = 256,
@@ -119,6 +122,23 @@ static tilejit_status time_graph(const tj_rig *rig, const tj_calls *calls, int l
     tj_cuda.cuGraphExecDestroy(executable);
     if (status == TILEJIT_OK) *us /= count;
     return status;
+}
+
+tilejit_status tj_rig_cool_down(tj_rig *rig) {
+    long long cycles = 1 << 20;
+    CUfunction probe = NULL;
+    TJ_TRY(load_helper(rig->context, "clock", &probe));
+    for (const double end = tj_seconds() + 2;; nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL)) {
+        /* The second launch is queued behind the first, so its time has none of the host's. */
+        for (int i = 0; i < 2; ++i) {
+            TJ_TRY(launch_plainly(rig, probe, 1, (void *[]){&cycles}));
+            TJ_TRY(TJ_CUDA(cuEventRecord, rig->events[i], rig->stream));
+        }
+        double us = 0;
+        TJ_TRY(sorted_intervals(rig, 1, &us));
+        if (rig->quickest_probe_us == 0 || us < rig->quickest_probe_us) rig->quickest_probe_us = us;
+        if (us <= 1.02 * rig->quickest_probe_us || tj_seconds() > end) return TILEJIT_OK;
+    }
 }
 
 tilejit_status tj_rig_time(const tj_rig *rig, const tj_calls *calls, double *us) {

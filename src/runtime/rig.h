@@ -11,6 +11,7 @@ typedef struct tj_rig {
     CUstream stream;
     CUevent events[TJ_REPLAYS + 1];
     CUfunction fill;
+    double quickest_probe_us; /* see tj_rig_cool_down; 0 before its first call */
     bool entered, pushed, relaxed;
     CUstreamCaptureMode callers_mode;
 } tj_rig;
@@ -33,6 +34,10 @@ void tj_rig_free(const tj_rig *rig, CUdeviceptr *memory);
 /* How many copies of an operand to rotate through, so that none is in the L2 when its turn comes again. A call reads
  * `used` of each copy's `bytes`. */
 int tj_cold_copies(int64_t bytes, int64_t used);
+
+/* Waits, for two seconds at most, until the SMs are clocked as fast as at any earlier call. A GPU that has met its
+ * power limit stays slower for a while, which would count against whatever is timed next. */
+tilejit_status tj_rig_cool_down(tj_rig *rig);
 
 /* What is timed. `run` puts one call on the rig's stream. */
 typedef struct tj_calls {

@@ -9,9 +9,6 @@
 #include <pthread.h>
 #include <string.h>
 
-/* The ladder's last range has no end, and is chosen for as if it ended here. */
-enum { TYPICAL_LARGE_M = 65536 };
-
 static tilejit_status short_list(const tj_tiles **tiles) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static tj_tiles list;
@@ -128,14 +125,30 @@ static bool recorded(const tj_selector *selector, const tj_problem *problem, boo
            tj_takes_packed_operands(problem, tile) && fits_workspace(selector, problem, tile, m_last);
 }
 
+/* Another shape's record may leave this one's last wave of tiles almost empty, so the cost model has a veto over it. */
+static tilejit_status usual_tile(const tj_selector *selector, const tj_problem *typical, candidates *legal,
+                                 int64_t m_last, tj_tile *tile) {
+    tj_tile on_record;
+    const bool found = recorded(selector, typical, false, m_last, &on_record);
+    tj_problem range = *typical;
+    range.m_first = tj_ladder_first(range.m);
+    if (found && tj_records_next_m(selector->records, &range, selector->gpu)) {
+        *tile = on_record;
+        return TILEJIT_OK;
+    }
+    TJ_TRY(cheapest(selector, typical, legal, m_last, tile));
+    if (found && tj_tile_cost(typical, selector->gpu, &on_record) <= 1.03 * tj_tile_cost(typical, selector->gpu, tile))
+        *tile = on_record;
+    return TILEJIT_OK;
+}
+
 /* Covers range->m_first to range->m, which lie in one range of the ladder. The choice is made for that whole range, so
  * that it does not depend on how much of it a plan asks for. */
 static tilejit_status select_range(const tj_selector *selector, tj_problem range, candidates *legal,
                                    tj_selection *selection) {
-    const tj_problem typical = at_m(&range, tj_min(tj_ladder_last(range.m), TYPICAL_LARGE_M));
+    const tj_problem typical = at_m(&range, tj_min(tj_ladder_last(range.m), tj_ladder_top(&range)));
     tj_tile usual;
-    if (!recorded(selector, &typical, false, range.m, &usual))
-        TJ_TRY(cheapest(selector, &typical, legal, range.m, &usual));
+    TJ_TRY(usual_tile(selector, &typical, legal, range.m, &usual));
 
     while (range.m_first <= range.m) {
         const int64_t m = selector->records ? tj_records_next_m(selector->records, &range, selector->gpu) : 0;

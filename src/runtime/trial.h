@@ -32,9 +32,6 @@ tilejit_status tj_trial_score_tile(tj_trial *trial, const tj_tile *tile, tj_timi
 /* The M that stands for the ladder's range from `m` on: its last within the problem. The next range begins after it. */
 int64_t tj_trial_m(const tj_problem *problem, int64_t m);
 
-/* Stands for the ladder's last range where that is too long to time at its end. */
-enum { TJ_OPEN_RANGE_M = 8192 };
-
 /* The problem at one M. */
 static inline tj_problem tj_problem_at(const tj_problem *problem, int64_t m) {
     tj_problem single = *problem;

@@ -146,7 +146,7 @@ START_TEST(every_key_of_a_family_shapes_its_kernel_but_split_which_shapes_the_la
         {"a=nvfp4 b=nvfp4 m=64 n=1 k=4096", "{kernel: gemv, BLOCK_M: 4, BLOCK_N: 1, BLOCK_K: 2048, warps: 4}"},
         {WEIGHT_ONLY, "{kernel: direct, BLOCK_M: 8, BLOCK_N: 32, BLOCK_K: 2048, warps: 4, warps_n: 1, stages: 2}"},
         {WEIGHT_ONLY, "{kernel: mma, BLOCK_M: 64, BLOCK_N: 64, stages: 2, warps: 4}"},
-        {WEIGHT_ONLY, "{kernel: wgmma, BLOCK_M: 16, BLOCK_N: 128, BLOCK_K: 256, stages: 3, warps: 8, warps_n: 8}"},
+        {WEIGHT_ONLY, "{kernel: wgmma, BLOCK_M: 16, BLOCK_N: 128, BLOCK_K: 256, stages: 3, warps: 8, decode_k: 32}"},
     };
     const tj_gpu *gpu = gpu_named("h100");
     unsigned used[TJ_FAMILY_COUNT] = {0}, varied_keys[TJ_FAMILY_COUNT] = {0};
