@@ -65,6 +65,16 @@ static tilejit_status refuse_workspace(const tj_selector *selector, int64_t m) {
                       selector->max_workspace, m);
 }
 
+/* The most rows from range->m_first to range->m that the tile has workspace for. It has it for the first. */
+static int64_t last_fitting(const tj_selector *selector, const tj_problem *range, const tj_tile *tile) {
+    int64_t fitting = range->m_first, beyond = range->m + 1;
+    while (beyond - fitting > 1) {
+        const int64_t m = (fitting + beyond) / 2;
+        *(fits_workspace(selector, range, tile, m) ? &fitting : &beyond) = m;
+    }
+    return fitting;
+}
+
 /* The short list's tiles that are legal, resolved. Only a single row makes more of them so. */
 typedef struct candidates {
     tj_tiles tiles;
@@ -84,21 +94,21 @@ static tilejit_status find_candidates(const tj_problem *problem, const tj_gpu *g
     return TILEJIT_OK;
 }
 
-/* The cheapest tile at problem->m, for use up to `m_last`. */
-static tilejit_status cheapest(const tj_selector *selector, const tj_problem *problem, candidates *legal,
-                               int64_t m_last, tj_tile *best) {
+/* The cheapest tile at problem->m that has workspace for `rows`. */
+static tilejit_status cheapest(const tj_selector *selector, const tj_problem *problem, candidates *legal, int64_t rows,
+                               tj_tile *best) {
     TJ_TRY(find_candidates(problem, selector->gpu, legal));
     double least = INFINITY;
     for (int i = 0; i < legal->tiles.count; i++) {
         const tj_tile *tile = &legal->tiles.tiles[i];
         const double us = tj_tile_cost(problem, selector->gpu, tile);
-        if (us < least && fits_workspace(selector, problem, tile, m_last)) {
+        if (us < least && fits_workspace(selector, problem, tile, rows)) {
             least = us;
             *best = *tile;
         }
     }
     if (least < INFINITY) return TILEJIT_OK;
-    if (selector->max_workspace) return refuse_workspace(selector, m_last);
+    if (selector->max_workspace) return refuse_workspace(selector, rows);
     return TJ_FAIL(TILEJIT_ERROR_UNAVAILABLE, "no kernel for this problem fits %s", selector->gpu->arch);
 }
 
@@ -119,47 +129,56 @@ static tj_problem at_m(const tj_problem *problem, int64_t m) {
     return single;
 }
 
-static bool recorded(const tj_selector *selector, const tj_problem *problem, bool exact_m, int64_t m_last,
+static bool recorded(const tj_selector *selector, const tj_problem *problem, bool exact_m, int64_t rows,
                      tj_tile *tile) {
     return selector->records && tj_records_find(selector->records, problem, selector->gpu, exact_m, tile) &&
-           tj_takes_packed_operands(problem, tile) && fits_workspace(selector, problem, tile, m_last);
+           tj_takes_packed_operands(problem, tile) && fits_workspace(selector, problem, tile, rows);
 }
 
 /* Another shape's record may leave this one's last wave of tiles almost empty, so the cost model has a veto over it. */
 static tilejit_status usual_tile(const tj_selector *selector, const tj_problem *typical, candidates *legal,
-                                 int64_t m_last, tj_tile *tile) {
+                                 int64_t rows, tj_tile *tile) {
     tj_tile on_record;
-    const bool found = recorded(selector, typical, false, m_last, &on_record);
+    const bool found = recorded(selector, typical, false, rows, &on_record);
     tj_problem range = *typical;
     range.m_first = tj_ladder_first(range.m);
     if (found && tj_records_next_m(selector->records, &range, selector->gpu)) {
         *tile = on_record;
         return TILEJIT_OK;
     }
-    TJ_TRY(cheapest(selector, typical, legal, m_last, tile));
+    TJ_TRY(cheapest(selector, typical, legal, rows, tile));
     if (found && tj_tile_cost(typical, selector->gpu, &on_record) <= 1.03 * tj_tile_cost(typical, selector->gpu, tile))
         *tile = on_record;
     return TILEJIT_OK;
 }
 
-/* Covers range->m_first to range->m, which lie in one range of the ladder. The choice is made for that whole range, so
- * that it does not depend on how much of it a plan asks for. */
-static tilejit_status select_range(const tj_selector *selector, tj_problem range, candidates *legal,
-                                   tj_selection *selection) {
-    const tj_problem typical = at_m(&range, tj_min(tj_ladder_last(range.m), tj_ladder_top(&range)));
-    tj_tile usual;
-    TJ_TRY(usual_tile(selector, &typical, legal, range.m, &usual));
-
+/* Gives each M of the range that has a record its own tile, and the others the usual one. */
+static tilejit_status add_rungs(const tj_selector *selector, tj_problem range, const tj_tile *usual,
+                                tj_selection *selection) {
     while (range.m_first <= range.m) {
         const int64_t m = selector->records ? tj_records_next_m(selector->records, &range, selector->gpu) : 0;
-        if (!m) return add_rung(selection, range.m, &usual);
-        if (m > range.m_first) TJ_TRY(add_rung(selection, m - 1, &usual));
+        if (!m) return add_rung(selection, range.m, usual);
+        if (m > range.m_first) TJ_TRY(add_rung(selection, m - 1, usual));
         const tj_problem exact = at_m(&range, m);
         tj_tile tile;
-        TJ_TRY(add_rung(selection, m, recorded(selector, &exact, true, m, &tile) ? &tile : &usual));
+        TJ_TRY(add_rung(selection, m, recorded(selector, &exact, true, m, &tile) ? &tile : usual));
         range.m_first = m + 1;
     }
     return TILEJIT_OK;
+}
+
+/* Covers a range from its m_first to the end of the ladder's range, or of the best tile's workspace if that comes
+ * first, and shortens it to that. The choice is made for the ladder's whole range, so that it does not depend on how
+ * much of it a plan asks for. */
+static tilejit_status select_start(const tj_selector *selector, tj_problem *range, candidates *legal,
+                                   tj_selection *selection) {
+    const int64_t first = range->m_first;
+    const tj_problem typical = at_m(range, tj_min(tj_ladder_last(first), tj_ladder_top(range)));
+    tj_tile usual;
+    TJ_TRY(usual_tile(selector, &typical, legal, first, &usual));
+    range->m = tj_min(range->m, tj_ladder_last(first));
+    range->m = last_fitting(selector, range, &usual);
+    return add_rungs(selector, *range, &usual, selection);
 }
 
 static tilejit_status select_one(const tj_selector *selector, const tj_problem *problem, tj_tile tile, int64_t last,
@@ -182,8 +201,8 @@ static tilejit_status select_all(const tj_selector *selector, const tj_problem *
     tilejit_status status = TILEJIT_OK;
     for (range.m_first = tj_max(problem->m_first, 1); range.m_first <= last && status == TILEJIT_OK;
          range.m_first = range.m + 1) {
-        range.m = tj_min(tj_ladder_last(range.m_first), last);
-        status = select_range(selector, range, &legal, selection);
+        range.m = last;
+        status = select_start(selector, &range, &legal, selection);
     }
     tj_tiles_free(&legal.tiles);
     TJ_TRY(status);

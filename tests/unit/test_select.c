@@ -1,0 +1,206 @@
+/* The selector: what its choice follows, what it must not depend on, and the workspace that results. */
+#include "problems.h"
+
+#include "runtime/records_file.h"
+#include "runtime/select.h"
+
+static const char *const layers[] = {
+    "a=bf16 b=nvfp4 n=8192 k=8192 m=1",
+    "a=f16 b=mxfp4 n=5760 k=2880 groups=32 epilogue=swiglu-oss m=1",
+    "a=nvfp4 b=nvfp4 scales=128x4 n=7168 k=2048 m=1",
+    "a=bf16 quantize_a=mxfp4 b=mxfp4 n=2112 k=7168 prepare=yes m=1",
+    "a=bf16 quantize_a=nvfp4 b=nvfp4 n=4096 k=53248 m=1",
+    "a=bf16 quantize_a=fp8-row b=fp8-row n=4096 k=4096 m=1",
+    "a=bf16 b=nvfp4 b_layout=kn n=100 k=48 m=1",
+};
+
+static const int64_t counts_of_rows[] = {1,   2,    8,    9,    17,   100,  255,  256,
+                                         257, 1000, 3000, 4096, 4097, 5000, 8192, 100000};
+
+static tj_selector selector_for(const char *gpu) {
+    tj_selector selector = {0};
+    ASSERT_OK(tj_gpu_by_name(gpu, &selector.gpu));
+    return selector;
+}
+
+static tj_selection select_rows(const tj_selector *selector, tj_problem problem, int64_t first, int64_t last) {
+    problem.m_first = first;
+    problem.m = last;
+    tj_selection selection;
+    ASSERT_OK(tj_select(selector, &problem, &selection));
+    ck_assert_int_eq(selection.rungs[selection.count - 1].m_last, last);
+    return selection;
+}
+
+static const tj_tile *tile_at(const tj_selection *selection, int64_t m) {
+    const tj_rung *rung = selection->rungs;
+    while (rung->m_last < m) ++rung;
+    return &rung->tile;
+}
+
+static void assert_range_does_not_matter(const tj_selector *selector, const char *words) {
+    const tj_problem problem = problem_of(words);
+    tj_selection all = select_rows(selector, problem, 1, TJ_MAX_DIMENSION);
+    for (int i = 0; i < TJ_COUNT(counts_of_rows); ++i) {
+        const int64_t m = counts_of_rows[i];
+        tj_selection parts[] = {select_rows(selector, problem, 1, m), select_rows(selector, problem, m, m),
+                                select_rows(selector, problem, m, 2 * m)};
+        for (int part = 0; part < TJ_COUNT(parts); ++part) {
+            ck_assert_msg(memcmp(tile_at(&parts[part], m), tile_at(&all, m), sizeof(tj_tile)) == 0, "%s at m=%d", words,
+                          (int)m);
+            ck_assert_mem_eq(&parts[part].fallback, &all.fallback, sizeof all.fallback);
+            tj_selection_free(&parts[part]);
+        }
+    }
+    tj_selection_free(&all);
+}
+
+START_TEST(the_tile_for_an_m_does_not_depend_on_the_range_that_is_planned) {
+    const tj_selector selectors[] = {selector_for("h100"), selector_for("a100")};
+    for (int i = 0; i < TJ_COUNT(layers); ++i)
+        for (int gpu = 0; gpu < TJ_COUNT(selectors); ++gpu) assert_range_does_not_matter(&selectors[gpu], layers[i]);
+}
+END_TEST
+
+START_TEST(the_tile_does_not_depend_on_how_many_sms_the_device_has) {
+    const tj_selector whole = selector_for("h100");
+    static const int counts_of_sms[] = {114, 60, 16};
+    for (int i = 0; i < TJ_COUNT(counts_of_sms); ++i) {
+        tj_gpu device;
+        ASSERT_OK(tj_gpu_for_device("NVIDIA H100 80GB HBM3 MIG", 90, counts_of_sms[i], &device));
+        const tj_problem problem = problem_of(layers[0]);
+        tj_selection expected = select_rows(&whole, problem, 1, TJ_MAX_DIMENSION),
+                     got = select_rows(&(tj_selector){.gpu = &device}, problem, 1, TJ_MAX_DIMENSION);
+        ck_assert_int_eq(got.count, expected.count);
+        ck_assert_mem_eq(got.rungs, expected.rungs, (size_t)got.count * sizeof *got.rungs);
+        tj_selection_free(&expected);
+        tj_selection_free(&got);
+    }
+}
+END_TEST
+
+static tj_records *records_of(const char *text) {
+    tj_records *records = NULL;
+    ASSERT_OK(tj_records_create(NULL, &records));
+    ASSERT_OK(tj_records_parse(records, "records", text, strlen(text)));
+    return records;
+}
+
+START_TEST(a_record_serves_its_range_and_another_in_it_adds_a_rung) {
+    tj_records *records =
+        records_of("version: 1\nrecords:\n"
+                   "- {problem: {a: bf16, b: nvfp4, m: 64, n: 8192, k: 8192}, tile: {kernel: mma, stages: 5}}\n"
+                   "- {problem: {a: bf16, b: nvfp4, m: 40, n: 8192, k: 8192}, tile: {kernel: mma, stages: 7}}\n"
+                   "- {problem: {a: bf16, b: nvfp4, m: 80, n: 8192, k: 8192}, tile: {kernel: mma, BLOCK_K: 100}}\n");
+    tj_selector selector = selector_for("h100");
+    const tj_problem problem = problem_of(layers[0]);
+    tj_selection untuned = select_rows(&selector, problem, 1, 8192);
+    selector.records = records;
+    tj_selection tuned = select_rows(&selector, problem, 1, 8192);
+    for (int64_t m = 1; m <= 128; ++m) {
+        const tj_tile *tile = tile_at(&tuned, m);
+        if (m > 32 && m <= 64)
+            ck_assert(tile->kernel == TJ_MMA && tile->stages == (m == 40 ? 7 : 5));
+        else
+            ck_assert_mem_eq(tile, tile_at(&untuned, m), sizeof *tile);
+    }
+    assert_range_does_not_matter(&selector, layers[0]);
+    tj_selection_free(&untuned);
+    tj_selection_free(&tuned);
+    tj_records_free(records);
+}
+END_TEST
+
+START_TEST(a_tile_serves_as_many_rows_as_max_workspace_has_room_for) {
+    tj_records *records = records_of("version: 1\nrecords:\n"
+                                     "- problem: {a: nvfp4, b: nvfp4, scales: 128x4, m: 8192, n: 7168, k: 2048}\n"
+                                     "  tile: {kernel: wgmma, arrange: true}\n");
+    tj_selector selector = selector_for("h100");
+    selector.records = records;
+    selector.max_workspace = 6000 * 2048 * 2 + 1024; /* 6000 rows of a in 16 bits, and not one more */
+    const tj_problem problem = problem_of(layers[2]);
+    tj_selection selection = select_rows(&selector, problem, 1, TJ_MAX_DIMENSION);
+    ck_assert_int_eq(tile_at(&selection, 6000)->arrange, 1);
+    ck_assert_int_ne(tile_at(&selection, 6001)->arrange, 1);
+    for (const tj_rung *rung = selection.rungs; rung < selection.rungs + selection.count; ++rung)
+        ck_assert_int_le(tj_workspace_of(&problem, &rung->tile, rung->m_last).bytes, selector.max_workspace);
+    assert_range_does_not_matter(&selector, layers[2]);
+    tj_selection_free(&selection);
+    tj_records_free(records);
+}
+END_TEST
+
+START_TEST(only_quantize_a_cannot_do_without_a_workspace) {
+    tj_selector selector = selector_for("h100");
+    selector.max_workspace = 1;
+    for (int i = 0; i < TJ_COUNT(layers); ++i) {
+        tj_problem problem = problem_of(layers[i]);
+        problem.m = TJ_MAX_DIMENSION;
+        tj_selection selection;
+        ASSERT_FAILS(tj_select(&selector, &problem, &selection),
+                     problem.quantize_a ? TILEJIT_ERROR_INVALID : TILEJIT_OK,
+                     problem.quantize_a ? "max_workspace: " : "");
+        for (int rung = 0; rung < selection.count; ++rung)
+            ck_assert_int_eq(tj_workspace_of(&problem, &selection.rungs[rung].tile, problem.m).bytes, 0);
+        tj_selection_free(&selection);
+    }
+}
+END_TEST
+
+START_TEST(the_workspace_is_at_most_a_16_bit_copy_of_a_and_has_room_for_the_fallback) {
+    const tj_selector selector = selector_for("h100");
+    for (int i = 0; i < TJ_COUNT(layers); ++i) {
+        const tj_problem problem = problem_of(layers[i]);
+        tj_selection selection = select_rows(&selector, problem, 1, TJ_MAX_DIMENSION);
+        for (int j = 0; j < TJ_COUNT(counts_of_rows); ++j) {
+            const int64_t m = counts_of_rows[j], bytes = tj_workspace_of(&problem, tile_at(&selection, m), m).bytes;
+            ck_assert_int_le(bytes, m <= 256 ? 32 << 20 : INT64_MAX);
+            ck_assert_int_le(bytes, 2 * m * tj_round_up(problem.k, 128) + 2048);
+            ck_assert_int_ge(bytes, tj_workspace_of(&problem, &selection.fallback, m).bytes);
+        }
+        tj_selection_free(&selection);
+    }
+}
+END_TEST
+
+START_TEST(a_workspace_beyond_any_memory_does_not_overflow) {
+    const tj_problem problem = problem_of("a=bf16 quantize_a=fp8-row b=mxfp4 batch=4194304 m=1 n=16 k=8192");
+    tj_tile tile = tj_tile_unset();
+    tile.kernel = TJ_WGMMA;
+    tile.arrange = true;
+    ck_assert(tj_tile_try(&problem, selector_for("h100").gpu, &tile));
+    for (int64_t m = 1, before = 0; m <= TJ_MAX_DIMENSION; m *= 2) {
+        const int64_t bytes = tj_workspace_of(&problem, &tile, m).bytes;
+        ck_assert_int_ge(bytes, tj_max(before, 1));
+        before = bytes;
+    }
+}
+END_TEST
+
+START_TEST(every_pair_and_layout_has_a_kernel_and_a_fallback_on_every_gpu) {
+    const tj_gpu *gpus = NULL;
+    int count = 0;
+    ASSERT_OK(tj_gpus(&gpus, &count));
+    for (const tj_gpu *gpu = gpus; gpu < gpus + count; ++gpu)
+        for (int i = 0; i < TJ_PAIR_COUNT * TJ_WEIGHT_LAYOUT_COUNT; ++i) {
+            const tj_pair pair = tj_pairs[i % TJ_PAIR_COUNT];
+            tj_problem problem = {.a = pair.a, .b = pair.b, .m = 1, .n = 2112, .k = 2880};
+            if (tj_formats[pair.b].bits == 4) problem.b_layout = (tilejit_weight_layout)(i / TJ_PAIR_COUNT);
+            ASSERT_OK(tj_problem_normalize(&problem));
+            tj_selection selection = select_rows(&(tj_selector){.gpu = gpu}, problem, 1, TJ_MAX_DIMENSION);
+            ck_assert(selection.has_fallback && selection.fallback.kernel == TJ_MMA);
+            tj_selection_free(&selection);
+        }
+}
+END_TEST
+
+Suite *test_suite(void) {
+    return SUITE_OF("select", the_tile_for_an_m_does_not_depend_on_the_range_that_is_planned,
+                    the_tile_does_not_depend_on_how_many_sms_the_device_has,
+                    a_record_serves_its_range_and_another_in_it_adds_a_rung,
+                    a_tile_serves_as_many_rows_as_max_workspace_has_room_for,
+                    only_quantize_a_cannot_do_without_a_workspace,
+                    the_workspace_is_at_most_a_16_bit_copy_of_a_and_has_room_for_the_fallback,
+                    a_workspace_beyond_any_memory_does_not_overflow,
+                    every_pair_and_layout_has_a_kernel_and_a_fallback_on_every_gpu);
+}
