@@ -245,8 +245,10 @@ tilejit_status tilejit_execute_gemm(const tilejit_plan *plan, const tilejit_gemm
     if (operand && !plan->has_fallback)
         return TJ_INVALID(
             "%s: a %s tile needs the address and strides of elements to be multiples of 16 bytes, and those "
-            "of scales of 2. Align them, or plan with no tile or an mma tile.",
-            operand, tj_family_name(tile->kernel));
+            "of scales of 2. Align them, or %s.",
+            operand, tj_family_name(tile->kernel),
+            plan->fallback_missed ? "warm the cache, which lacks the kernel for other operands"
+                                  : "plan with no tile or an mma tile");
     call.loaded = operand ? &plan->fallback : &rung->loaded;
 
     bool pushed = false;

@@ -7,6 +7,7 @@
 #include "support/numbers.h"
 #include "support/parallel.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 /* The rungs' recipes, then the fallback's. */
@@ -29,7 +30,7 @@ static tilejit_status compile_recipe(void *plan, int64_t index) {
 static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_request *request, tilejit_status status) {
     if (!tj_is_miss(status)) return status;
     tj_buffer words = {0};
-    tj_problem named_by = plan->problem;
+    tj_problem named_by = request->layer ? *request->layer : plan->problem;
     if (named_by.op == TJ_OP_PREPARE) named_by.op = TJ_OP_GEMM;
     tj_problem_print(&named_by, &words);
     const tj_gpu *gpu = tj_context_gpu(plan->context);
@@ -40,9 +41,11 @@ static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_reque
     /* No option names a GPU without a profile, but `warm` takes the machine's own. */
     const bool named = tj_gpu_by_name(gpu->name, &profile) == TILEJIT_OK;
     if (named) tj_buffer_printf(&words, " --gpu %s", gpu->name);
-    tj_set_error("%s. This would have covered it%s: tilejit warm %s%s", tj_buffer_text(&cause),
-                 named ? "" : ", on a machine with this GPU", tj_buffer_text(&words),
-                 request->tile ? " --tile FILE" : "");
+    const int64_t cap = request->layer ? request->layer_max_workspace : request->max_workspace;
+    if (cap) tj_buffer_printf(&words, " --max-workspace %" PRId64, cap);
+    if (request->tile) tj_buffer_printf(&words, " --tile FILE");
+    tj_set_error("%s. This would have covered it%s: tilejit warm %s", tj_buffer_text(&cause),
+                 named ? "" : ", on a machine with this GPU", tj_buffer_text(&words));
     tj_buffer_free(&cause);
     tj_buffer_free(&words);
     return status;
@@ -86,6 +89,7 @@ static tilejit_status load_substitutes(tilejit_plan *plan, const tj_plan_request
         const tilejit_status status = load(plan->context, &plan->fallback, false);
         if (status != TILEJIT_ERROR_NOT_CACHED) TJ_TRY(status);
         plan->has_fallback = status == TILEJIT_OK;
+        plan->fallback_missed = !plan->has_fallback;
     }
     return TILEJIT_OK;
 }
@@ -155,6 +159,8 @@ static tilejit_status fill_layer(tilejit_plan *plan, const tj_plan_request *requ
     TJ_TRY(load_all(plan, request));
 
     tj_plan_request inner = *request;
+    inner.layer = &plan->problem;
+    inner.layer_max_workspace = request->max_workspace;
     inner.max_workspace = tj_projection_max_workspace(&plan->problem, request->max_workspace);
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++) {
         const tj_problem product = tj_projection_problem(&plan->problem, projection);

@@ -23,6 +23,7 @@ struct tilejit_plan {
     tj_plan_rung *rungs;
     int count;
     bool has_fallback;
+    bool fallback_missed;                           /* it would have one, were that cached */
     tj_loaded_recipe fallback;                      /* a plan that prepares has this alone, and no rungs */
     tilejit_plan *projections[TJ_PROJECTION_COUNT]; /* an expert layer owns the plans of its products */
 };
@@ -32,6 +33,9 @@ typedef struct tj_plan_request {
     const tj_tile *tile;          /* as written; may be NULL */
     const tj_tile_origin *origin; /* may be NULL */
     int64_t max_workspace;
+    /* For a product of an expert layer: what the caller asked for, and so what `warm` has to be given. */
+    const tj_problem *layer;
+    int64_t layer_max_workspace;
 } tj_plan_request;
 
 /* `problem` is normalized. */

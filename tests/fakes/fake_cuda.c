@@ -81,6 +81,7 @@ struct CUctx_st {
 struct CUfunc_st {
     CUcontext context;
     int shared_limit;
+    const char *name;
 };
 struct CUmod_st {
     struct CUfunc_st function;
@@ -128,6 +129,8 @@ static int attribute_value(CUdevice_attribute attribute) {
                                  [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = MAX_SHARED};
     const char *given = getenv("FAKE_CUDA_CAPABILITY");
     const int capability = given ? (int)strtol(given, NULL, 10) : 90;
+    const char *sms = getenv("FAKE_CUDA_SMS");
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT && sms) return (int)strtol(sms, NULL, 10);
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return capability / 10;
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return capability % 10;
     return attribute < sizeof values / sizeof *values ? values[attribute] : 0;
@@ -139,13 +142,26 @@ static CUresult load_module(CUmodule *module, const void *image) {
     memcpy(&header, image, sizeof header);
     const CUresult result = acquire(unsafe(), module, sizeof **module + header.e_shoff);
     if (result != CUDA_SUCCESS) return result;
-    **module = (struct CUmod_st){{stack[depth], DEFAULT_SHARED}, header.e_shoff};
+    **module = (struct CUmod_st){{stack[depth], DEFAULT_SHARED, NULL}, header.e_shoff};
     memcpy((*module)->image, image, header.e_shoff);
     return CUDA_SUCCESS;
 }
 
+static CUresult find_function(CUfunction *function, CUmodule module, const char *name) {
+    module->function.name = memmem(module->image, module->size, name, strlen(name) + 1);
+    *function = &module->function;
+    return module->function.name ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+static _Thread_local fake_launch launched;
+static fake_launch last_launch(void) { return launched; }
+
 static CUresult launch(const CUlaunchConfig *config, CUfunction function) {
     if (!function || function->context != stack[depth]) return (CUresult)INVALID_HANDLE;
+    launched = (fake_launch){function->name, (int)config->gridDimX, 1, (int)config->blockDimX};
+    for (unsigned i = 0; i < config->numAttrs; ++i)
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            launched.cluster = (int)config->attrs[i].value.clusterDim.x;
     const bool legal = config->gridDimX && config->gridDimY && config->gridDimZ && config->blockDimX &&
                        config->blockDimY && config->blockDimZ && (int)config->sharedMemBytes <= function->shared_limit;
     return legal ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -185,8 +201,7 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction function) {
     X(cuModuleLoadData, (CUmodule *module, const void *image), load_module(module, image)) \
     X(cuModuleUnload, (CUmodule module), release(unsafe(), module)) \
     X(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *name), \
-      memmem(module->image, module->size, name, strlen(name) + 1) ? DONE(*function = &module->function) \
-                                                                  : CUDA_ERROR_NOT_FOUND) \
+      find_function(function, module, name)) \
     X(cuFuncSetAttribute, (CUfunction function, CUfunction_attribute attribute, int value), \
       attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? CUDA_SUCCESS \
       : value > MAX_SHARED ? CUDA_ERROR_INVALID_VALUE : DONE(function->shared_limit = value)) \
@@ -247,7 +262,7 @@ TJ_DRIVER_FUNCTIONS(DEFINE_IDLE)
 BEHAVIOURS(DEFINE_BEHAVIOUR)
 
 TILEJIT_API const fake_cuda fake_cuda_controls = {
-    calls, inject, resources, capture_elsewhere, {&others[0], &others[1]}};
+    calls, inject, resources, capture_elsewhere, last_launch, {&others[0], &others[1]}};
 
 TILEJIT_API CUresult cuDriverGetVersion(int *version);
 CUresult cuDriverGetVersion(int *version) { return fake_cuDriverGetVersion(version); }
