@@ -16,6 +16,7 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <strings.h>
 
 enum { MAX_JOBS = 1024 };
 
@@ -214,6 +215,15 @@ static tilejit_status report(const warming *w, bool json, double seconds) {
     return TILEJIT_OK;
 }
 
+/* Python's plans, and any with no max_m, load kernels for more rows than a model's problems have. Under a cap on the
+ * workspace such a plan may be impossible. */
+static void open_model_ranges(const tj_invocation *invocation, warming *w) {
+    if (!tj_option_given(invocation, "--model") || w->selector.max_workspace) return;
+    for (int i = 0; i < invocation->count; i++)
+        if (strncasecmp(invocation->arguments[i], "m=", 2) == 0) return;
+    for (int i = 0; i < w->workload.count; i++) w->workload.problems[i].m = TJ_MAX_DIMENSION;
+}
+
 static tilejit_status read_request(const tj_invocation *invocation, warming *w) {
     const char *tile_file = tj_option_text(invocation, "--tile");
     if (tile_file && tj_option_given(invocation, "--tuning"))
@@ -221,6 +231,7 @@ static tilejit_status read_request(const tj_invocation *invocation, warming *w) 
     TJ_TRY(tj_option_integer(invocation, "--max-workspace", 0, INT64_MAX, &w->selector.max_workspace));
     TJ_TRY(tj_targets_read(invocation, &w->targets));
     TJ_TRY(tj_work_read(invocation, &w->workload));
+    open_model_ranges(invocation, w);
     if (tile_file) {
         TJ_TRY(tj_tile_load(tile_file, &w->tile, &w->origin));
         w->selector.tile = &w->tile;

@@ -1,6 +1,7 @@
 """`tilejit warm`. With --check and an empty cache it lists what it would compile, which most tests here use."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -105,3 +106,15 @@ def test_a_cache_that_cannot_be_written_is_a_failure(tilejit, cache_dir, tile):
 
 def test_without_a_gpu_the_target_must_be_named(tilejit):
     assert "--gpu" in tilejit("warm", *LAYER, "m=1", env={"CUDA_VISIBLE_DEVICES": ""}, status=2).stderr
+
+
+def test_a_model_is_warmed_for_plans_with_no_max_m(tilejit, fakes, tmp_path):
+    tuning, model = tmp_path / "long.yaml", Path(__file__).parents[1] / "data" / "models" / "llama-3.1-8b-nvfp4"
+    problem = "{a: bf16, b: nvfp4, m: 20000, n: 4096, k: 4096}"
+    tuning.write_text(f"version: 1\nrecords: [{{problem: {problem}, tile: {{kernel: mma, stages: 5}}}}]")
+    warm = ["warm", "--model", model, "--gpu", "h100", "--tuning", tuning]
+    hollow = {"TILEJIT_NVRTC": fakes / "libhollow_nvrtc.so"}
+    tilejit(*warm, "m=1..8192", env=hollow)
+    tilejit(*warm, "m=1..", "--check", env=hollow, status=1)
+    tilejit(*warm, env=hollow)
+    tilejit(*warm, "m=1..", "--check", env=hollow)
