@@ -5,7 +5,7 @@
 /* Far above any legal value. It keeps the families' arithmetic on a user's numbers from overflowing 64 bits. */
 enum { MAX_VALUE = 65536 };
 
-typedef enum key_kind { POSITIVE, COUNT /* 0 or more */, SWITCH, FAMILY } key_kind;
+typedef enum key_kind { POSITIVE, SWITCH, FAMILY } key_kind;
 
 static const struct {
     const char *name, *alias;
@@ -64,7 +64,7 @@ tilejit_status tj_tile_key_parse(int key, const char *text, int *value) {
         *value = on;
     } else {
         int64_t number = 0;
-        TJ_TRY(tj_parse_integer(text, keys[key].kind == POSITIVE, MAX_VALUE, &number));
+        TJ_TRY(tj_parse_integer(text, 1, MAX_VALUE, &number));
         *value = (int)number;
     }
     return TILEJIT_OK;

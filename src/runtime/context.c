@@ -93,7 +93,6 @@ void tilejit_context_destroy(tilejit_context *context) {
 }
 
 const tj_gpu *tj_context_gpu(const tilejit_context *context) { return &context->gpu; }
-const tj_device *tj_context_device(const tilejit_context *context) { return &context->device; }
 int tj_context_sms(const tilejit_context *context) { return context->device.sms; }
 
 tilejit_status tj_context_enter(const tilejit_context *context, bool *pushed) {

@@ -7,7 +7,6 @@
 #include "runtime/records.h"
 
 const tj_gpu *tj_context_gpu(const tilejit_context *context);
-const tj_device *tj_context_device(const tilejit_context *context);
 
 /* The device's real count, which may shape a launch but never the choice of a kernel. */
 int tj_context_sms(const tilejit_context *context);

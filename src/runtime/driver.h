@@ -29,8 +29,6 @@
     X(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *name)) \
     X(cuFuncGetAttribute, (int *value, CUfunction_attribute attribute, CUfunction function)) \
     X(cuFuncSetAttribute, (CUfunction function, CUfunction_attribute attribute, int value)) \
-    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *blocks, CUfunction function, int threads, size_t shared)) \
-    X(cuOccupancyMaxActiveClusters, (int *clusters, CUfunction function, const CUlaunchConfig *config)) \
     X(cuLaunchKernelEx, (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra)) \
     X(cuTensorMapEncodeTiled, (CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address, \
                                const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box, \
@@ -40,21 +38,15 @@
     X(cuMemGetInfo, (size_t *available, size_t *total)) \
     X(cuMemAlloc, (CUdeviceptr *pointer, size_t bytes)) \
     X(cuMemFree, (CUdeviceptr pointer)) \
-    X(cuMemHostAlloc, (void **pointer, size_t bytes, unsigned flags)) \
-    X(cuMemFreeHost, (void *pointer)) \
     X(cuMemcpyHtoD, (CUdeviceptr to, const void *from, size_t bytes)) \
     X(cuMemcpyDtoH, (void *to, CUdeviceptr from, size_t bytes)) \
-    X(cuMemcpyDtoD, (CUdeviceptr to, CUdeviceptr from, size_t bytes)) \
     X(cuMemcpyHtoDAsync, (CUdeviceptr to, const void *from, size_t bytes, CUstream stream)) \
     X(cuMemcpyDtoHAsync, (void *to, CUdeviceptr from, size_t bytes, CUstream stream)) \
-    X(cuMemcpyDtoDAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)) \
     X(cuMemsetD8, (CUdeviceptr to, unsigned char value, size_t count)) \
-    X(cuMemsetD32, (CUdeviceptr to, unsigned value, size_t count)) \
     X(cuMemsetD8Async, (CUdeviceptr to, unsigned char value, size_t count, CUstream stream)) \
     X(cuMemsetD32Async, (CUdeviceptr to, unsigned value, size_t count, CUstream stream)) \
     X(cuStreamCreate, (CUstream *stream, unsigned flags)) \
     X(cuStreamDestroy, (CUstream stream)) \
-    X(cuStreamQuery, (CUstream stream)) \
     X(cuStreamSynchronize, (CUstream stream)) \
     X(cuStreamBeginCapture, (CUstream stream, CUstreamCaptureMode mode)) \
     X(cuStreamEndCapture, (CUstream stream, CUgraph *graph)) \
@@ -64,7 +56,6 @@
     X(cuEventRecord, (CUevent event, CUstream stream)) \
     X(cuEventSynchronize, (CUevent event)) \
     X(cuEventElapsedTime, (float *milliseconds, CUevent start, CUevent end)) \
-    X(cuGraphGetNodes, (CUgraph graph, CUgraphNode *nodes, size_t *count)) \
     X(cuGraphInstantiateWithFlags, (CUgraphExec *executable, CUgraph graph, unsigned long long flags)) \
     X(cuGraphLaunch, (CUgraphExec executable, CUstream stream)) \
     X(cuGraphExecDestroy, (CUgraphExec executable)) \

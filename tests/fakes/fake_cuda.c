@@ -207,30 +207,20 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction function) {
       : value > MAX_SHARED ? CUDA_ERROR_INVALID_VALUE : DONE(function->shared_limit = value)) \
     X(cuFuncGetAttribute, (int *value, CUfunction_attribute attribute, CUfunction function), \
       DONE(*value = attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? function->shared_limit : 0)) \
-    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *blocks, CUfunction function, int threads, size_t shared), \
-      DONE(*blocks = 1)) \
-    X(cuOccupancyMaxActiveClusters, (int *clusters, CUfunction function, const CUlaunchConfig *config), \
-      DONE(*clusters = SMS / 8)) \
     X(cuLaunchKernelEx, (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra), \
       launch(config, function)) \
     X(cuMemGetInfo, (size_t *available, size_t *total), DONE(*available = *total = (size_t)1 << 30)) \
     X(cuMemAlloc, (CUdeviceptr *pointer, size_t bytes), acquire(unsafe(), pointer, bytes)) \
     X(cuMemFree, (CUdeviceptr pointer), release(unsafe(), HOST(pointer))) \
-    X(cuMemHostAlloc, (void **pointer, size_t bytes, unsigned flags), acquire(unsafe(), pointer, bytes)) \
-    X(cuMemFreeHost, (void *pointer), release(unsafe(), pointer)) \
     X(cuMemcpyHtoD, (CUdeviceptr to, const void *from, size_t bytes), DONE(memcpy(HOST(to), from, bytes))) \
     X(cuMemcpyDtoH, (void *to, CUdeviceptr from, size_t bytes), DONE(memcpy(to, HOST(from), bytes))) \
-    X(cuMemcpyDtoD, (CUdeviceptr to, CUdeviceptr from, size_t bytes), DONE(memcpy(HOST(to), HOST(from), bytes))) \
     X(cuMemcpyHtoDAsync, (CUdeviceptr to, const void *from, size_t bytes, CUstream stream), \
       DONE(memcpy(HOST(to), from, bytes))) \
     X(cuMemcpyDtoHAsync, (void *to, CUdeviceptr from, size_t bytes, CUstream stream), \
       DONE(memcpy(to, HOST(from), bytes))) \
-    X(cuMemcpyDtoDAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream), \
-      DONE(memcpy(HOST(to), HOST(from), bytes))) \
     X(cuMemsetD8, (CUdeviceptr to, unsigned char value, size_t count), DONE(memset(HOST(to), value, count))) \
     X(cuMemsetD8Async, (CUdeviceptr to, unsigned char value, size_t count, CUstream stream), \
       DONE(memset(HOST(to), value, count))) \
-    X(cuMemsetD32, (CUdeviceptr to, unsigned value, size_t count), fill(HOST(to), value, count)) \
     X(cuMemsetD32Async, (CUdeviceptr to, unsigned value, size_t count, CUstream stream), fill(HOST(to), value, count)) \
     X(cuStreamCreate, (CUstream *stream, unsigned flags), acquire(in_context(), stream, 1)) \
     X(cuStreamDestroy, (CUstream stream), release(CUDA_SUCCESS, stream)) \
