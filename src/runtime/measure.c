@@ -107,7 +107,7 @@ tilejit_status tj_measure(tilejit_context *context, const tj_problem *problem, i
     tilejit_status status = TILEJIT_OK;
     for (int64_t m = problem->m_first; m <= problem->m && status == TILEJIT_OK; m = tj_trial_m(problem, m) + 1) {
         if (m > problem->m_first && m > tj_ladder_top(problem)) break;
-        if (has_record(context, problem, m)) continue;
+        if (has_record(context, problem, tj_min(m, tj_ladder_top(problem)))) continue;
         const tj_problem single = tj_problem_at(problem, tj_min(tj_trial_m(problem, m), tj_ladder_top(problem)));
         if (!rig.context) status = tj_rig_open(context, &rig);
         if (status == TILEJIT_OK) status = measure_at(&rig, &single, max_workspace);

@@ -96,10 +96,25 @@ START_TEST(measuring_without_memory_leaves_the_choice_to_the_cost_model) {
 }
 END_TEST
 
+START_TEST(rows_past_the_top_of_the_ladder_are_not_measured_again) {
+    cuda = use_fake_cuda();
+    ASSERT_OK(tilejit_context_create(NULL, &context));
+    tj_problem problem = small_quantizer();
+    const int64_t top = tj_ladder_top(&problem);
+    tj_record record = {.problem = tj_problem_at(&problem, top), .tile = tj_tile_unset()};
+    ASSERT_OK(tj_context_remember(context, &record));
+    problem = tj_problem_at(&problem, 2 * top);
+    ASSERT_OK(tj_measure(context, &problem, 0));
+    ck_assert_int_eq(cuda->calls("cuLaunchKernelEx"), 0);
+    tilejit_context_destroy(context);
+}
+END_TEST
+
 Suite *test_suite(void) {
     return SUITE_OF("rig", copies_total_256_mib_but_are_at_most_1024,
                     a_graph_has_at_least_20_calls_in_whole_rounds_of_the_copies,
                     the_floor_compiles_and_reads_every_copy, a_kernel_that_writes_nothing_gets_no_time,
                     measuring_is_safe_beside_a_capture_and_records_no_wrong_tile,
-                    measuring_without_memory_leaves_the_choice_to_the_cost_model);
+                    measuring_without_memory_leaves_the_choice_to_the_cost_model,
+                    rows_past_the_top_of_the_ladder_are_not_measured_again);
 }
