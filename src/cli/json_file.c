@@ -43,21 +43,64 @@ static tilejit_status convert_to_utf8(const char *path, const char *encoding, tj
     return status;
 }
 
-/* Python writes these words where JSON has no number. An empty list in their place keeps lines and columns, and is
- * refused by any getter that needs the number. */
+/* These rewrite the text in place, and keep its lines and columns. */
+
+static char *after_string(char *quote) {
+    char *at = quote + 1;
+    while (*at && *at != '"') at += *at == '\\' && at[1] ? 2 : 1;
+    return at + (*at != '\0');
+}
+
+/* Returns the comment's end, or `text` if none starts there. One that never ends is left for the parser to refuse. */
+static char *blank_comment(char *text) {
+    char *end = text;
+    if (starts_with(text, "//")) end += strcspn(text, "\r\n");
+    if (starts_with(text, "/*")) {
+        end = strstr(text + 2, "*/");
+        if (!end) return text + strlen(text);
+        end += 2;
+    }
+    for (; text < end; text++) *text = *text == '\n' ? '\n' : ' ';
+    return end;
+}
+
+/* Python writes these words where JSON has no number. An empty list in their place is refused by any getter that needs
+ * the number. */
 static void blank_non_finite(char *text) {
     static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
-    bool quoted = false;
-    for (; *text; text++) {
-        if (*text == '"') quoted = !quoted;
-        if (*text == '\\' && text[1]) text++;
-        for (int i = 0; !quoted && i < TJ_COUNT(words); i++) {
-            if (!starts_with(text, words[i])) continue;
-            memset(text, ' ', strlen(words[i]));
-            text[0] = '[';
-            text[1] = ']';
-        }
+    for (int i = 0; i < TJ_COUNT(words); i++) {
+        if (!starts_with(text, words[i])) continue;
+        memset(text, ' ', strlen(words[i]));
+        text[0] = '[';
+        text[1] = ']';
     }
+}
+
+static void make_strict(char *text) {
+    char *last = NULL; /* the start of the token before this one */
+    while (*text) {
+        char *next = blank_comment(text);
+        if (next == text && !strchr(" \t\r\n", *text)) {
+            if (strchr("]}", *text) && last && *last == ',') *last = ' ';
+            blank_non_finite(text);
+            last = text;
+            if (*text == '"') next = after_string(text);
+        }
+        text = next > text ? next : text + 1;
+    }
+}
+
+tilejit_status tj_json_parse(const char *path, const char *text, size_t size, size_t flags, json_t **root,
+                             json_error_t *error) {
+    /* Each value but the outermost follows a mark of its own. Those within strings count too, which is harmless. */
+    size_t marks = 0;
+    for (size_t i = 0; i < size; i++) marks += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    if (marks > TJ_JSON_MAX_VALUES)
+        return TJ_INVALID("%s: more than the limit of %d JSON values", path, TJ_JSON_MAX_VALUES);
+    *root = json_loadb(text, size, flags | JSON_REJECT_DUPLICATES, error);
+    /* Jansson gives most failed allocations no cause. */
+    const bool exhausted = !*root && (!error->text[0] || json_error_code(error) == json_error_out_of_memory);
+    return exhausted ? TJ_FAIL(TILEJIT_ERROR_MEMORY, "%s: out of host memory", path) : TILEJIT_OK;
 }
 
 static tilejit_status parse(const char *path, tj_buffer *file, json_t **root) {
@@ -66,17 +109,18 @@ static tilejit_status parse(const char *path, tj_buffer *file, json_t **root) {
     char *text = file->data + start;
     if (starts_with(text, "version https://git-lfs"))
         return TJ_INVALID("%s: this is a Git LFS pointer, not the file. Run `git lfs pull`.", path);
-    blank_non_finite(text);
+    if (starts_with(text, "```"))
+        return TJ_INVALID("%s:1: this looks like a Markdown fence. Remove the ``` lines.", path);
+    make_strict(text);
     /* As reals, integers past 64 bits under keys that nobody reads are no error. */
     json_error_t error;
-    *root = json_loadb(text, file->size - start, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
+    TJ_TRY(tj_json_parse(path, text, file->size - start, JSON_DECODE_INT_AS_REAL, root, &error));
     if (json_is_object(*root)) return TILEJIT_OK;
     if (*root) {
         json_decref(*root);
         *root = NULL;
         return TJ_INVALID("%s: expected a JSON object, found a list", path);
     }
-    if (json_error_code(&error) == json_error_out_of_memory) return TJ_OUT_OF_MEMORY();
     return TJ_INVALID("%s:%d: not valid JSON: %s", path, error.line, error.text);
 }
 
@@ -136,7 +180,8 @@ tilejit_status tj_json_child(const tj_json_section *section, const char *key, tj
 
 int64_t tj_json_whole_number(const json_t *value) {
     json_t *unquoted = NULL;
-    if (json_is_string(value)) value = unquoted = json_loads(json_string_value(value), JSON_DECODE_ANY, NULL);
+    if (json_is_string(value) && !strpbrk(json_string_value(value), "[{"))
+        value = unquoted = json_loads(json_string_value(value), JSON_DECODE_ANY, NULL);
     const double number = json_is_number(value) ? json_number_value(value) : -1;
     json_decref(unquoted);
     return number >= 0 && number <= 0x1p53 && number == (double)(int64_t)number ? (int64_t)number : -1;

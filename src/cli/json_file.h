@@ -6,7 +6,16 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-/* Reads one JSON object in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. The caller owns `*root`. */
+/* A value costs Jansson up to a hundred times its text, so a limit on bytes is not enough. */
+enum { TJ_JSON_MAX_VALUES = 2000000 };
+
+/* json_loadb within that limit, and with no key given twice. For text that is not JSON it succeeds, with a NULL `*root`
+ * and the cause in `error`. */
+tilejit_status tj_json_parse(const char *path, const char *text, size_t size, size_t flags, json_t **root,
+                             json_error_t *error);
+
+/* Reads one JSON object in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, comments and trailing commas.
+ * The caller owns `*root`. */
 tilejit_status tj_json_file_read(const char *path, size_t limit, json_t **root);
 
 /* An object within a file. It borrows everything, its parent included. */

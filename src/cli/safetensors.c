@@ -1,5 +1,6 @@
 #include "cli/safetensors.h"
 
+#include "cli/json_file.h"
 #include "support/file.h"
 #include "support/numbers.h"
 
@@ -60,8 +61,7 @@ tilejit_status tj_safetensors_parse(const char *path, const void *bytes, size_t 
     if (data_start > size) return refuse_cut_off(path, size, data_start);
 
     json_error_t error;
-    file->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
-    if (!file->header && json_error_code(&error) == json_error_out_of_memory) return TJ_OUT_OF_MEMORY();
+    TJ_TRY(tj_json_parse(path, text, length, 0, &file->header, &error));
     if (!json_is_object(file->header))
         return TJ_INVALID("%s: its header is damaged: %s", path, file->header ? "not a JSON object" : error.text);
     json_object_del(file->header, "__metadata__");

@@ -6,6 +6,7 @@
 enum {
     TJ_YAML_MAX_BYTES = 32 << 20,
     TJ_YAML_MAX_DEPTH = 32,
+    TJ_YAML_MAX_TAGS = 1000,
     TJ_YAML_MAX_KEYS = 64, /* rows in a table of keys */
     /* Keys and values, with every alias counted at its full size. A tuning file that we wrote has more than 4 bytes to
      * each, so it meets the limit on bytes first. */

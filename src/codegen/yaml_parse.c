@@ -228,9 +228,19 @@ static size_t to_ascii(const char *text, size_t size, char *ascii) {
     return used;
 }
 
+/* libyaml compares each %TAG with all before it, and gives no event until it has read the last. In UTF-16 a NUL
+ * follows the sign. */
+static bool has_too_many_tags(const char *text, size_t size) {
+    int count = 0;
+    for (size_t i = 0; i + 2 < size; i++) count += text[i] == '%' && text[text[i + 1] ? i + 1 : i + 2] == 'T';
+    return count > TJ_YAML_MAX_TAGS;
+}
+
 tilejit_status tj_yaml_parse(const char *name, const char *text, size_t size, tj_yaml *yaml) {
     *yaml = (tj_yaml){.name = name};
     if (size > TJ_YAML_MAX_BYTES) return TJ_INVALID("%s: above the limit of %d MiB.", name, TJ_YAML_MAX_BYTES >> 20);
+    if (has_too_many_tags(text, size))
+        return TJ_INVALID("%s: more than the limit of %d %%TAG directives.", name, TJ_YAML_MAX_TAGS);
     bool needs_ascii = memmem(text, size, NO_BREAK_SPACE, 2) && !memchr(text, '\0', size);
     tilejit_status status = needs_ascii ? TILEJIT_OK : build(name, text, size, yaml, &needs_ascii);
     if (!needs_ascii) return status;

@@ -1,6 +1,7 @@
 """`tilejit emit`, and that every pair and quantizer compiles for every architecture."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +25,19 @@ def test_cuda_is_one_file_that_needs_no_compiler(tilejit):
 
 def test_ptx_is_for_the_architecture_asked_for(tilejit):
     assert ".target sm_80" in tilejit("emit", *PROBLEM, "--as", "ptx", "--arch", "sm_80").stdout
+
+
+@pytest.mark.parametrize("family", ["direct", "mma", "wgmma"])
+def test_blocks_that_split_k_keep_no_state_and_wait_only_within_their_cluster(tilejit, tmp_path, family):
+    """Counters in global memory would be shared by streams, and waiting on them needs every block to be resident."""
+    (tmp_path / "tile").write_text(f"{{kernel: {family}, split: 4}}")
+    ptx = tilejit(
+        "emit", "a=bf16", "b=nvfp4", "m=8", "n=64", "k=8192", "--tile", tmp_path / "tile", "--as", "ptx"
+    ).stdout
+    assert "barrier.cluster" in ptx
+    assert not re.findall(r"^(?:\.visible )?\.global [^=\n]*;", ptx, re.MULTILINE)  # constants have values
+    synchronizing = re.findall(r"\s((?:atom|red|ld\.volatile|ld\.acquire|ld\.relaxed)\.\S*)", ptx)
+    assert [instruction for instruction in synchronizing if ".shared" not in instruction] == []
 
 
 def test_a_cubin_goes_through_the_cache(tilejit, tmp_path):

@@ -370,6 +370,12 @@ def test_values_as_people_and_python_write_them_give_the_same_problems(model):
     assert model.problems({key.upper(): value for key, value in {**DENSE, **loose}.items()}) == model.problems(DENSE)
 
 
+def test_comments_and_trailing_commas_give_the_same_problems(model):
+    text = json.dumps({**DENSE, "url": 'https://a/*b\\"/*,]', "list": [1]}, indent=1)
+    text = '// a "comment\r\n' + text.replace("1\n ]", "1, /* two,\nlines */ ]")[:-2] + ", // last\n}"
+    assert model.problems(text.encode()) == model.problems(DENSE)
+
+
 @pytest.mark.parametrize("value", [0, -256, 256.5, 2**64 + 256, "big", True, [256], float("inf")])
 def test_a_size_that_is_no_positive_whole_number_is_refused(model, value):
     assert "config.json: hidden_size: expected a whole number" in model.error(DENSE, hidden_size=value)
@@ -379,6 +385,8 @@ def test_a_size_that_is_no_positive_whole_number_is_refused(model, value):
     ("data", "message"),
     [
         (b"", "config.json: the file is empty"),
+        (b"```json\n{}\n```", "Markdown fence"),
+        (b'/*\n*/ {\n/* "a": 1}', "config.json:3: not valid JSON"),
         (b"[]", "expected a JSON object"),
         (b'{\n"hidden_size": 4', "config.json:2: not valid JSON"),
         (b'{"hidden_size": 4, "hidden_size": 8}', "duplicate"),

@@ -133,6 +133,59 @@ START_TEST(empty_products_succeed_and_k_of_0_leaves_the_bias) {
 }
 END_TEST
 
+/* Runs a drawn call under the default tile of each family that takes it, and returns how many failed. */
+static int failures_in_families(tilejit_context *context, const char *words, void (*adjust)(product_data *data)) {
+    const tj_problem problem = problem_of(words);
+    int ran = 0, failed = 0;
+    for (int family = 0; family < TJ_FAMILY_COUNT; ++family) {
+        tj_tile tile = tj_tile_unset();
+        tile.kernel = family;
+        if (!tj_tile_try(&problem, tj_context_gpu(context), &tile)) continue;
+        tilejit_plan *plan = NULL;
+        ASSERT_OK(tj_plan_create(context, &problem, &(tj_plan_request){.tile = &tile}, &plan));
+        const product_spec spec = typical_call(plan, problem.m);
+        product_data data;
+        product_data_draw(&spec, &data);
+        if (adjust) adjust(&data);
+        ++ran;
+        failed += !product_passes(&(product_run){.plan = plan, .name = words}, &data);
+        product_data_free(&data);
+        tilejit_plan_destroy(plan);
+    }
+    ck_assert_int_gt(ran, 0);
+    return failed;
+}
+
+START_TEST(sizes_of_real_shards_that_no_tile_divides_are_right) {
+    tilejit_context *context = create_context(NULL);
+    ck_assert_int_eq(failures_in_families(context, "a=bf16 b=mxfp4 m=5 n=2112 k=2880", NULL), 0);
+    tilejit_context_destroy(context);
+}
+END_TEST
+
+static void clear_signs(tilejit_format format, const void *elements, int64_t rows, int64_t k, int64_t row_stride) {
+    const uint8_t magnitudes = tj_formats[format].bits == 4 ? 0x77 : 0x7F;
+    for (int64_t row = 0; row < rows; ++row)
+        for (int64_t i = 0; i < tj_row_bytes(format, k); ++i) ((uint8_t *)elements)[row * row_stride + i] &= magnitudes;
+}
+
+static void make_positive(product_data *data) {
+    const tj_problem *problem = &data->spec.problem;
+    clear_signs(problem->a, data->args.a, problem->m, problem->k, data->args.a_row_stride);
+    clear_signs(problem->b, data->args.b, problem->n, problem->k, data->args.b_row_stride);
+    data->spec.values = VALUES_EXTREME; /* each output has its bound, but the limit on the norm needs a mean of zero */
+}
+
+/* FP8 tensor cores truncate what they add to a large sum, and without signs those losses do not cancel. */
+START_TEST(long_sums_of_positive_fp8_values_stay_within_the_bound) {
+    tilejit_context *context = create_context(NULL);
+    ck_assert_int_eq(failures_in_families(context, "a=fp8-row b=fp8-row out=f32 m=16 n=64 k=32768", make_positive) +
+                         failures_in_families(context, "a=fp8-row b=mxfp4 out=f32 m=16 n=64 k=32768", make_positive),
+                     0);
+    tilejit_context_destroy(context);
+}
+END_TEST
+
 /* ---- Threads and captures ---- */
 
 typedef struct crowd {
@@ -314,11 +367,12 @@ START_TEST(ten_thousand_plans_leak_nothing) {
 END_TEST
 
 Suite *test_suite(void) {
-    Suite *suite =
-        SUITE_OF("conditions", empty_products_succeed_and_k_of_0_leaves_the_bias,
-                 sixteen_threads_plan_and_execute_on_their_own_streams,
-                 measuring_records_each_range_once_for_every_later_context,
-                 two_contexts_keep_their_own_kernels_and_leave_the_callers_current, ten_thousand_plans_leak_nothing);
+    Suite *suite = SUITE_OF(
+        "conditions", empty_products_succeed_and_k_of_0_leaves_the_bias,
+        sizes_of_real_shards_that_no_tile_divides_are_right, long_sums_of_positive_fp8_values_stay_within_the_bound,
+        sixteen_threads_plan_and_execute_on_their_own_streams,
+        measuring_records_each_range_once_for_every_later_context,
+        two_contexts_keep_their_own_kernels_and_leave_the_callers_current, ten_thousand_plans_leak_nothing);
     tcase_add_test(add_case(suite, "capture"), planning_and_measuring_leave_another_threads_capture_whole);
     if (first_device().memory_bytes > (size_t)20 << 30)
         tcase_add_test(add_case(suite, "huge"), sizes_past_32_bits_and_past_a_grid_dimension_are_right);

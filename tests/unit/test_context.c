@@ -11,7 +11,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 static const fake_cuda *fake;
 static tilejit_context *context;
@@ -62,6 +64,23 @@ START_TEST(a_kernel_is_compiled_once_and_later_needs_no_compiler) {
     restart("/no/such/libnvrtc.so");
     ASSERT_OK(get(true));
     ck_assert_int_eq(compiles(), 1);
+    finish();
+}
+END_TEST
+
+/* On NFS, a file that was just written may not be readable yet. */
+START_TEST(an_entry_is_never_read_back_by_its_writer) {
+    start();
+    const int events = inotify_init1(IN_NONBLOCK);
+    char event[4096];
+    ASSERT_OK(tj_make_folders(scratch_path("cache")));
+    ck_assert_int_ge(inotify_add_watch(events, scratch_path("cache"), IN_CLOSE_NOWRITE), 0);
+    ASSERT_OK(get(true));
+    ck_assert_int_eq(read(events, event, sizeof event), -1);
+    restart(NULL);
+    ASSERT_OK(get(false));
+    ck_assert_int_gt(read(events, event, sizeof event), 0);
+    close(events);
     finish();
 }
 END_TEST
@@ -271,7 +290,8 @@ START_TEST(executing_only_launches_and_plans_hold_nothing_of_the_driver) {
 END_TEST
 
 Suite *test_suite(void) {
-    return SUITE_OF("context", a_kernel_is_compiled_once_and_later_needs_no_compiler, sixteen_threads_share_one_compile,
+    return SUITE_OF("context", a_kernel_is_compiled_once_and_later_needs_no_compiler,
+                    an_entry_is_never_read_back_by_its_writer, sixteen_threads_share_one_compile,
                     a_kernel_may_use_the_shared_memory_that_it_asks_for, flaws_outlive_the_process_that_compiled,
                     an_entry_that_the_driver_rejects_is_a_miss,
                     a_fresh_cubin_that_the_driver_rejects_names_both_versions,
