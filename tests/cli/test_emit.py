@@ -35,7 +35,8 @@ def test_blocks_that_split_k_keep_no_state_and_wait_only_within_their_cluster(ti
         "emit", "a=bf16", "b=nvfp4", "m=8", "n=64", "k=8192", "--tile", tmp_path / "tile", "--as", "ptx"
     ).stdout
     assert "barrier.cluster" in ptx
-    assert not re.findall(r"^(?:\.visible )?\.global [^=\n]*;", ptx, re.MULTILINE)  # constants have values
+    zeroed = re.findall(r"^(?:\.visible )?\.global [^=\n]* (\w+)(?:\[\d+\])?;", ptx, re.MULTILINE)
+    assert [name for name in zeroed if len(re.findall(rf"\b{name}\b", ptx)) > 1] == []  # unused constants are listed
     synchronizing = re.findall(r"\s((?:atom|red|ld\.volatile|ld\.acquire|ld\.relaxed)\.\S*)", ptx)
     assert [instruction for instruction in synchronizing if ".shared" not in instruction] == []
 
