@@ -109,11 +109,11 @@ struct Slice {
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(const __grid_constant__ Product p) {
     extern __shared__ Token staged[];
-    if constexpr (GROUPED) wait_for_earlier_kernels();
+    wait_for_offsets(p);
     Tile tile;
-    if (!Scheduler(p).find(blockIdx.x / p.split, tile)) return;
+    if (!Scheduler(p).find(cluster_index(), tile)) return;
 
-    const Steps steps(p, STEP);
+    const Steps steps(p);
     const MatrixB b(p.b, tile.b_matrix);
     const int pair = warp_index() % WARPS_N * 8 * ROW_TILES + lane_index() / 4, warp_k = warp_index() / WARPS_N;
     MatrixB rows[2 * ROW_TILES];

@@ -67,6 +67,9 @@ INLINE void wait_for_earlier_kernels() {
 #endif
 }
 
+// Every write passes through the L2, so this is safe while earlier kernels still run.
+INLINE void prefetch_to_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 INLINE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

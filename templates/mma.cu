@@ -115,9 +115,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_mma(cons
     wait_for_earlier_kernels();
     let_next_kernel_start();
     Tile tile;
-    if (!Scheduler(p).find(blockIdx.x / p.split, tile)) return;
+    if (!Scheduler(p).find(cluster_index(), tile)) return;
 
-    const Steps steps(p, BLOCK_K);
+    const Steps steps(p);
     const MatrixA a(p.a, tile.a_matrix);
     const MatrixB b(p.b, tile.b_matrix);
     const int pair = warp_index() % WARPS_N * 8 * ROW_TILES + lane_index() / 4;

@@ -65,7 +65,7 @@ INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutpu
     // The teams of the whole cluster take turns at the runs. Each load from another block takes long, so the runs and
     // ranks of a batch are in flight together.
     constexpr int BATCH = PARTS > 1 || RUNS < 4 ? 1 : RUNS < 8 ? 2 : 4, RANKS = PARTS > 4 ? 1 : 2;
-    const int teams = PARTS * p.split, turn = blockIdx.x % p.split * PARTS + team;
+    const int teams = PARTS * p.split, turn = rank_in_cluster() * PARTS + team;
 #pragma unroll
     for (int r = 0; r < ROW_TILES; ++r) {
 #pragma unroll 1

@@ -9,12 +9,19 @@ struct Tile {
     int first_pair; // see epilogue.cuh
 };
 
+// A grouped product can do nothing until it has its offsets.
+INLINE void wait_for_offsets(const Product &p) {
+    if (GROUPED && 8 * threadIdx.x <= p.matrices) prefetch_to_l2(p.offsets + 8 * threadIdx.x);
+    if constexpr (GROUPED) wait_for_earlier_kernels();
+}
+
 // Every lane of a warp makes the same calls. With groups they read `offsets`, so earlier kernels must have ended.
 class Scheduler {
   public:
     INLINE explicit Scheduler(const Product &product) : p(product), tiles_m(product.tiles_m) {
         if constexpr (GROUPED) {
             u32 tiles = 0;
+#pragma unroll 4
             for (int i = 0; i < groups_per_lane(); ++i)
                 tiles = add(tiles, tiles_of(lane_index() * groups_per_lane() + i));
             tiles_through_lane = running_sum(tiles);
@@ -98,12 +105,26 @@ class Scheduler {
     }
 };
 
-// The steps of K that one block of a cluster takes.
+// The blocks of a cluster share a tile and divide K. Without clusters, each block is its own.
+#if __CUDA_ARCH__ >= 900
+#define CLUSTER_REGISTER(name, otherwise)                                                                              \
+    u32 value;                                                                                                         \
+    asm("mov.u32 %0, %%" name ";" : "=r"(value));                                                                      \
+    return value
+#else
+#define CLUSTER_REGISTER(name, otherwise) return otherwise
+#endif
+INLINE u32 cluster_index() { CLUSTER_REGISTER("clusterid.x", blockIdx.x); }
+INLINE u32 cluster_count() { CLUSTER_REGISTER("nclusterid.x", gridDim.x); }
+INLINE int rank_in_cluster() { CLUSTER_REGISTER("cluster_ctarank", 0); }
+#undef CLUSTER_REGISTER
+
+// The steps of K that this block takes.
 struct Steps {
     int first, end;
 
-    INLINE Steps(const Product &p, int step_size) {
-        const u32 steps = ceil_div(p.k, step_size), rank = blockIdx.x % p.split;
-        first = steps * rank / p.split, end = steps * (rank + 1) / p.split;
+    INLINE explicit Steps(const Product &p) {
+        const int rank = rank_in_cluster();
+        first = rank * p.steps + min(rank, p.longer_ranks), end = first + p.steps + (rank < p.longer_ranks);
     }
 };

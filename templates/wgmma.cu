@@ -21,7 +21,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
         publish_barriers();
     }
     __syncthreads();
-    if constexpr (GROUPED) wait_for_earlier_kernels();
+    wait_for_offsets(p);
 
     if (const int producer = warp_index() - WARPS; producer >= 0) {
         if constexpr (REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();

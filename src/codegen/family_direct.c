@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { STEP = 128 };
+enum { STEP = TJ_DIRECT_STEP };
 
 static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
 static int runs(const tj_tile *tile) { return (tile->block_m + 7) / 8; }
@@ -70,7 +70,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 
 /* The constants are fitted with those of the wgmma family. */
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, gpu, tile, STEP);
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double cycles_per_us = gpu->clock_ghz * 1e3;
     const double word_cycles = (tj_formats[problem->b].block ? 9.6 : 16.7) + 3.7 * runs(tile) * planes(problem);
     const double decode_us =

@@ -51,7 +51,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, gpu, tile, tile->block_k);
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double laps = work.k / tile->block_k, rows = (double)block_rows(tile) / teams(tile);
 
     /* Warps with no part in a row's last lap skip it. Each lap waits for memory, which only the first blocks hide. */

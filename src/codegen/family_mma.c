@@ -70,7 +70,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, gpu, tile, tile->block_k);
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
 
     /* Decoding an octet takes about 24 instructions, in each warp that uses it; copying it, about 8 more. */
     const double instructions =

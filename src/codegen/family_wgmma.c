@@ -151,7 +151,7 @@ static double decode_cycles(const tj_problem *problem, const tj_tile *tile) {
 
 /* The constants are fitted to timings of the short list on an H100, for the choice among tiles that they lead to. */
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_product_work work = tj_product_work_of(problem, gpu, tile, tile->block_k);
+    const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double stages = work.k / tile->block_k, area = tile->block_m * tile->block_n / 16384.0;
 
     /* Each of an SM's four schedulers gets a quarter of the words. The tensor cores take register bandwidth from the

@@ -127,7 +127,7 @@ static double whole_waves(const tj_problem *problem, double waves) {
     return problem->groups && waves > 1.5 ? waves + 0.5 : fmax(ceil(waves), 1);
 }
 
-tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, int step) {
+tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const double rows = (double)problem->m * (double)problem->batch, n = (double)problem->n, k = (double)problem->k;
     double matrices = (double)problem->batch, tiles_m = matrices * (double)tj_ceil_div(problem->m, tile->block_m);
     if (problem->groups) {
@@ -135,7 +135,7 @@ tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu,
         matrices = groups * busy_share;
         tiles_m = groups * tiles_of_a_group(rows / groups, busy_share, tile->block_m);
     }
-    const int split = (int)tj_max(tile->split, 1);
+    const int split = (int)tj_max(tile->split, 1), step = tj_split_step(tile);
     const double blocks = tiles_m * (double)tj_ceil_div(problem->n, tile->block_n) * split;
     const double waves = blocks / concurrent_blocks(gpu->sms, split, tile->resident);
     const double turns = whole_waves(problem, waves * tile->resident);

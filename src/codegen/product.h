@@ -13,6 +13,12 @@ static inline bool tj_quantizes_in_place(const tj_problem *problem, const tj_til
     return tj_formats[problem->quantize_a].block && (tile->kernel == TJ_DIRECT || tile->arrange == 1);
 }
 
+/* The elements of K that the blocks of a cluster deal out at a time. */
+enum { TJ_DIRECT_STEP = 128 };
+static inline int tj_split_step(const tj_tile *tile) {
+    return tile->kernel == TJ_DIRECT ? TJ_DIRECT_STEP : tile->block_k;
+}
+
 static inline void tj_default(int *key, int value) {
     if (*key == TJ_UNSET) *key = value;
 }
@@ -47,7 +53,7 @@ typedef struct tj_product_work {
     double launch_us;       /* that no tile can change */
 } tj_product_work;
 
-tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, int step);
+tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);
 
 /* The larger of two overlapping times, and more where they are close. */
 double tj_overlapped(double a, double b);

@@ -54,6 +54,7 @@ static const char *misaligned(const tj_problem *problem, const tj_tile *tile, co
 static tj_product describe(const tj_problem *problem, const tj_tile *tile, const tilejit_gemm_args *args) {
     /* Each group that has rows can add one partial tile. */
     const int64_t busy_groups = tj_min(problem->groups, args->m);
+    const int64_t split = tj_max(tile->split, 1), steps = tj_ceil_div(problem->k, tj_split_step(tile));
     return (tj_product){
         .a = {args->a, args->a_scale, args->a_row_stride, args->a_batch_stride, args->a_scale_row_stride,
               args->a_scale_batch_stride},
@@ -74,7 +75,9 @@ static tj_product describe(const tj_problem *problem, const tj_tile *tile, const
         .tiles_m = (int)(problem->groups ? busy_groups + (args->m - busy_groups) / tile->block_m
                                          : tj_ceil_div(args->m, tile->block_m)),
         .tiles_n = (int)tj_ceil_div(problem->n, tile->block_n),
-        .split = (int)tj_max(tile->split, 1),
+        .split = (int)split,
+        .steps = (int)(steps / split),
+        .longer_ranks = (int)(steps % split),
         .bias_type = args->bias_format == TILEJIT_F32   ? TJ_BIAS_F32
                      : args->bias_format == TILEJIT_F16 ? TJ_BIAS_F16
                                                         : TJ_BIAS_BF16,

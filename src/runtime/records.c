@@ -10,9 +10,9 @@ struct tj_records {
     tj_records *behind;
 };
 
-static const int64_t ladder[] = {
-    1,   4,    8,    16,   32,   64,   96,   128,  192,  256,  384,   512,   640,
-    768, 1024, 1280, 1536, 2048, 2560, 3072, 4096, 6144, 8192, 16384, 32768, TJ_MAX_DIMENSION};
+static const int64_t ladder[] = {1,    4,    8,    16,   32,   64,   96,   128,   192,   256,
+                                 384,  512,  640,  768,  1024, 1280, 1536, 1792,  2048,  2304,
+                                 2560, 3072, 3584, 4096, 5120, 6144, 8192, 16384, 32768, TJ_MAX_DIMENSION};
 
 static int rung_of(int64_t m) {
     int rung = 0;

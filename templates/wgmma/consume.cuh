@@ -174,10 +174,10 @@ INLINE void consume(const Product &p, const Maps &maps, Pipeline &pipe) {
         warp_index() % WARPS_N * 8 * ROW_TILES + (ARRANGE && BOX_BYTES == 128 ? quad / 2 + quad % 2 * 4 : quad);
     const Share share = {pair, TEAMS > 1 ? warp_index() / WARPS_N * TEAM_STEPS : 0};
     const Scheduler scheduler(p);
-    const Steps steps(p, BLOCK_K);
+    const Steps steps(p);
     Slot slot;
     Tile tile;
-    u32 index = blockIdx.x / p.split;
+    u32 index = cluster_index();
     if (!scheduler.find(index, tile)) return;
     wait_for_earlier_kernels();
     while (true) {
@@ -194,7 +194,7 @@ INLINE void consume(const Product &p, const Maps &maps, Pipeline &pipe) {
             reduce_and_store<TEAMS>(p, tile, outputs, sums, A::GAIN * B::GAIN, &pipe);
 
         // The tensor cores are idle now, and the producer has found the next tile long ago.
-        if ((index += gridDim.x / p.split) >= scheduler.count()) break;
+        if ((index += cluster_count()) >= scheduler.count()) break;
         pipe.full[slot.stage].wait(slot.parity);
         tile = pipe.tiles[slot.stage];
     }

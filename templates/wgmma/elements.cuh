@@ -23,8 +23,8 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
 
     const bool leader = lane_index() == 0;
     const Scheduler scheduler(p);
-    const Steps steps(p, BLOCK_K);
-    u32 index = blockIdx.x / p.split;
+    const Steps steps(p);
+    u32 index = cluster_index();
     Tile tile;
 
     // Settled weights start while earlier kernels still run. TMA works in order, so a block that starts late would keep
@@ -38,7 +38,7 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
     let_next_kernel_start();
 
 #pragma unroll 1
-    for (Slot slot; scheduler.find(index, tile); index += gridDim.x / p.split) {
+    for (Slot slot; scheduler.find(index, tile); index += cluster_count()) {
 #pragma unroll 1
         for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
             pipe.empty[slot.stage].wait(slot.parity ^ 1);

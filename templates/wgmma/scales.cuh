@@ -156,12 +156,12 @@ INLINE void produce_scales(const Product &p, Pipeline &pipe, int warp) {
         const int columns = p.k / Format::BLOCK;
         const u32 alignment = u64(p.b.scales) | p.b.scale_row_stride | p.b.scale_matrix_stride | columns;
         const Scheduler scheduler(p);
-        const Steps steps(p, BLOCK_K);
+        const Steps steps(p);
         Slot slot;
         Tile tile;
         if (!PREPARED && !p.settled) wait_for_earlier_kernels();
 #pragma unroll 1
-        for (u32 index = blockIdx.x / p.split, turn = warp; scheduler.find(index, tile); index += gridDim.x / p.split) {
+        for (u32 index = cluster_index(), turn = warp; scheduler.find(index, tile); index += cluster_count()) {
 #pragma unroll 1
             for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
                 if constexpr (PREPARED) {

@@ -63,7 +63,7 @@ def test_bench_goes_on_after_a_fault(tilejit, fake_gpu):
 
 def test_a_range_stands_for_the_ends_of_the_ladder(tilejit, fake_gpu):
     assert rows_of(tilejit.json("bench", *QUANTIZER, "m=2..40", status=1)) == [4, 8, 16, 32, 40]
-    assert rows_of(tilejit.json("bench", *QUANTIZER, "m=3000..", status=1)) == [3072, 4096, 6144, 8192]
+    assert rows_of(tilejit.json("bench", *QUANTIZER, "m=3000..", status=1)) == [3072, 3584, 4096, 5120, 6144, 8192]
 
 
 def test_an_illegal_tile_is_refused_with_its_line(tilejit, fake_gpu, tmp_path):

@@ -50,8 +50,9 @@ static void start(void) {
 static tilejit_status parse(const char *text) { return tj_records_parse(records, "r.yaml", text, strlen(text)); }
 
 START_TEST(the_ladder_tiles_every_m) {
-    const int64_t ends[] = {1,   4,    8,    16,   32,   64,   96,   128,  192,  256,  384,   512,   640,
-                            768, 1024, 1280, 1536, 2048, 2560, 3072, 4096, 6144, 8192, 16384, 32768, TJ_MAX_DIMENSION};
+    const int64_t ends[] = {1,    4,    8,    16,   32,   64,   96,   128,   192,   256,
+                            384,  512,  640,  768,  1024, 1280, 1536, 1792,  2048,  2304,
+                            2560, 3072, 3584, 4096, 5120, 6144, 8192, 16384, 32768, TJ_MAX_DIMENSION};
     int64_t first = 1;
     for (int i = 0; i < TJ_COUNT(ends); first = ends[i++] + 1) {
         ck_assert_int_eq(tj_ladder_last(first), ends[i]);
