@@ -1,6 +1,8 @@
 #include "testing.h"
 
+#include "kernels.h"
 #include "runtime/cache.h"
+#include "support/embedded.h"
 #include "support/file.h"
 #include "unit/faults.h"
 
@@ -56,6 +58,25 @@ static bool misses(void) {
     tj_cubin got = {0};
     return tj_cache_load(cache, the_key(), &got) == TILEJIT_ERROR_NOT_CACHED && got.image.data == NULL;
 }
+
+START_TEST(a_change_anywhere_in_a_template_changes_the_key) {
+    const tj_gpu *gpu = NULL;
+    ASSERT_OK(tj_gpu_by_name("h100", &gpu));
+    const tj_kernel kernel = small_kernel(gpu);
+    tj_buffer source = {0};
+    ASSERT_OK(tj_kernel_source(&kernel, &source));
+    ck_assert_ptr_nonnull(strstr(source.data, strstr(tj_embedded_find("templates/dequantize.cu")->text, "__global__")));
+    const tj_cache_key original = key_of(source.data, kernel.arch);
+    for (char *line = source.data; *line; line = strchr(line, '\n') + 1) {
+        const char first = *line;
+        *line = '@';
+        const tj_cache_key changed = key_of(source.data, kernel.arch);
+        ck_assert_mem_ne(changed.bytes, original.bytes, sizeof original.bytes);
+        *line = first;
+    }
+    tj_buffer_free(&source);
+}
+END_TEST
 
 START_TEST(an_entry_serves_only_its_source_and_architecture_wherever_it_is_moved) {
     open_cache(scratch_path("here"));
@@ -217,7 +238,8 @@ START_TEST(a_kill_in_mid_write_leaves_the_old_entry_and_no_lock) {
 END_TEST
 
 Suite *test_suite(void) {
-    return SUITE_OF("cache", an_entry_serves_only_its_source_and_architecture_wherever_it_is_moved,
+    return SUITE_OF("cache", a_change_anywhere_in_a_template_changes_the_key,
+                    an_entry_serves_only_its_source_and_architecture_wherever_it_is_moved,
                     the_committed_sample_of_format_1_still_loads, every_cut_and_every_flipped_bit_is_noticed,
                     a_damaged_entry_is_a_miss_and_is_replaced, of_two_folders_the_first_is_written_and_both_are_read,
                     the_default_folder_follows_the_environment,
