@@ -11,7 +11,9 @@ tiles:
   - &few {kernel: direct, BLOCK_M: [1, 4], BLOCK_N: 16, warps_n: 1, BLOCK_K: 4096, stages: 4, warps: 4, resident: 4,
           split: [1, 2, 4]}
   - {<<: *few, BLOCK_N: 32, warps_n: 2}
-  - {<<: *few, BLOCK_M: 1, warps: 8, resident: 2}
+  - {<<: *few, warps: 8, resident: 2}
+  - {<<: *few, BLOCK_M: [1, 4, 8], BLOCK_N: 32, warps_n: 2, warps: 8, resident: 2}
+  - {<<: *few, BLOCK_M: 8, BLOCK_N: 64, warps_n: 4, warps: 8, resident: 2}
   - {<<: *few, BLOCK_M: 1, stages: 2, resident: 6}
   - &several {kernel: direct, BLOCK_M: [8, 16], BLOCK_N: 32, warps_n: 2, BLOCK_K: 2048, stages: 2, warps: 8,
               resident: 2, split: [1, 2, 4, 8]}
@@ -22,12 +24,13 @@ tiles:
   - &hopper {kernel: wgmma, BLOCK_M: [8, 16, 32], BLOCK_N: 64, BLOCK_K: 512, warps: 8, arrange: [false, true],
              split: [1, 2, 3, 4]}
   - {<<: *hopper, BLOCK_K: 256, warps: 4, resident: [2, 3], split: [1, 2, 4]}
+  - {<<: *hopper, BLOCK_M: [8, 16], warps: 4, resident: 2, split: [1, 2, 4]}
   - {<<: *hopper, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256}
-  - {<<: *hopper, BLOCK_M: [48, 64, 128], BLOCK_K: 256}
+  - {<<: *hopper, BLOCK_M: [48, 64, 96, 128], BLOCK_K: 256}
 
   # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
-  - {<<: *hopper, BLOCK_M: [96, 128, 192, 256], BLOCK_N: 128, BLOCK_K: 128}
-  - {<<: *hopper, BLOCK_M: 128, BLOCK_N: 192, BLOCK_K: 128, warps: 12}
+  - {<<: *hopper, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_N: 128, BLOCK_K: 128}
+  - {<<: *hopper, BLOCK_M: [128, 160], BLOCK_N: 192, BLOCK_K: 128, warps: 12}
   - {<<: *hopper, BLOCK_M: 128, BLOCK_N: 256, BLOCK_K: 128}
   - {kernel: wgmma, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: 144, BLOCK_N: 192, staged: true, arrange: [false, true]}

@@ -72,16 +72,16 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double cycles_per_us = gpu->clock_ghz * 1e3;
-    const double word_cycles = (tj_formats[problem->b].block ? 9.6 : 16.7) + 3.7 * runs(tile) * planes(problem);
+    const double word_cycles = (tj_formats[problem->b].block ? 9 : 16.5) + 3.8 * runs(tile) * planes(problem);
     const double decode_us =
-        tile->block_n * work.k / 1024 * word_cycles * (1 + 4 / work.scheduler_warps) / cycles_per_us;
+        tile->block_n * work.k / 1024 * word_cycles * (1 + 3.2 / work.scheduler_warps) / cycles_per_us;
     const double stage_us =
-        work.tokens * work.k / 1024 * (tj_quantizes_in_place(problem, tile) ? 110 : 34) / cycles_per_us;
+        work.tokens * work.k / 1024 * (tj_quantizes_in_place(problem, tile) ? 65 : 34) / cycles_per_us;
 
     /* A block waits for memory once in each lap of its ring, and in each round of tokens. */
     const double laps = ceil(work.k / STEP / warps_k(tile) / tile->stages), rounds = ceil(work.k / tile->block_k);
-    const double waiting_us =
-        0.48 + 0.5 * laps + 1.54 * rounds + 5.2 * stage_us / tile->warps + (tile->split > 1 ? 0.86 : 0);
+    const double waiting_us = (work.starts_early ? 0.26 : 0.77) + 0.79 * laps + 0.84 * rounds +
+                              18.6 * stage_us / tile->warps + (tile->split > 1 ? 0.53 : 0);
     return work.launch_us +
            tj_overlapped(work.memory_us, work.turns * (decode_us + stage_us) + work.waves * waiting_us);
 }

@@ -144,9 +144,9 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
 static double decode_cycles(const tj_problem *problem, const tj_tile *tile) {
     if (!tj_formats[problem->b].block) return 22;
-    if (is_stepwise(problem, tile)) return 37;
-    if (tile->arrange || problem->prepare) return 26;
-    return problem->b == TILEJIT_NVFP4 ? 36 : 29;
+    if (is_stepwise(problem, tile)) return 34.4;
+    if (tile->arrange || problem->prepare) return 25;
+    return problem->b == TILEJIT_NVFP4 ? 36 : 26;
 }
 
 /* The constants are fitted to timings of the short list on an H100, for the choice among tiles that they lead to. */
@@ -159,17 +159,17 @@ static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *
     const bool fp8 = compute_bits(problem, tile) == 8;
     const double tensor = tile->block_m / (fp8 ? 4.0 : 2.0);
     const double issue =
-        (decode_cycles(problem, tile) + (fp8 ? 0.77 : 0.35) * tensor) * (1 + 0.39 / work.scheduler_warps);
-    const double cycles = tile->block_n * work.k / 1024 * tj_overlapped(tensor, issue) + 244 * stages;
+        (decode_cycles(problem, tile) + (fp8 ? 0.66 : 0.275) * tensor) * (1 + 0.76 / work.scheduler_warps);
+    const double cycles = tile->block_n * work.k / 1024 * tj_overlapped(tensor, issue) + 241 * stages;
 
     const bool persistent = tile->split == 1 && teams(tile) == 1;
-    const double end_us = 0.18 + (tile->staged ? 1.0 : 1.59) * area + (tile->split > 1 ? 0.29 * (tile->split + 1) : 0) +
-                          (teams(tile) > 1 ? 0.6 : 0);
-    const double compute_us =
-        work.turns * cycles / (gpu->clock_ghz * 1e3) + work.waves * end_us + 1.08 * (persistent ? 1 : work.waves);
-    const double refill_us = work.waves * stages * 1.65 / (tile->stages - 1);
+    const double end_us = 0.18 + (tile->staged ? 1.06 : 1.76) * area +
+                          (tile->split > 1 ? 0.35 * (tile->split + 1) : 0) + (teams(tile) > 1 ? 0.67 : 0);
+    const double compute_us = work.turns * cycles / (gpu->clock_ghz * 1e3) + work.waves * end_us +
+                              (work.starts_early ? 0.52 : 0.81) * (persistent ? 1 : work.waves);
+    const double refill_us = work.waves * stages * 1.35 / (tile->stages - 1);
     const double elements = (double)problem->batch * (double)problem->m * (double)problem->k;
-    const double arrange_us = tile->arrange ? 2.6 + 6.2 * elements / (gpu->memory_gb_per_s * 1e3) : 0;
+    const double arrange_us = tile->arrange ? 2.2 + 4.6 * elements / (gpu->memory_gb_per_s * 1e3) : 0;
     return work.launch_us + arrange_us + tj_overlapped(work.memory_us, tj_overlapped(compute_us, refill_us));
 }
 

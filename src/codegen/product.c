@@ -150,8 +150,9 @@ tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu,
                              .turns = turns,
                              .waves = whole_waves(problem, waves),
                              .scheduler_warps = tile->warps * fmin(turns, tile->resident) / 4,
-                             .memory_us = 0.5 + bytes / (gpu->memory_gb_per_s * 1e3),
-                             .launch_us = (problem->groups ? 2.3 : 0) + (quantizer ? 2 : 0)};
+                             .memory_us = 0.4 + bytes / (gpu->memory_gb_per_s * 1e3),
+                             .launch_us = (problem->groups ? 2.2 : 0) + (quantizer ? 2 : 0),
+                             .starts_early = !problem->groups && waves <= 0.5};
 }
 
 double tj_overlapped(double a, double b) { return sqrt(sqrt(a * a * a * a + b * b * b * b)); }

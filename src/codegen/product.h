@@ -51,6 +51,7 @@ typedef struct tj_product_work {
     double scheduler_warps; /* computing warps that each of its schedulers has to choose from */
     double memory_us;       /* to move each operand once */
     double launch_us;       /* that no tile can change */
+    bool starts_early;      /* the blocks fit beside those of a call like it, and so start before that ends */
 } tj_product_work;
 
 tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);
