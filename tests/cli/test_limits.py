@@ -87,7 +87,7 @@ def test_odd_paths_stay_text_from_tuning_to_serving(tilejit, tmp_path, monkeypat
     workload, tile, tuning = (folder / f"{name}.{kind}" for kind in ("workload", "tile", "tuning"))
 
     workload.write_text(tilejit("shapes", "--model", folder).stdout)
-    check = ["--gpu", "h100", "--check"]
+    check = ["m=1..64", "--gpu", "h100", "--check"]
     assert tilejit.json("warm", workload, *check, status=1) == tilejit.json("warm", "--model", folder, *check, status=1)
 
     tile.write_text("kernel: mma")

@@ -33,7 +33,7 @@ def tile(tmp_path):
 
 def test_a_range_covers_each_m_in_it(tilejit):
     every_m = "m=" + ",".join(map(str, range(1, 8193)))
-    assert set(needed(tilejit, *LAYER, every_m, *H100)) == set(needed(tilejit, *LAYER, "m=1..8192", *H100))
+    assert sorted(needed(tilejit, *LAYER, every_m, *H100)) == sorted(needed(tilejit, *LAYER, "m=1..8192", *H100))
 
 
 def test_an_open_range_covers_any_m_and_any_shorter_range(tilejit):
