@@ -6,8 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-void require(bool holds, const char *condition) {
-    if (holds) return;
+void broken(const char *condition) {
     (void)fprintf(stderr, "broken: %s\nlast error: %s\n", condition, tilejit_last_error());
     abort();
 }

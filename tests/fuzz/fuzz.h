@@ -7,8 +7,8 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
-#define REQUIRE(condition) require(condition, #condition)
-void require(bool holds, const char *condition);
+#define REQUIRE(condition) ((condition) ? (void)0 : broken(#condition))
+_Noreturn void broken(const char *condition);
 
 /* Whether a reader took its input. A refusal must blame the input, with a message. */
 bool accepted(tilejit_status status);
