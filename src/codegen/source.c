@@ -94,22 +94,23 @@ static tilejit_status include(flattening *state, const char *name, int name_size
     if (!file || state->count == MOST_FILES) return TJ_FAIL(TILEJIT_ERROR_COMPILE, "%s cannot be included", path);
     state->included[state->count++] = file;
 
-    bool marked = false;
+    /* A plan does this for each kernel that it finds in the cache, so text is copied in whole runs. */
+    const char *run = file->text, *end = file->text + file->size;
+    tj_buffer_printf(state->source, "#line 1 \"%s\"\n", path + strlen(folder));
     int number = 1;
-    for (const char *line = file->text; *line; number++) {
-        const size_t size = strcspn(line, "\n");
+    for (const char *line = run, *next = NULL; line < end; line = next, number++) {
+        const char *newline = memchr(line, '\n', (size_t)(end - line));
+        next = newline ? newline + 1 : end;
+        if (*line != '#' || !(starts_with(line, directive) || starts_with(line, "#pragma once"))) continue;
+        tj_buffer_append(state->source, run, (size_t)(line - run));
         if (starts_with(line, directive)) {
             const char *header = line + strlen(directive);
             TJ_TRY(include(state, header, (int)strcspn(header, "\""), ""));
-            marked = false;
-        } else {
-            if (!marked) tj_buffer_printf(state->source, "#line %d \"%s\"\n", number, path + strlen(folder));
-            marked = true;
-            if (!starts_with(line, "#pragma once")) tj_buffer_append(state->source, line, size);
-            tj_buffer_append(state->source, "\n", 1);
         }
-        line += size + (line[size] == '\n');
+        tj_buffer_printf(state->source, "#line %d \"%s\"\n", number + 1, path + strlen(folder));
+        run = next;
     }
+    tj_buffer_append(state->source, run, (size_t)(end - run));
     return TILEJIT_OK;
 }
 

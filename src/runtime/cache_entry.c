@@ -3,6 +3,7 @@
 #include "support/file.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -33,22 +34,25 @@ static XXH128_canonical_t hash(const void *bytes, size_t size) {
 }
 
 /* The tag and the length keep one input from running into the next. */
-static void add_input(tj_buffer *inputs, const char *tag, const char *text) {
-    tj_buffer_printf(inputs, "%s %zu\n", tag, strlen(text));
-    tj_buffer_append(inputs, text, strlen(text));
+static void add_input(XXH3_state_t *inputs, const char *tag, const char *text) {
+    char label[48];
+    const size_t size = strlen(text);
+    XXH3_128bits_update(inputs, label, (size_t)snprintf(label, sizeof label, "%s %zu\n", tag, size));
+    XXH3_128bits_update(inputs, text, size);
 }
 
 tilejit_status tj_cache_key_of(const char *source, const char *arch, tj_cache_key *key) {
-    tj_buffer inputs = {0};
-    tj_buffer_printf(&inputs, "format %d\n", FORMAT_VERSION);
+    XXH3_state_t inputs;
+    XXH3_128bits_reset(&inputs);
+    char version[24];
+    XXH3_128bits_update(&inputs, version, (size_t)snprintf(version, sizeof version, "format %d\n", FORMAT_VERSION));
     add_input(&inputs, "arch", arch);
     for (const char *const *option = tj_nvrtc_options; *option; ++option) add_input(&inputs, "option", *option);
     add_input(&inputs, "source", source);
-    const XXH128_canonical_t digest = hash(tj_buffer_text(&inputs), inputs.size);
+    XXH128_canonical_t digest;
+    XXH128_canonicalFromHash(&digest, XXH3_128bits_digest(&inputs));
     memcpy(key->bytes, &digest, sizeof key->bytes);
-    const tilejit_status status = tj_buffer_status(&inputs);
-    tj_buffer_free(&inputs);
-    return status;
+    return TILEJIT_OK;
 }
 
 void tj_entry_name(tj_cache_key key, tj_buffer *name) {

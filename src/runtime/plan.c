@@ -22,10 +22,6 @@ static tilejit_status load(tilejit_context *context, tj_loaded_recipe *loaded, b
     return TILEJIT_OK;
 }
 
-static tilejit_status find_recipe(void *plan, int64_t index) {
-    return load(((tilejit_plan *)plan)->context, recipe_at(plan, index), false);
-}
-
 static tilejit_status compile_recipe(void *plan, int64_t index) {
     return load(((tilejit_plan *)plan)->context, recipe_at(plan, index), true);
 }
@@ -55,11 +51,11 @@ static tilejit_status explain_miss(const tilejit_plan *plan, const tj_plan_reque
     return status;
 }
 
-/* A cached kernel takes about half a millisecond, so a few threads serve; compiling is worth all cores. */
+/* Loads what is cached on this thread, and starts others only if something has to be compiled. */
 static tilejit_status load_all(tilejit_plan *plan, const tj_plan_request *request) {
     const int count = plan->count + plan->has_fallback;
-    tilejit_status status =
-        tj_parallel_for(count, (int)tj_min(tj_ceil_div(count, 3), tj_min(tj_core_count(), 8)), find_recipe, plan);
+    tilejit_status status = TILEJIT_OK;
+    for (int i = 0; i < count && status == TILEJIT_OK; i++) status = load(plan->context, recipe_at(plan, i), false);
     if (status == TILEJIT_ERROR_NOT_CACHED && request->effort != TILEJIT_EFFORT_CACHED_ONLY)
         status = tj_parallel_for(count, 0, compile_recipe, plan);
     return explain_miss(plan, request, status);
