@@ -72,18 +72,21 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double cycles_per_us = gpu->clock_ghz * 1e3;
-    const double word_cycles = (tj_formats[problem->b].block ? 9 : 16.5) + 3.8 * runs(tile) * planes(problem);
+    const double word_cycles = (tj_formats[problem->b].block ? 7.3 : 17.6) + 3.9 * runs(tile) * planes(problem);
     const double decode_us =
-        tile->block_n * work.k / 1024 * word_cycles * (1 + 3.2 / work.scheduler_warps) / cycles_per_us;
+        tile->block_n * work.k / 1024 * word_cycles * (1 + 3.4 / work.scheduler_warps) / cycles_per_us;
     const double stage_us =
-        work.tokens * work.k / 1024 * (tj_quantizes_in_place(problem, tile) ? 65 : 34) / cycles_per_us;
+        work.tokens * work.k / 1024 * (tj_quantizes_in_place(problem, tile) ? 70 : 44) / cycles_per_us;
 
     /* A block waits for memory once in each lap of its ring, and in each round of tokens. */
     const double laps = ceil(work.k / STEP / warps_k(tile) / tile->stages), rounds = ceil(work.k / tile->block_k);
-    const double waiting_us = (work.starts_early ? 0.26 : 0.77) + 0.79 * laps + 0.84 * rounds +
-                              18.6 * stage_us / tile->warps + (tile->split > 1 ? 0.53 : 0);
-    return work.launch_us +
-           tj_overlapped(work.memory_us, work.turns * (decode_us + stage_us) + work.waves * waiting_us);
+    const double waiting_us = (work.starts_early ? 0.29 : 0.74) + 0.74 * laps + 0.64 * rounds +
+                              20.3 * stage_us / tile->warps + (tile->split > 1 ? 0.63 : 0);
+    /* Blocks do not persist, so each later wave of a grouped product waits for the offsets again. The other
+     * blocks of the SM hide some of that. */
+    const double later_waves_us = (work.waves - 1) * (problem->groups ? 3.6 / tile->resident : 0);
+    return work.launch_us + tj_overlapped(work.memory_us, work.turns * (decode_us + stage_us) +
+                                                              work.waves * waiting_us + later_waves_us);
 }
 
 const tj_family tj_direct_family = {"direct", resolve, resources, cost};

@@ -143,10 +143,10 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
 static double decode_cycles(const tj_problem *problem, const tj_tile *tile) {
-    if (!tj_formats[problem->b].block) return 22;
-    if (is_stepwise(problem, tile)) return 34.4;
-    if (tile->arrange || problem->prepare) return 25;
-    return problem->b == TILEJIT_NVFP4 ? 36 : 26;
+    if (!tj_formats[problem->b].block) return 23.6;
+    if (is_stepwise(problem, tile)) return 32.2;
+    if (tile->arrange || problem->prepare) return 27.7;
+    return problem->b == TILEJIT_NVFP4 ? 39.2 : 29.8;
 }
 
 /* The constants are fitted to timings of the short list on an H100, for the choice among tiles that they lead to. */
@@ -159,18 +159,22 @@ static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *
     const bool fp8 = compute_bits(problem, tile) == 8;
     const double tensor = tile->block_m / (fp8 ? 4.0 : 2.0);
     const double issue =
-        (decode_cycles(problem, tile) + (fp8 ? 0.66 : 0.275) * tensor) * (1 + 0.76 / work.scheduler_warps);
-    const double cycles = tile->block_n * work.k / 1024 * tj_overlapped(tensor, issue) + 241 * stages;
+        (decode_cycles(problem, tile) + (fp8 ? 1.0 : 0.315) * tensor) * (1 + 0.59 / work.scheduler_warps);
+    const double cycles = tile->block_n * work.k / 1024 * tj_overlapped(tensor, issue) + 192 * stages;
 
     const bool persistent = tile->split == 1 && teams(tile) == 1;
-    const double end_us = 0.18 + (tile->staged ? 1.06 : 1.76) * area +
-                          (tile->split > 1 ? 0.35 * (tile->split + 1) : 0) + (teams(tile) > 1 ? 0.67 : 0);
-    const double compute_us = work.turns * cycles / (gpu->clock_ghz * 1e3) + work.waves * end_us +
-                              (work.starts_early ? 0.52 : 0.81) * (persistent ? 1 : work.waves);
-    const double refill_us = work.waves * stages * 1.35 / (tile->stages - 1);
+    const double end_us = 0.1 + (tile->staged ? 0.92 : 1.51) * area + (teams(tile) > 1 ? 0.77 : 0) +
+                          (tile->split > 1 ? (0.42 + 0.37 * area) * tile->split : 0);
+    /* SMs that have less to do leave the others more power and bandwidth. */
+    const double turns = 0.85 * work.turns + 0.15 * work.mean_turns;
+    const double compute_us =
+        turns * cycles / (gpu->clock_ghz * 1e3) + work.waves * end_us + 0.79 * (persistent ? 1 : work.waves);
+    const double intake_us = work.turns * stages * (double)stage_bytes(problem, tile) / 86e3;
+    const double refill_us = work.waves * stages * 1.27 / (tile->stages - 1);
     const double elements = (double)problem->batch * (double)problem->m * (double)problem->k;
-    const double arrange_us = tile->arrange ? 2.2 + 4.6 * elements / (gpu->memory_gb_per_s * 1e3) : 0;
-    return work.launch_us + arrange_us + tj_overlapped(work.memory_us, tj_overlapped(compute_us, refill_us));
+    const double arrange_us = tile->arrange ? 2.1 + 5.0 * elements / (gpu->memory_gb_per_s * 1e3) : 0;
+    return work.launch_us + arrange_us +
+           tj_overlapped(work.memory_us, tj_overlapped(compute_us, tj_overlapped(refill_us, intake_us)));
 }
 
 const tj_family tj_wgmma_family = {"wgmma", resolve, resources, cost};

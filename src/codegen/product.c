@@ -148,9 +148,10 @@ tj_product_work tj_product_work_of(const tj_problem *problem, const tj_gpu *gpu,
     return (tj_product_work){.k = (double)(tj_ceil_div(tj_ceil_div(problem->k, step), split) * step),
                              .tokens = tiles_m > 0 ? rows / tiles_m : 0,
                              .turns = turns,
+                             .mean_turns = blocks / gpu->sms,
                              .waves = whole_waves(problem, waves),
                              .scheduler_warps = tile->warps * fmin(turns, tile->resident) / 4,
-                             .memory_us = 0.4 + bytes / (gpu->memory_gb_per_s * 1e3),
+                             .memory_us = 0.3 + bytes / (gpu->memory_gb_per_s * 1e3),
                              .launch_us = (problem->groups ? 2.2 : 0) + (quantizer ? 2 : 0),
                              .starts_early = !problem->groups && waves <= 0.5};
 }

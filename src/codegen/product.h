@@ -47,6 +47,7 @@ typedef struct tj_product_work {
     double k;               /* of one block, in whole steps */
     double tokens;          /* of a typical tile */
     double turns;           /* blocks that the busiest SM runs */
+    double mean_turns;      /* and the average SM */
     double waves;           /* the same, counting those that it runs together as one */
     double scheduler_warps; /* computing warps that each of its schedulers has to choose from */
     double memory_us;       /* to move each operand once */
