@@ -128,7 +128,7 @@ tilejit_status tj_rig_cool_down(tj_rig *rig) {
     long long cycles = 1 << 20;
     CUfunction probe = NULL;
     TJ_TRY(load_helper(rig->context, "clock", &probe));
-    for (const double end = tj_seconds() + 2;; nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL)) {
+    for (const double end = tj_seconds() + 0.25;; nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL)) {
         /* The second launch is queued behind the first, so its time has none of the host's. */
         for (int i = 0; i < 2; ++i) {
             TJ_TRY(launch_plainly(rig, probe, 1, (void *[]){&cycles}));

@@ -35,8 +35,8 @@ void tj_rig_free(const tj_rig *rig, CUdeviceptr *memory);
  * `used` of each copy's `bytes`. */
 int tj_cold_copies(int64_t bytes, int64_t used);
 
-/* Waits, for two seconds at most, until the SMs are clocked as fast as at any earlier call. A GPU that has met its
- * power limit stays slower for a while, which would count against whatever is timed next. */
+/* Waits, for a quarter of a second at most, until the SMs are clocked as fast as at any earlier call. A GPU that has
+ * met its power limit stays slower for a while, which would count against whatever is timed next. */
 tilejit_status tj_rig_cool_down(tj_rig *rig);
 
 /* What is timed. `run` puts one call on the rig's stream. */
