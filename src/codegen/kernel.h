@@ -22,8 +22,11 @@ tj_kernel tj_kernel_make(const char *template_name, const tj_gpu *gpu, const tj_
 /* The main kernel of a problem under a resolved tile. */
 tj_kernel tj_main_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);
 
-/* Appends one self-contained CUDA file. The generated header stands for `#include "config.cuh"`: an alias for each
- * format, layout, rule and epilogue of the problem, a constant for each key of the tile, and THREADS. */
+/* Appends the header that stands for `#include "config.cuh"`: an alias for each format, layout, rule and epilogue of
+ * the problem, a constant for each key of the tile, and THREADS. */
+void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source);
+
+/* Appends one self-contained CUDA file: that header, and the template with its includes in place. */
 tilejit_status tj_kernel_source(const tj_kernel *kernel, tj_buffer *source);
 
 /* Appends a short line for logs and `cache list`. */
