@@ -20,6 +20,7 @@ typedef struct tj_product {
     const float *a_global;
     const unsigned *partial_maxima; /* the amax kernel's, where a kernel quantizes a and has no a_global */
     float *computed_global;         /* where `arrange` then leaves the global scale */
+    const float *scale_ub;          /* where a kernel quantizes a to fp8-row; null for no bound */
     tj_per_column b_global, bias;
     const int *offsets;
     unsigned char *out;

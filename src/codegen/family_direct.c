@@ -16,6 +16,11 @@ static int planes(const tj_problem *problem) {
     return tj_product_a(problem) == TILEJIT_F16 && problem->b == TILEJIT_MXFP4 ? 2 : 1;
 }
 
+bool tj_direct_quantizes(const tj_problem *problem, const tj_tile *tile) {
+    (void)tile;
+    return tj_formats[problem->quantize_a].block;
+}
+
 /* The staged tokens, whose place the sums take at the end. */
 static int64_t shared_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int64_t token = planes(problem) * (2 * (int64_t)tile->block_k + 128) + 64;

@@ -9,8 +9,10 @@ enum { TJ_REGISTERS_PER_SM = 65536, TJ_MAX_SPLIT = 8 };
 tilejit_format tj_compute_format(const tj_problem *problem, const tj_tile *tile);
 
 /* Whether the kernel that first reads a does quantize_a too, with no launch of a quantizer. */
+bool tj_direct_quantizes(const tj_problem *problem, const tj_tile *tile);
 static inline bool tj_quantizes_in_place(const tj_problem *problem, const tj_tile *tile) {
-    return tj_formats[problem->quantize_a].block && (tile->kernel == TJ_DIRECT || tile->arrange == 1);
+    if (tile->kernel == TJ_DIRECT) return tj_direct_quantizes(problem, tile);
+    return tj_formats[problem->quantize_a].block && tile->arrange == 1;
 }
 
 /* The elements of K that the blocks of a cluster deal out at a time. */

@@ -118,6 +118,7 @@ static tilejit_status quantize_a(gemm_call *call) {
     } else {
         product->partial_maxima = args->workspace;
         product->computed_global = quantize.global_scale_out;
+        product->scale_ub = args->scale_ub;
     }
     return tj_launch_quantizer(call->plan->context, call->loaded, TJ_STEP_QUANTIZE, &quantizer, &quantize,
                                args->offsets ? args->offsets + call->problem->groups : NULL, call->stream);
