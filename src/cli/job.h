@@ -63,8 +63,7 @@ tilejit_status tj_job_prepare(tj_job *job, tilejit_context *context);
 tilejit_status tj_job_run_on_gpu(tj_job *job, const tj_operation *operation, int device, const char *tile_file);
 void tj_job_free(tj_job *job);
 
-/* ---- For `bind`. `pointer` is the address of a pointer in the job's arguments; an absent tensor leaves it NULL. ----
- */
+/* ---- For `bind`. `pointer` is the address of one in the job's arguments; an absent tensor leaves it NULL. ---- */
 
 /* Sets a size of the problem to what `source` shows, unless a word says otherwise. */
 tilejit_status tj_job_settle(const tj_job *job, tj_problem_key key, int64_t *size, const tj_tensor *source,
@@ -84,10 +83,15 @@ tilejit_status tj_job_write(tj_job *job, const char *name, tj_dtype dtype, tj_sh
 /* Has the product's weights prepared, into a buffer that is bound as a tensor is. */
 tilejit_status tj_job_add_preparation(tj_job *job, const tj_problem *product, tilejit_gemm_args *args);
 
-/* ---- For operations that hold products ---- */
+/* ---- For operations on quantized tensors ---- */
 
 /* The format is the one that a word gives, or else the only one that the types allow. */
 tilejit_status tj_job_settle_format(const char *key, const tj_operand_tensors *operand, tilejit_format *format);
+
+/* `rows` is the operand's shape without K. Sets `batch_stride` for swizzled scales. */
+tilejit_status tj_job_bind_scales(tj_job *job, const tj_tensor *scales, tilejit_format format,
+                                  tilejit_scale_layout layout, tj_shape rows, int64_t k, void *pointer,
+                                  int64_t *batch_stride);
 
 /* Refuses layouts that a checkpoint's weights cannot have. */
 tilejit_status tj_job_settle_layouts(tj_job *job);

@@ -12,7 +12,8 @@ static bool can_hold(const tj_operand_tensors *operand, tilejit_format format) {
 
 tilejit_status tj_job_settle_format(const char *key, const tj_operand_tensors *operand, tilejit_format *format) {
     const tj_tensor *elements = &operand->elements;
-    if (!elements->present) return TJ_TENSOR_INVALID(elements, "the file has no such tensor, and a product needs it");
+    if (!elements->present)
+        return TJ_TENSOR_INVALID(elements, "the file has no such tensor, and the operation needs it");
     if (*format && operand->format && *format != operand->format)
         return TJ_TENSOR_INVALID(elements, "holds %s weights, but a word says %s=%s. Leave the word out.",
                                  tj_formats[operand->format].name, key, tj_formats[*format].name);
@@ -37,8 +38,6 @@ tilejit_status tj_job_settle_format(const char *key, const tj_operand_tensors *o
     if (!can_hold(operand, *format))
         return TJ_TENSOR_INVALID(&operand->scales, "%s=%s needs this tensor, with scales of type %s", key, name,
                                  tj_dtypes[tj_storages[*format].scales].name);
-    if (elements->shape.rank != 2 && elements->shape.rank != 3)
-        return TJ_TENSOR_INVALID(elements, "expected a matrix, or a batch of matrices");
     return TILEJIT_OK;
 }
 
@@ -54,11 +53,14 @@ tilejit_status tj_job_settle_layouts(tj_job *job) {
 
 /* ---- Sizes ---- */
 
-static int64_t elements_in(int64_t bytes_or_elements, tilejit_format format) {
-    return tj_formats[format].bits == 4 ? 2 * tj_min(bytes_or_elements, INT64_MAX / 2) : bytes_or_elements;
+static tilejit_status expect_matrices(const tj_tensor *elements) {
+    if (elements->shape.rank == 2 || elements->shape.rank == 3) return TILEJIT_OK;
+    return TJ_TENSOR_INVALID(elements, "expected a matrix, or a batch of matrices");
 }
 
 static tilejit_status settle_groups(tj_job *job, const tj_tensor *a, const tj_tensor *b, const tj_tensor *offsets) {
+    TJ_TRY(expect_matrices(a));
+    TJ_TRY(expect_matrices(b));
     const int64_t matrices = tj_size_from_end(b->shape, 3);
     if (!matrices) return TJ_TENSOR_INVALID(b, "holds no matrix");
     if (offsets->present) {
@@ -76,8 +78,8 @@ static tilejit_status settle_groups(tj_job *job, const tj_tensor *a, const tj_te
 static tilejit_status settle_sizes(tj_job *job, const tj_tensor *a, const tj_tensor *b) {
     tj_problem *problem = &job->problem;
     const bool transposed = problem->b_layout == TILEJIT_WEIGHTS_KN;
-    const int64_t a_k = elements_in(tj_size_from_end(a->shape, 1), problem->a);
-    const int64_t b_k = elements_in(tj_size_from_end(b->shape, transposed ? 2 : 1), problem->b);
+    const int64_t a_k = tj_elements_in(tj_size_from_end(a->shape, 1), problem->a);
+    const int64_t b_k = tj_elements_in(tj_size_from_end(b->shape, transposed ? 2 : 1), problem->b);
     if (a_k != b_k) return TJ_TENSOR_INVALID(b, "has K = %" PRId64 ", but a has K = %" PRId64, b_k, a_k);
 
     int64_t m = tj_size_from_end(a->shape, 2);
@@ -94,28 +96,27 @@ static tilejit_status settle_sizes(tj_job *job, const tj_tensor *a, const tj_ten
 
 /* ---- Binding ---- */
 
-/* `rows` is the operand's shape without K. */
-static tilejit_status bind_scales(tj_job *job, const tj_tensor *scales, tilejit_format format,
-                                  tilejit_scale_layout layout, tj_shape rows, int64_t k, const void **pointer,
+tilejit_status tj_job_bind_scales(tj_job *job, const tj_tensor *scales, tilejit_format format,
+                                  tilejit_scale_layout layout, tj_shape rows, int64_t k, void *pointer,
                                   int64_t *batch_stride) {
     const tj_format *facts = &tj_formats[format];
     if (facts->row_scale) {
         if (!tj_shape_equal(scales->shape, tj_shape_append(rows, 1))) TJ_TRY(tj_tensor_expect_shape(scales, rows));
-        return tj_job_read_floats(job, scales, false, (void *)pointer);
+        return tj_job_read_floats(job, scales, false, pointer);
     }
     if (!facts->block) return TILEJIT_OK;
     if (layout == TILEJIT_SCALES_ROWS) {
         TJ_TRY(tj_tensor_expect_shape(scales, tj_shape_append(rows, k / facts->block)));
-    } else {
+    } else if (tj_shape_count(rows)) {
         /* Some producers pad further than the layout needs, so the buffer's length gives the spacing. */
-        const int64_t matrices = tj_size_from_end(rows, 2);
+        const int64_t matrices = tj_shape_count(tj_shape_drop(rows, 1));
         const int64_t least = tj_scale_bytes(format, layout, tj_size_from_end(rows, 1), k);
         *batch_stride = scales->bytes / matrices;
         if (*batch_stride < least || scales->bytes % matrices)
             return TJ_TENSOR_INVALID(scales, "%s scales need %" PRId64 " equal parts of at least %" PRId64 " bytes",
                                      tj_scale_layouts[layout].name, matrices, least);
     }
-    return tj_job_read(job, scales, (void *)pointer);
+    return tj_job_read(job, scales, pointer);
 }
 
 /* The strides that spread a tensor over b's matrices and rows, as NumPy would broadcast it. */
@@ -158,8 +159,8 @@ tilejit_status tj_job_bind_weights(tj_job *job, const tj_problem *product, const
                                    tilejit_gemm_args *args) {
     const tj_shape rows = tj_shape_append(tj_shape_drop(b->elements.shape, 2), product->n);
     TJ_TRY(tj_job_read(job, &b->elements, (void *)&args->b));
-    TJ_TRY(bind_scales(job, &b->scales, product->b, tj_weights_of(product).b_scales, rows, product->k, &args->b_scale,
-                       &args->b_scale_batch_stride));
+    TJ_TRY(tj_job_bind_scales(job, &b->scales, product->b, tj_weights_of(product).b_scales, rows, product->k,
+                              (void *)&args->b_scale, &args->b_scale_batch_stride));
     if (product->prepare) TJ_TRY(tj_job_add_preparation(job, product, args));
     TJ_TRY(bind_global_scale(job, product, b, args));
     return bind_bias(job, product, &b->bias, args);
@@ -203,8 +204,8 @@ static tilejit_status bind_inputs(tj_job *job, const inputs *in) {
     const tj_shape a_rows = tj_shape_drop(in->a.elements.shape, 1);
 
     TJ_TRY(tj_job_read(job, &in->a.elements, (void *)&args->a));
-    TJ_TRY(bind_scales(job, &in->a.scales, problem->a, problem->a_scales, a_rows, problem->k, &args->a_scale,
-                       &args->a_scale_batch_stride));
+    TJ_TRY(tj_job_bind_scales(job, &in->a.scales, problem->a, problem->a_scales, a_rows, problem->k,
+                              (void *)&args->a_scale, &args->a_scale_batch_stride));
     TJ_TRY(tj_job_read_scalar(job, &in->a.global_scale, (void *)&args->a_global_scale));
     TJ_TRY(tj_job_read_scalar(job, &in->scale_ub, (void *)&args->scale_ub));
     TJ_TRY(tj_job_bind_weights(job, problem, &in->b, args));

@@ -1,4 +1,4 @@
-/* A job on a GPU: copies the inputs there, plans, executes once, and copies the outputs back. */
+/* A job on a GPU: copies the tensors there, plans, executes once, and copies the outputs back. */
 #include "cli/job.h"
 #include "runtime/driver.h"
 
@@ -17,8 +17,7 @@ static tilejit_status upload(const tj_binding *binding, CUdeviceptr *copy) {
     const size_t bytes = (size_t)binding->tensor.bytes;
     if (bytes) {
         TJ_TRY(TJ_CUDA(cuMemAlloc, copy, bytes));
-        TJ_TRY(binding->written ? TJ_CUDA(cuMemsetD8, *copy, 0, bytes)
-                                : TJ_CUDA(cuMemcpyHtoD, *copy, binding->tensor.data, bytes));
+        TJ_TRY(TJ_CUDA(cuMemcpyHtoD, *copy, binding->tensor.data, bytes));
     }
     const void *pointer = tj_device_pointer(*copy);
     memcpy(binding->pointer, (const void *)&pointer, sizeof pointer);

@@ -1,7 +1,23 @@
-/* A quantizer on tensors: `x` in; `q`, `scale` and for nvfp4 `global_scale` out. */
+/* A quantizer on tensors: `x` in; `q`, `scale` and for nvfp4 `global_scale` out. And the reverse. */
 #include "cli/job.h"
 
 #include <inttypes.h>
+
+/* `source` is x or q, with rows of `k` elements. */
+static tilejit_status settle_sizes(tj_job *job, const tj_tensor *source, int64_t k) {
+    tj_problem *problem = &job->problem;
+    const int64_t batch = tj_shape_count(tj_shape_drop(source->shape, 2));
+    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_BATCH, &problem->batch, source, batch));
+    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_M, &problem->m, source, batch ? tj_size_from_end(source->shape, 2) : 0));
+    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_K, &problem->k, source, k));
+    TJ_TRY(tj_problem_normalize(problem));
+    job->quantize = (tilejit_quantize_args){.size = sizeof job->quantize, .m = problem->m};
+    return TILEJIT_OK;
+}
+
+static tj_shape shape_of_q(const tj_problem *problem, tj_shape x) {
+    return tj_shape_append(tj_shape_drop(x, 1), tj_row_bytes(problem->to, tj_padded_k(problem)));
+}
 
 static tilejit_status settle_problem(tj_job *job, const tj_tensor *x) {
     tj_problem *problem = &job->problem;
@@ -11,12 +27,7 @@ static tilejit_status settle_problem(tj_job *job, const tj_tensor *x) {
     if (problem->a && problem->a != type)
         return TJ_TENSOR_INVALID(x, "a word says a=%s. Leave the word out.", tj_formats[problem->a].name);
     problem->a = type;
-
-    const int64_t batch = tj_shape_count(tj_shape_drop(x->shape, 2));
-    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_BATCH, &problem->batch, x, batch));
-    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_M, &problem->m, x, batch ? tj_size_from_end(x->shape, 2) : 0));
-    TJ_TRY(tj_job_settle(job, TJ_PROBLEM_K, &problem->k, x, tj_size_from_end(x->shape, 1)));
-    return tj_problem_normalize(problem);
+    return settle_sizes(job, x, tj_size_from_end(x->shape, 1));
 }
 
 static tilejit_status bind_valid_rows(tj_job *job, const tj_tensor *x) {
@@ -46,43 +57,72 @@ static tj_shape shape_of_scales(const tj_problem *problem, tj_shape x) {
 }
 
 static tilejit_status bind_quantize(tj_job *job) {
-    if (job->weights) return TJ_INVALID("--weight: a quantizer takes no weights. Put the tensor in --in, as x.");
     const tj_problem *problem = &job->problem;
     tilejit_quantize_args *args = &job->quantize;
     tj_tensor x;
     TJ_TRY(tj_safetensors_find(job->input, "x", &x));
     TJ_TRY(settle_problem(job, &x));
 
-    *args = (tilejit_quantize_args){.size = sizeof *args, .m = problem->m};
     TJ_TRY(tj_job_read(job, &x, (void *)&args->x));
     TJ_TRY(bind_scalar(job, "global_scale", &args->global_scale));
     TJ_TRY(bind_scalar(job, "scale_ub", &args->scale_ub));
     TJ_TRY(bind_valid_rows(job, &x));
 
     const tj_storage *storage = &tj_storages[problem->to];
-    const tj_shape q = tj_shape_append(tj_shape_drop(x.shape, 1), tj_row_bytes(problem->to, tj_padded_k(problem)));
-    TJ_TRY(tj_job_write(job, "q", storage->elements, q, (void *)&args->q));
+    TJ_TRY(tj_job_write(job, "q", storage->elements, shape_of_q(problem, x.shape), (void *)&args->q));
     TJ_TRY(tj_job_write(job, "scale", storage->scales, shape_of_scales(problem, x.shape), (void *)&args->scale));
     if (!tj_formats[problem->to].global_scale) return TILEJIT_OK;
-    return tj_job_write(job, "global_scale", TJ_DTYPE_F32, (tj_shape){0}, (void *)&args->global_scale_out);
+    TJ_TRY(tj_job_write(job, "global_scale", TJ_DTYPE_F32, (tj_shape){0}, (void *)&args->global_scale_out));
+    /* Without elements, no kernel writes it. */
+    *args->global_scale_out = args->global_scale ? *args->global_scale : 1;
+    return TILEJIT_OK;
+}
+
+static tilejit_status bind_dequantize(tj_job *job) {
+    tj_problem *problem = &job->problem;
+    tilejit_quantize_args *args = &job->quantize;
+    if (problem->out)
+        return TJ_INVALID("out: a is x's type in both directions. Use a=%s.", tj_formats[problem->out].name);
+    if (!problem->a) problem->a = TILEJIT_BF16;
+    tj_operand_tensors q = {0};
+    TJ_TRY(tj_safetensors_find(job->input, "q", &q.elements));
+    TJ_TRY(tj_safetensors_find(job->input, "scale", &q.scales));
+    TJ_TRY(tj_job_settle_format("to", &q, &problem->to));
+    const int64_t k = tj_elements_in(tj_size_from_end(q.elements.shape, 1), problem->to);
+    TJ_TRY(settle_sizes(job, &q.elements, k));
+    TJ_TRY(tj_tensor_expect_shape(&q.elements, shape_of_q(problem, q.elements.shape)));
+
+    const tj_shape rows = tj_shape_drop(q.elements.shape, 1);
+    TJ_TRY(tj_job_read(job, &q.elements, (void *)&args->q));
+    TJ_TRY(tj_job_bind_scales(job, &q.scales, problem->to, problem->a_scales, rows, k, (void *)&args->scale,
+                              &args->scale_batch_stride));
+    TJ_TRY(bind_scalar(job, "global_scale", &args->global_scale));
+    return tj_job_write(job, "x", tj_storages[problem->a].elements, tj_shape_append(rows, k), (void *)&args->x);
+}
+
+static bool quantizes(const tj_job *job) { return job->problem.op == TJ_OP_QUANTIZE; }
+
+static tilejit_status bind_quantizer(tj_job *job) {
+    if (job->weights) return TJ_INVALID("--weight: a quantizer takes no weights. Put its tensors in --in.");
+    return quantizes(job) ? bind_quantize(job) : bind_dequantize(job);
 }
 
 static tilejit_status reference_quantize(const tj_job *job) {
     const tilejit_quantize quantize = tj_quantize_of(&job->problem);
-    return tilejit_reference_quantize(&quantize, &job->quantize);
+    return (quantizes(job) ? tilejit_reference_quantize : tilejit_reference_dequantize)(&quantize, &job->quantize);
 }
 
 static tilejit_status plan_quantize(const tj_job *job, tilejit_context *context, const tilejit_plan_options *options,
                                     tilejit_plan **plan) {
     const tilejit_quantize quantize = tj_quantize_of(&job->problem);
-    return tilejit_plan_quantize(context, &quantize, options, plan);
+    return (quantizes(job) ? tilejit_plan_quantize : tilejit_plan_dequantize)(context, &quantize, options, plan);
 }
 
 static tilejit_status execute_quantize(const tj_job *job, const tilejit_plan *plan, tj_job_workspace workspace) {
     tilejit_quantize_args args = job->quantize;
     args.workspace = workspace.data;
     args.workspace_bytes = workspace.bytes;
-    return tilejit_execute_quantize(plan, &args, NULL);
+    return (quantizes(job) ? tilejit_execute_quantize : tilejit_execute_dequantize)(plan, &args, NULL);
 }
 
-const tj_operation tj_quantize_operation = {bind_quantize, reference_quantize, plan_quantize, execute_quantize};
+const tj_operation tj_quantize_operation = {bind_quantizer, reference_quantize, plan_quantize, execute_quantize};

@@ -11,6 +11,7 @@
 static const tj_operation *const operations[TJ_OP_COUNT] = {
     [TJ_OP_GEMM] = &tj_gemm_operation,
     [TJ_OP_QUANTIZE] = &tj_quantize_operation,
+    [TJ_OP_DEQUANTIZE] = &tj_quantize_operation,
     [TJ_OP_MOE] = &tj_moe_operation,
 };
 
@@ -111,7 +112,6 @@ static tilejit_status run_with(const tj_invocation *invocation, state *run) {
     for (int i = 0; i < invocation->count; i++) TJ_TRY(tj_pattern_add_word(&run->words, invocation->arguments[i]));
     TJ_TRY(tj_pattern_apply(&run->words, &job->problem));
     const tj_operation *operation = operations[job->problem.op];
-    if (!operation) return TJ_INVALID("op: `run` takes gemm, quantize or moe");
 
     TJ_TRY(tj_safetensors_open(input, &run->input));
     if (weight) TJ_TRY(read_weights(weight, run));
@@ -139,11 +139,12 @@ const tj_command tj_run_command = {
     .summary = "Run one product, quantizer or expert layer on safetensors files.",
     .details =
         "Sizes and types come from the tensors, and key=value words give the rest.\n\n"
-        "  op=gemm      reads a, a_scale, a_global_scale, b, b_scale, b_global_scale, bias, offsets and\n"
-        "               scale_ub; writes out\n"
-        "  op=quantize  reads x, global_scale, scale_ub and valid_rows; writes q, scale and global_scale\n"
-        "  op=moe       reads a, topk_ids, topk_weights, gate_up and down, and for each of the last two NAME_scale,\n"
-        "               NAME_global_scale, NAME_bias, NAME_a_global_scale and NAME_scale_ub; writes out\n\n"
+        "  op=gemm        reads a, a_scale, a_global_scale, b, b_scale, b_global_scale, bias, offsets and\n"
+        "                 scale_ub; writes out\n"
+        "  op=quantize    reads x, global_scale, scale_ub and valid_rows; writes q, scale and global_scale\n"
+        "  op=dequantize  reads q, scale and global_scale; writes x, as bf16 unless a= says otherwise\n"
+        "  op=moe         reads a, topk_ids, topk_weights, gate_up and down, and for each of the last two NAME_scale,\n"
+        "                 NAME_global_scale, NAME_bias, NAME_a_global_scale and NAME_scale_ub; writes out\n\n"
         "examples:\n"
         "  tilejit run b=nvfp4 out=f32 --in operands.safetensors -o out.safetensors\n"
         "  tilejit run --in a.safetensors --weight llama:model.layers.0.mlp.down_proj -o out.safetensors\n"

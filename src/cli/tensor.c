@@ -40,6 +40,10 @@ bool tj_holds_scales(tj_dtype dtype, tilejit_format format) {
     return tj_formats[format].block && holds(dtype, tj_storages[format].scales);
 }
 
+int64_t tj_elements_in(int64_t size, tilejit_format format) {
+    return tj_formats[format].bits == 4 ? 2 * tj_min(size, INT64_MAX / 2) : size;
+}
+
 bool tj_shape_equal(tj_shape a, tj_shape b) {
     return a.rank == b.rank && memcmp(a.sizes, b.sizes, (size_t)a.rank * sizeof a.sizes[0]) == 0;
 }

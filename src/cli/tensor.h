@@ -37,6 +37,9 @@ extern const tj_storage tj_storages[TJ_FORMAT_COUNT];
 bool tj_holds_elements(tj_dtype dtype, tilejit_format format);
 bool tj_holds_scales(tj_dtype dtype, tilejit_format format);
 
+/* The elements along a tensor's K dimension of this size. */
+int64_t tj_elements_in(int64_t size, tilejit_format format);
+
 enum { TJ_MAX_RANK = 8 };
 
 typedef struct tj_shape {
@@ -73,8 +76,10 @@ typedef struct tj_tensor {
     bool present;
 } tj_tensor;
 
-/* One element of a BF16, F16, F32 or F64 tensor. */
+/* BF16, F16, F32 or F64. */
 bool tj_is_float(tj_dtype dtype);
+
+/* One element of such a tensor. */
 double tj_tensor_float(const tj_tensor *tensor, int64_t index);
 
 /* Sets the error "PATH: NAME (TYPE [SHAPE]): ...". */

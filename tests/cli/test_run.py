@@ -21,7 +21,7 @@ def zeros(dtype, *shape, size=1):
     return Tensor(dtype, list(shape), bytes(math.prod(shape) * size))
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     if request.param == "cuda":
         request.getfixturevalue("gpu")
@@ -93,6 +93,29 @@ def test_empty_tensors_give_empty_or_bias_only_results(run, device):
     assert (outputs["q"].shape, outputs["global_scale"].values()) == ([0, 5, 16], [1])
 
 
+@pytest.mark.parametrize(("given", "expected"), [({}, 1), ({"global_scale": tensor("F32", [], [0.25])}, 0.25)])
+def test_a_gpu_that_launches_nothing_still_gives_a_global_scale(run, fakes, monkeypatch, given, expected):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(fakes))
+    monkeypatch.setenv("TILEJIT_NVRTC", str(fakes / "libhollow_nvrtc.so"))
+    outputs = run({"x": zeros("F32", 0, 32), **given}, "op=quantize", "to=nvfp4", device="cuda")
+    assert outputs["global_scale"].values() == [expected]
+
+
+@pytest.mark.parametrize("shape", [[64], [3, 64], [2, 2, 3, 64], [0, 3, 64]], ids=str)
+@pytest.mark.parametrize(
+    ("format", "scales"), [("nvfp4", "rows"), ("nvfp4", "128x4"), ("mxfp4", "aiter"), ("fp8-row", "rows")]
+)
+def test_dequantize_reads_what_quantize_wrote(run, device, format, scales, shape):
+    # Every block has values that its format holds exactly, under a scale that changes from row to row.
+    block = [448, -3.5, 0, 28] if format == "fp8-row" else [6, -1.5, 0, 2]
+    values = [block[i % 4] * 2 ** (i // 64 % 5) for i in range(math.prod(shape))]
+    source = {"x": tensor("F32", shape, values), "global_scale": tensor("F32", [], [0.5])}
+    quantized = run(source, "op=quantize", f"to={format}", f"scales={scales}")
+    for words, dtype in [([], "BF16"), (["a=f32"], "F32")]:
+        x = run(quantized, "op=dequantize", f"scales={scales}", *words, device=device)["x"]
+        assert (x.dtype, x.shape, x.values()) == (dtype, shape, values)
+
+
 @pytest.mark.parametrize(
     ("changes", "words", "message"),
     [
@@ -118,6 +141,12 @@ def test_empty_tensors_give_empty_or_bias_only_results(run, device):
         ({"x": A}, "op=quantize", "to: "),
         ({"x": B}, "op=quantize to=mxfp4", "expected rows of BF16"),
         ({"x": A, "valid_rows": tensor("I32", [2], [1, 1])}, "op=quantize to=fp8-row", "each of x's 1 matrices"),
+        ({}, "op=dequantize", "q: the file has no such tensor"),
+        ({"q": B, "scale": B_SCALE}, "op=dequantize out=f32", "Use a=f32"),
+        ({"q": B, "scale": zeros("F8_E8M0", 1, 1)}, "op=dequantize", "expected the shape [2, 1]"),
+        ({"q": B, "scale": B_SCALE}, "op=dequantize scales=128x4", "at least 512 bytes"),
+        ({"q": B, "scale": tensor("F32", [2], [1, 1])}, "op=dequantize align=64", "expected the shape [2, 64]"),
+        ({"q": A, "scale": B_SCALE}, "op=dequantize", "f16 is not a quantized format"),
     ],
 )
 def test_a_tensor_that_does_not_fit_is_named(run, changes, words, message):
