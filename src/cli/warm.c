@@ -38,8 +38,9 @@ typedef struct warming {
     tj_tile tile;
     tj_tile_origin origin;
     bool check;
+    int64_t jobs;
     needed_kernel *needed;
-    int count, capacity;
+    int count, capacity, first_new;
     atomic_int done;
 } warming;
 
@@ -142,19 +143,9 @@ static tilejit_status carry_tuning(const warming *w, const char *tuning_file) {
     return status;
 }
 
-/* A server may or may not name the tuning file again, so warming covers both. */
-static tilejit_status find_needs(warming *w, const char *given_tuning) {
-    const char *tuning_file = given_tuning ? given_tuning : tj_environment("TILEJIT_TUNING");
-    for (int i = 0; i < w->targets.count; i++) TJ_TRY(need_workload(w, &w->targets.gpus[i], tuning_file));
-    if (w->check || !tuning_file) return TILEJIT_OK;
-    if (given_tuning) TJ_TRY(carry_tuning(w, given_tuning));
-    for (int i = 0; i < w->targets.count; i++) TJ_TRY(need_workload(w, &w->targets.gpus[i], NULL));
-    return TILEJIT_OK;
-}
-
 static tilejit_status obtain(void *shared, int64_t index) {
     warming *w = shared;
-    needed_kernel *needed = &w->needed[index];
+    needed_kernel *needed = &w->needed[w->first_new + index];
     const tj_cubin_request request = {.cache = w->cache, .policy = w->check ? TJ_CUBIN_CACHED : TJ_CUBIN_WARM};
     tj_cubin cubin = {0};
     bool compiled = false;
@@ -168,6 +159,22 @@ static tilejit_status obtain(void *shared, int64_t index) {
     if (compiled) tj_progress("warming: %d of %d kernels", done, w->count);
     if (status != TILEJIT_ERROR_NOT_CACHED) return status;
     return w->check ? TILEJIT_OK : TILEJIT_ERROR_UNAVAILABLE;
+}
+
+static tilejit_status cover(warming *w, const char *tuning_file) {
+    w->first_new = w->count;
+    for (int i = 0; i < w->targets.count; i++) TJ_TRY(need_workload(w, &w->targets.gpus[i], tuning_file));
+    return tj_parallel_for(w->count - w->first_new, (int)w->jobs, obtain, w);
+}
+
+/* A server may or may not name the tuning file again, so warming covers both. The records go in after their kernels,
+ * since a folder that serves already would otherwise choose kernels that it lacks, for good if a compile fails. */
+static tilejit_status cover_both(warming *w, const char *given_tuning) {
+    const char *tuning_file = given_tuning ? given_tuning : tj_environment("TILEJIT_TUNING");
+    TJ_TRY(cover(w, tuning_file));
+    if (w->check || !tuning_file) return TILEJIT_OK;
+    if (given_tuning) TJ_TRY(carry_tuning(w, given_tuning));
+    return cover(w, NULL);
 }
 
 static tilejit_status report_miss(const needed_kernel *needed, bool json) {
@@ -244,12 +251,10 @@ static tilejit_status read_request(const tj_invocation *invocation, warming *w) 
 
 static tilejit_status warm_cache(const tj_invocation *invocation, warming *w) {
     const double start = tj_seconds();
-    int64_t jobs = 0;
-    TJ_TRY(tj_option_integer(invocation, "--jobs", 1, MAX_JOBS, &jobs));
+    TJ_TRY(tj_option_integer(invocation, "--jobs", 1, MAX_JOBS, &w->jobs));
     TJ_TRY(read_request(invocation, w));
     TJ_TRY(tj_cache_open(NULL, &w->cache));
-    TJ_TRY(find_needs(w, tj_option_text(invocation, "--tuning")));
-    TJ_TRY(tj_parallel_for(w->count, (int)jobs, obtain, w));
+    TJ_TRY(cover_both(w, tj_option_text(invocation, "--tuning")));
     return report(w, invocation->json, tj_seconds() - start);
 }
 

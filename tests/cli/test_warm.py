@@ -87,6 +87,14 @@ def test_a_moved_folder_carries_its_tuning(tilejit, cache_dir, tmp_path, tuning,
         assert tilejit("emit", *LAYER, "m=40", env=server).stdout == tuned_source
 
 
+def test_a_folder_still_serves_after_new_tuning_failed_to_compile(tilejit, fakes, tuning):
+    command = ["warm", *LAYER, "m=40", *H100]
+    compiler = {"TILEJIT_NVRTC": fakes / "libhollow_nvrtc.so"}
+    tilejit(*command, env=compiler)
+    tilejit(*command, "--tuning", tuning, env={**compiler, "FAKE_NVRTC_FAIL": "nvrtcCompileProgram"}, status=1)
+    tilejit(*command, "--check", env=NO_NVRTC)
+
+
 def test_another_gpus_tuning_is_named_and_not_used(tilejit, tuning):
     command = [*LAYER, "m=40", "--gpu", "a100"]
     assert "no record for a100" in tilejit("warm", *command, "--tuning", tuning, "--check", status=1).stderr
