@@ -34,7 +34,8 @@ static tilejit_status open_shard(tj_checkpoint *checkpoint, size_t folder_bytes,
 }
 
 static tilejit_status locate(const char *path, tj_buffer *found) {
-    static const char *const names[] = {"model.safetensors.index.json", "model.safetensors"};
+    /* In transformers' order, since saving a model again can leave an old index behind. */
+    static const char *const names[] = {"model.safetensors", "model.safetensors.index.json"};
     struct stat about;
     tj_buffer_printf(found, "%s", path);
     if (stat(path, &about) != 0 || !S_ISDIR(about.st_mode)) return tj_buffer_status(found);

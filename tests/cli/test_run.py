@@ -222,6 +222,12 @@ def test_only_the_layers_shards_are_opened(run, tmp_path, encoding):
     assert "absent.safetensors: cannot open" in error
 
 
+def test_a_single_file_comes_before_an_index_as_in_transformers(run, tmp_path):
+    folder = sharded(tmp_path / "model")
+    save(folder / "model.safetensors", {**WEIGHTS, f"{LAYER}.weight_scale": tensor("F8_E8M0", [2, 1], [127, 127])})
+    assert run({"a": A}, "--weight", f"{folder}:{LAYER}")["out"].values() == [32, 32, 64, 64]
+
+
 def test_paths_and_layer_names_stay_text(run, tmp_path):
     folder, layer = tmp_path / 'run:2 "best"\n%s', "it's:a %n\nlayer"
     folder.mkdir()
