@@ -20,19 +20,24 @@ typedef struct contest {
     tilejit_status lost; /* the failure of a driver call, after which nothing more is tried */
 } contest;
 
+static bool fits(const contest *at, const tj_tile *tile, int64_t max_workspace) {
+    const tj_recipe recipe = tj_recipe_make(&at->problem, tj_context_gpu(at->context), tile);
+    return !max_workspace || tj_recipe_workspace(&at->problem, &recipe, at->problem.m) <= max_workspace;
+}
+
+/* The default is that of a plan with no cap, and the others keep to it. */
 static tilejit_status pick_entrants(contest *at, int64_t max_workspace) {
     const tj_gpu *gpu = tj_context_gpu(at->context);
-    const tj_selector selector = {gpu, tj_context_lock_records(at->context), .max_workspace = max_workspace};
+    const tj_selector selector = {.gpu = gpu, .records = tj_context_lock_records(at->context)};
     tilejit_status status = tj_default_tile(&selector, &at->problem, &at->entrants[at->count++].tile);
     tj_context_unlock_records(at->context);
 
     tj_tiles ranked = {0};
     if (status == TILEJIT_OK) status = tj_rank_tiles(&at->problem, gpu, NULL, &ranked);
     for (int i = 0; status == TILEJIT_OK && i < ranked.count && at->count < ENTRANTS; ++i) {
-        const tj_recipe recipe = tj_recipe_make(&at->problem, gpu, &ranked.tiles[i]);
-        const bool fits = !max_workspace || tj_recipe_workspace(&at->problem, &recipe, at->problem.m) <= max_workspace;
-        if (fits && memcmp(&ranked.tiles[i], &at->entrants[0].tile, sizeof(tj_tile)) != 0)
-            at->entrants[at->count++].tile = ranked.tiles[i];
+        const tj_tile *tile = &ranked.tiles[i];
+        if (fits(at, tile, max_workspace) && memcmp(tile, &at->entrants[0].tile, sizeof *tile) != 0)
+            at->entrants[at->count++].tile = *tile;
     }
     tj_tiles_free(&ranked);
     return status;
@@ -84,6 +89,8 @@ static tilejit_status hold(contest *at) {
 static tilejit_status measure_at(const tj_rig *rig, const tj_problem *problem, int64_t max_workspace) {
     contest at = {.context = rig->context, .problem = *problem};
     TJ_TRY(pick_entrants(&at, max_workspace));
+    /* A record serves plans with no cap too, so a winner that never met their default could slow them down. */
+    if (!fits(&at, &at.entrants[0].tile, max_workspace)) return TILEJIT_OK;
     tilejit_status status = tj_trial_create(rig, problem, SEED, &at.trial);
     if (status == TILEJIT_OK) status = hold(&at);
     tj_trial_destroy(at.trial);

@@ -221,10 +221,31 @@ START_TEST(rows_of_no_elements_still_get_their_row_scales) {
 }
 END_TEST
 
+/* Here every result is wrong, so a plan that measures fails. */
+START_TEST(a_cap_that_rules_out_the_default_leaves_no_record_for_plans_without_one) {
+    const char *words = "a=nvfp4 b=nvfp4 n=1024 k=1024 m=2048";
+    start(true, NULL);
+    ASSERT_OK(plan_for(words, 2048, NULL, 0));
+    const size_t needed = tilejit_plan_workspace(plan, 2048);
+    ck_assert_uint_gt(needed, 1);
+    tilejit_plan_destroy(plan);
+
+    const tj_problem problem = problem_of(words);
+    tj_plan_request request = {.effort = TILEJIT_EFFORT_MEASURE, .max_workspace = 1};
+    ASSERT_OK(tj_plan_create(context, &problem, &request, &plan));
+    ck_assert_int_eq(cuda->calls("cuLaunchKernelEx"), 0);
+    tilejit_plan_destroy(plan);
+    request.max_workspace = (int64_t)needed;
+    ck_assert_int_eq(tj_plan_create(context, &problem, &request, &plan), TILEJIT_ERROR_WRONG_RESULT);
+    stop();
+}
+END_TEST
+
 Suite *test_suite(void) {
     return SUITE_OF(
         "plans", misaligned_operands_go_to_the_fallback_and_are_an_error_with_an_explicit_tile,
-        split_shapes_the_launch_of_one_kernel, a_gpu_with_fewer_sms_needs_the_same_kernels_and_launches_fewer_blocks,
+        a_cap_that_rules_out_the_default_leaves_no_record_for_plans_without_one, split_shapes_the_launch_of_one_kernel,
+        a_gpu_with_fewer_sms_needs_the_same_kernels_and_launches_fewer_blocks,
         cached_kernels_stand_in_for_missing_ones_with_one_warning,
         a_plan_whose_fallback_is_missing_serves_aligned_operands, a_miss_names_all_that_warm_has_to_be_given,
         the_workspace_never_shrinks_as_m_grows_and_always_suffices, rows_of_no_elements_still_get_their_row_scales);
