@@ -26,6 +26,7 @@ extern "C" {
 
 /* ---- Errors and logging ---- */
 
+/* Later releases may add errors, so treat anything but TILEJIT_OK as a failure. */
 typedef enum tilejit_status {
     TILEJIT_OK = 0,
     TILEJIT_ERROR_INVALID = 1,     /* a bad argument, problem, tile or input file */
@@ -247,9 +248,8 @@ typedef struct tilejit_moe_args {
     int64_t gate_up_global_scale_row_stride, gate_up_global_scale_batch_stride;
     const void *gate_up_bias; /* optional */
     int64_t gate_up_bias_batch_stride;
-    const float
-        *gate_up_a_global_scale;   /* with quantize_a=nvfp4: the calibrated one for its input; NULL computes one */
-    const float *gate_up_scale_ub; /* optional, with quantize_a=fp8-row */
+    const float *gate_up_a_global_scale; /* with quantize_a=nvfp4: its input's calibrated one; NULL computes one */
+    const float *gate_up_scale_ub;       /* optional, with quantize_a=fp8-row */
 
     const void *down;
     int64_t down_row_stride, down_batch_stride;
@@ -302,7 +302,7 @@ typedef struct tilejit_prepare_args {
     void *b_scale;
     int64_t b_scale_row_stride, b_scale_batch_stride;
     void *prepared; /* aligned to 16 bytes, and to 256 for full speed */
-    size_t prepared_bytes;
+    int64_t prepared_bytes;
 } tilejit_prepare_args;
 
 TILEJIT_API tilejit_status tilejit_prepared_bytes(const tilejit_weights *weights, int64_t *bytes);
@@ -335,7 +335,8 @@ typedef struct tilejit_quantize {
 } tilejit_quantize;
 
 /* x is [batch / inner_batch, inner_batch, m, k]; q and scale are [batch, m, ...]. Quantizing reads x and writes q and
- * scale, and dequantizing does the reverse. Strides default to those of a packed array. */
+ * scale, and dequantizing does the reverse. Strides default to those of a packed array. If x has no elements, executing
+ * launches nothing, and so leaves global_scale_out as it is. */
 typedef struct tilejit_quantize_args {
     size_t size;
     int64_t m;
@@ -355,7 +356,7 @@ typedef struct tilejit_quantize_args {
     const void *valid_rows;    /* fp8-row, optional: a count for each matrix, past which rows count as zeros */
     int64_t valid_rows_bytes;  /* of one count: 4 (default) or 8 */
 
-    void *workspace;
+    void *workspace; /* aligned to 256 bytes; may hold garbage */
     size_t workspace_bytes;
 } tilejit_quantize_args;
 

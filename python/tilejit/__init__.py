@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._library import Error, version
+from . import _library
+from ._library import Error
 
 if TYPE_CHECKING:
     from ._convert import convert
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from ._qtensor import QTensor
     from ._quantize import dequantize, quantize
 
-__version__ = version()
+__version__ = _library.version()
 __all__ = [
     "Error",
     "Experts",

@@ -7,13 +7,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-import torch
 from torch import nn
 
-from ._gemm import gemm
-from ._layers import Linear
+from ._layers import Linear, checked_quantizer
 from ._qtensor import FLOATS, format_of
-from ._quantize import quantize
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -28,8 +25,7 @@ def _matches(pattern: str, name: str) -> bool:
     return f".{pattern}." in f".{name}." or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
-def _obstacle(layer: nn.Linear, parent: nn.Module, format: str, owners: Counter[int]) -> str:
-    multiple = format_of(format).k_multiple
+def _obstacle(layer: nn.Linear, parent: nn.Module, multiple: int, owners: Counter[int]) -> str:
     obstacles = {
         f"{type(parent).__name__} reads its weight": isinstance(parent, _READ_WEIGHTS),
         f"{type(layer).__name__} has a forward of its own": type(layer).forward is not nn.Linear.forward,
@@ -50,9 +46,8 @@ def convert(model: Model, format: str, exclude: Iterable[str] | str = (), *, qua
     """
     if isinstance(model, nn.Linear):
         raise TypeError("model: a lone nn.Linear cannot be replaced in place. Use tilejit.Linear.from_linear.")
-    # A tiny product shows whether the formats go together, before anything is changed.
-    x = torch.zeros(1, format_of(format).k_multiple, dtype=torch.bfloat16, device="cpu")
-    gemm(x, quantize(x, format), quantize_a=quantize_a or ("fp8-row" if format == "fp8-row" else None))
+    multiple = format_of(format).k_multiple
+    checked_quantizer(format, quantize_a)
 
     patterns = [exclude] if isinstance(exclude, str) else list(exclude)
     places: dict[int, list[str]] = {}  # a module may have several names
@@ -71,7 +66,7 @@ def convert(model: Model, format: str, exclude: Iterable[str] | str = (), *, qua
             continue
         layer = model.get_submodule(names[0])
         assert isinstance(layer, nn.Linear)
-        if reason := _obstacle(layer, model.get_submodule(names[0].rpartition(".")[0]), format, owners):
+        if reason := _obstacle(layer, model.get_submodule(names[0].rpartition(".")[0]), multiple, owners):
             notes.append(f"{names[0]} is left as it is: {reason}")
             continue
         converted = Linear.from_linear(layer, format, quantize_a=quantize_a)

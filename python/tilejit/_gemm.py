@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import _moe
 from ._calls import Calls, Description, Options, Output, Tensors, define, needs_dispatcher, refuse_backward
-from ._library import EFFORT_MEASURE, EPILOGUES, FORMATS, SCALE_LAYOUTS, SCALE_RULES, Error, Gemm, enum
+from ._library import EFFORT_MEASURE, EPILOGUES, FORMATS, QUANTIZERS, SCALE_LAYOUTS, SCALE_RULES, Error, Gemm, enum
 from ._operands import Weights, add_matrices, add_quantizer, add_scalar, add_scales, add_weights, rows
 from ._plans import Plan, Tile, cached_plan, tile_words
 from ._prepare import unprepare
@@ -113,7 +113,7 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
         a=FORMATS[words.a or FLOATS[x.dtype]],
         b=FORMATS[words.b],
         out=FORMATS[FLOATS[output[1]]],
-        quantize_a=enum("quantize_a", words.quantize_a, FORMATS),
+        quantize_a=enum("quantize_a", words.quantize_a, QUANTIZERS),
         scale_rule=enum("scale_rule", words.scale_rule, SCALE_RULES),
         a_scales=SCALE_LAYOUTS[words.a_scales],
         epilogue=EPILOGUES[words.epilogue],

@@ -9,11 +9,20 @@ from torch import Tensor, nn
 from ._calls import settle
 from ._dialects import DEFAULT_DIALECTS, QUARK, Layer, read_layer, write_layer
 from ._gemm import multiply
-from ._library import EPILOGUES, FORMATS, enum
+from ._library import EPILOGUES, FORMATS, OPERATIONS, QUANTIZERS, Gemm, GemmArgs, check, enum
 from ._moe import route
+from ._operands import input_quantizer
 from ._prepare import prepare, unprepare
 from ._qtensor import PREPARED, QTensor, as_tensor, check_qtensor
 from ._quantize import quantize
+
+
+def checked_quantizer(format: str, quantize_a: str | None) -> str:
+    """An empty product asks the library whether the formats go together, so that the first call need not."""
+    quantize_a = input_quantizer(format, quantize_a)
+    empty = Gemm(a=FORMATS["bf16"], b=FORMATS[format], quantize_a=enum("quantize_a", quantize_a, QUANTIZERS))
+    check(OPERATIONS["gemm"].reference(bytes(empty), GemmArgs()))
+    return quantize_a
 
 
 class Projection(nn.Module):
@@ -37,14 +46,13 @@ class Projection(nn.Module):
     ) -> None:
         super().__init__()
         check_qtensor("weight", weight)
-        enum("quantize_a", quantize_a or "", FORMATS)
         if weight.global_scale is not None and weight.format != "nvfp4":
             raise ValueError(f"weight: no checkpoint can store a global scale for {weight.format}")
         bias = as_tensor("bias", bias, weight.device)
         if bias is not None and bias.shape != weight.shape[:-1]:
             raise ValueError(f"bias: its shape is {list(bias.shape)}, and the weights need {list(weight.shape[:-1])}")
         self.format, self.dialect = weight.format, DEFAULT_DIALECTS[weight.format]
-        self.quantize_a = quantize_a or ("fp8-row" if weight.format == "fp8-row" else "")
+        self.quantize_a = checked_quantizer(weight.format, quantize_a)
         self.register_parameter("bias", None if bias is None else nn.Parameter(bias.detach(), requires_grad=False))
         self._hold("scale_ub", as_tensor("scale_ub", scale_ub, weight.device), weight.device)
         self._hold_all(weight, as_tensor("input_scale", input_scale, weight.device), weight.device)
@@ -172,10 +180,12 @@ class Linear(Projection):
         check_qtensor("weight", weight)
         if len(weight.shape) != 2:
             raise ValueError(f"weight: its shape is {list(weight.shape)}, not [out_features, in_features]")
+        columns = 2 if enum("epilogue", epilogue or "", EPILOGUES) else 1  # to an output
+        if weight.shape[0] % columns:
+            raise ValueError(f"weight: it has {weight.shape[0]} rows, and {epilogue} takes pairs of gate and up")
         super().__init__(weight, bias, quantize_a=quantize_a, input_scale=input_scale, scale_ub=scale_ub)
         self.epilogue = epilogue or ""
-        self.in_features = weight.shape[1]
-        self.out_features = weight.shape[0] // (2 if enum("epilogue", self.epilogue, EPILOGUES) else 1)
+        self.in_features, self.out_features = weight.shape[1], weight.shape[0] // columns
 
     @classmethod
     def from_linear(cls, linear: nn.Linear, format: str, *, quantize_a: str | None = None) -> "Linear":
@@ -198,7 +208,10 @@ class Linear(Projection):
 
 
 class Experts(nn.Module):
-    """`tilejit.moe` as a module, which `from_pretrained` puts in place of a model's experts."""
+    """`tilejit.moe` as a module, which `from_pretrained` puts in place of a model's experts.
+
+    Its constructor is not public.
+    """
 
     def __init__(self, gate_up_proj: Projection, down_proj: Projection, epilogue: str = "swiglu") -> None:
         super().__init__()

@@ -13,6 +13,7 @@ library = ctypes.CDLL(str(NATIVE / "libtilejit.so"))
 logger = logging.getLogger("tilejit")
 
 FORMATS = {"": 0, "bf16": 1, "f16": 2, "f32": 3, "nvfp4": 4, "mxfp4": 5, "fp8-row": 6}
+QUANTIZERS = {name: FORMATS[name] for name in ("", "nvfp4", "mxfp4", "fp8-row")}
 SCALE_LAYOUTS = {"rows": 0, "128x4": 1, "aiter": 2}
 WEIGHT_LAYOUTS = {"nk": 0, "kn": 1, "aiter": 2}
 SCALE_RULES = {"": 0, "even": 0, "floor": 1, "rceil": 2, "ceil": 3}
@@ -137,7 +138,7 @@ class Weights(Struct):
 
 
 class PrepareArgs(Struct):
-    _fields_ = (*_SIZE, *_array("b"), *_array("b_scale"), ("prepared", c_void_p), ("prepared_bytes", c_size_t))
+    _fields_ = (*_SIZE, *_array("b"), *_array("b_scale"), ("prepared", c_void_p), ("prepared_bytes", c_int64))
 
 
 class Quantize(Struct):

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ._calls import Calls, Description, Options, define, needs_dispatcher, refuse_backward
-from ._library import EPILOGUES, FORMATS, SCALE_RULES, Moe, enum
-from ._operands import Weights, add_quantizer, add_weights, rows
+from ._library import EPILOGUES, FORMATS, QUANTIZERS, SCALE_RULES, Moe, enum
+from ._operands import Weights, add_quantizer, add_weights, input_quantizer, rows
 from ._qtensor import FLOATS, QTensor, as_tensor, check_qtensor, check_tensor, layout_fields
 
 _PROJECTION = "{0} {0}_scale {0}_global_scale {0}_bias {0}_a_global_scale {0}_scale_ub"
@@ -57,7 +57,7 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
         top_k=ids.shape[-1],
         a=FORMATS[FLOATS[x.dtype]],
         b=FORMATS[format],
-        quantize_a=enum("quantize_a", quantize_a, FORMATS),
+        quantize_a=enum("quantize_a", quantize_a, QUANTIZERS),
         scale_rule=enum("scale_rule", scale_rule, SCALE_RULES),
         epilogue=EPILOGUES[epilogue],
         **layout_fields(scales, layout),
@@ -126,6 +126,4 @@ def moe(
     ):
         tensors += [w.data, w.scale, w.global_scale, as_tensor(f"{name}_bias", bias, x.device)]
         tensors += [as_tensor(f"{name}_input_scale", input_scale, x.device), scale_ub]
-    # Row-scaled weights take no other activations, so there is no choice to leave to the caller.
-    quantize_a = quantize_a or ("fp8-row" if w_gate_up.format == "fp8-row" else "")
-    return route(tensors, (*form, quantize_a, scale_rule or "", epilogue))
+    return route(tensors, (*form, input_quantizer(w_gate_up.format, quantize_a), scale_rule or "", epilogue))

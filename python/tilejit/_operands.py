@@ -107,6 +107,11 @@ def add_weights(call: Description, field: str, argument: str, bias_field: str, w
         setattr(call.args, f"{bias_field}_format", FORMATS[FLOATS[bias.dtype]])
 
 
+def input_quantizer(format: str, quantize_a: str | None) -> str:
+    """Row-scaled weights take no 16-bit inputs, so for them there is no choice to leave to the caller."""
+    return quantize_a or ("fp8-row" if format == "fp8-row" else "")
+
+
 def add_quantizer(
     call: Description, format: str, global_scale: tuple[str, Tensor | None], scale_ub: tuple[str, Tensor | None]
 ) -> None:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ._dialects import SUPPORTED, Layer, read_layer
 from ._fusion import Fusion, GatedMLP, Part, experts_epilogue, is_swiglu_mlp
 from ._layers import Experts, Linear, Projection
-from ._library import FORMATS, enum
+from ._library import QUANTIZERS, enum
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -259,7 +259,7 @@ def from_pretrained(
     if dtype not in (torch.bfloat16, torch.float16):
         raise TypeError(f"dtype: {dtype!r} is not torch.bfloat16 or torch.float16")
     if quantize_a is not None:
-        enum("quantize_a", quantize_a, FORMATS)
+        enum("quantize_a", quantize_a, QUANTIZERS)
     device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
 
     named = getattr(transformers, (config.architectures or [""])[0] or "AutoModelForCausalLM", None)

@@ -224,9 +224,10 @@ tilejit_status tj_prepare_arguments(const tj_problem *problem, tj_direction dire
 
     const int64_t bytes = tj_prepared_of(problem).bytes;
     TJ_TRY(check_prepared("prepared", args->prepared, bytes));
-    if (args->prepared_bytes < (size_t)bytes)
-        return TJ_INVALID("prepared_bytes: these weights need %" PRId64 ", not %zu. Ask tilejit_prepared_bytes.", bytes,
-                          args->prepared_bytes);
+    if (args->prepared_bytes < bytes)
+        return TJ_INVALID("prepared_bytes: these weights need %" PRId64 ", not %" PRId64
+                          ". Ask tilejit_prepared_bytes.",
+                          bytes, args->prepared_bytes);
     if (is_within(args->b, args->prepared, bytes) || is_within(args->b_scale, args->prepared, bytes))
         return TJ_INVALID("prepared: weights cannot be converted in place. Give another buffer.");
     return TILEJIT_OK;

@@ -112,7 +112,7 @@ static tilejit_status fill_weights(const tj_trial *trial, const tj_random_operan
                                            .b = pointer_to(trial, placed->elements, 0),
                                            .b_scale = pointer_to(trial, placed->scales, 0),
                                            .prepared = pointer_to(trial, placed->prepared, copy),
-                                           .prepared_bytes = (size_t)placed->prepared.stride};
+                                           .prepared_bytes = placed->prepared.stride};
         status = tilejit_execute_prepare(plan, &args, trial->rig->stream);
     }
     tilejit_plan_destroy(plan);

@@ -2,6 +2,7 @@ import copy
 import io
 import os
 import pickle
+from pathlib import Path
 
 import pytest
 import tilejit
@@ -121,6 +122,26 @@ def test_a_pickle_holds_no_private_layout():
     for pickled in (pickle.dumps(layer), pickle.dumps(layer.weight)):
         assert bytes(w.data.flatten().tolist()) in pickled
         assert bytes(layer.prepared[:64].tolist()) not in pickled
+
+
+def test_a_layer_that_version_0_1_saved_still_loads():
+    """A pickle names private modules and attributes. Its rows are all 1 and all -6, and its bias is 1 and 2."""
+    layer = torch.load(Path(__file__).parents[1] / "data" / "linear-0.1.pt", weights_only=False)
+    assert layer(torch.ones(1, 16)).tolist() == [[16 * 0.5 + 1, -96 * 0.5 + 2]]
+    assert set(layer.state_dict()) == {*STATES["nvfp4"], "bias"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quantize_a": "mxfp4"}, "quantize_a: there is no product"),
+        ({"quantize_a": "bf16"}, "quantize_a: 'bf16' is not one of nvfp4"),
+        ({"epilogue": "swiglu"}, "weight: it has 3 rows"),
+    ],
+)
+def test_a_layer_that_could_never_run_is_refused_when_it_is_made(options, message):
+    with pytest.raises(ValueError, match=message):
+        tilejit.Linear(weights(3, 32, device="cpu", format="nvfp4"), **options)
 
 
 def test_a_format_that_fills_tensors_late_is_refused():
