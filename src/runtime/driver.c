@@ -85,7 +85,6 @@ tilejit_status tj_device_describe(CUdevice device, tj_device *description) {
     TJ_TRY(TJ_CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
     TJ_TRY(TJ_CUDA(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device));
     TJ_TRY(TJ_CUDA(cuDeviceGetAttribute, &description->sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
-    TJ_TRY(TJ_CUDA(cuDeviceGetAttribute, &description->l2_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device));
     description->capability = 10 * major + minor;
     return TJ_CUDA(cuDeviceTotalMem, &description->memory_bytes, device);
 }

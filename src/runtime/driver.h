@@ -23,7 +23,6 @@
     X(cuCtxPushCurrent, (CUcontext context)) \
     X(cuCtxPopCurrent, (CUcontext *context)) \
     X(cuCtxGetDevice, (CUdevice *device)) \
-    X(cuCtxSynchronize, (void)) \
     X(cuModuleLoadData, (CUmodule *module, const void *image)) \
     X(cuModuleUnload, (CUmodule module)) \
     X(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *name)) \
@@ -104,7 +103,6 @@ typedef struct tj_device {
     char name[256];
     int capability; /* 90 for 9.0 */
     int sms;
-    int l2_bytes;
     size_t memory_bytes;
 } tj_device;
 

@@ -125,7 +125,6 @@ static CUresult hold(int change) {
 
 static int attribute_value(CUdevice_attribute attribute) {
     static const int values[] = {[CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = SMS,
-                                 [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 50 << 20,
                                  [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = MAX_SHARED};
     const char *given = getenv("FAKE_CUDA_CAPABILITY");
     const int capability = given ? (int)strtol(given, NULL, 10) : 90;
@@ -196,7 +195,6 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction function) {
       depth + 1 < STACK_DEPTH ? DONE(stack[++depth] = context) : CUDA_ERROR_INVALID_VALUE) \
     X(cuCtxPopCurrent, (CUcontext *context), depth ? DONE(*context = stack[depth--]) : CUDA_ERROR_INVALID_CONTEXT) \
     X(cuCtxGetDevice, (CUdevice *device), (*device = 0, in_context())) \
-    X(cuCtxSynchronize, (void), unsafe()) \
     X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *mode), exchange_mode(mode)) \
     X(cuModuleLoadData, (CUmodule *module, const void *image), load_module(module, image)) \
     X(cuModuleUnload, (CUmodule module), release(unsafe(), module)) \
