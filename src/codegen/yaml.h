@@ -4,9 +4,8 @@
 #include "codegen/values.h"
 
 enum {
-    TJ_YAML_MAX_BYTES = 32 << 20,
+    TJ_YAML_MAX_BYTES = 8 << 20,
     TJ_YAML_MAX_DEPTH = 32,
-    TJ_YAML_MAX_TAGS = 1000,
     TJ_YAML_MAX_KEYS = 64, /* rows in a table of keys */
     /* Keys and values, with every alias counted at its full size. A tuning file that we wrote has more than 4 bytes to
      * each, so it meets the limit on bytes first. */
@@ -16,8 +15,8 @@ enum {
 typedef enum tj_node_kind { TJ_NODE_NULL, TJ_NODE_SCALAR, TJ_NODE_LIST, TJ_NODE_MAPPING } tj_node_kind;
 
 typedef struct tj_node {
-    tj_node_kind kind;
     int line;
+    uint8_t kind;                /* a tj_node_kind, in a byte because the largest file has millions of nodes */
     bool has_anchor;             /* itself, or anything within it */
     const char *text;            /* of a scalar, in UTF-8; otherwise empty */
     const struct tj_node *first; /* a list's items, or a mapping's keys and values in turn */

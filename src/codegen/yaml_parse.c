@@ -11,11 +11,15 @@
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define NO_BREAK_SPACE "\xC2\xA0"
+#define NO_TAGS "%%TAG directives are not read. Remove them."
 
 enum { BLOCK_BYTES = 16384 };
 
 /* A long scalar counts as several nodes, since it may be a list such as "1,16,64" that each alias reads again. */
 enum { TEXT_BYTES_PER_NODE = 32 };
+
+/* An anchor takes the memory of this many. */
+enum { NODES_PER_ANCHOR = 2 };
 
 struct tj_yaml_block {
     struct tj_yaml_block *next;
@@ -155,7 +159,7 @@ static tilejit_status read_node(builder *b, int depth, tj_node **read, extent *s
     *node = (tj_node){.line = (int)b->event.start_mark.line + 1, .text = ""};
     const size_t length = b->event.type == YAML_SCALAR_EVENT ? b->event.data.scalar.length : 0;
     *size = (extent){.nodes = 1 + (int)(length / TEXT_BYTES_PER_NODE)};
-    b->nodes += size->nodes;
+    b->nodes += size->nodes + (*name ? NODES_PER_ANCHOR : 0);
     if (b->event.type == YAML_ALIAS_EVENT) TJ_TRY(read_alias(b, node, size));
     TJ_TRY(check_limits(b, node, depth + size->depth));
     if (b->event.type == YAML_ALIAS_EVENT) return TILEJIT_OK;
@@ -185,6 +189,9 @@ static tilejit_status read_stream(builder *b) {
     do {
         TJ_TRY(next_event(b));
         if (b->event.type != YAML_DOCUMENT_START_EVENT) continue;
+        /* libyaml would search them, and copy one's text, for every value that has a tag. */
+        if (b->event.data.document_start.tag_directives.start != b->event.data.document_start.tag_directives.end)
+            return TJ_INVALID("%s:%zu: " NO_TAGS, b->yaml->name, b->event.start_mark.line + 1);
         tj_node *root = NULL;
         extent size;
         TJ_TRY(next_event(b));
@@ -197,22 +204,49 @@ static tilejit_status read_stream(builder *b) {
     return TILEJIT_OK;
 }
 
-/* Sets `not_utf8` if that is why it failed. */
-static tilejit_status build(const char *name, const char *text, size_t size, tj_yaml *yaml, bool *not_utf8) {
+/* libyaml tells UTF-16 only by its byte-order mark. */
+static yaml_encoding_t unmarked_encoding(const char *text, size_t size) {
+    if (size < 2 || !text[0] == !text[1]) return YAML_ANY_ENCODING;
+    return text[0] ? YAML_UTF16LE_ENCODING : YAML_UTF16BE_ENCODING;
+}
+
+static tilejit_status build(const char *name, const char *text, size_t size, tj_yaml *yaml) {
     *yaml = (tj_yaml){.name = name};
     builder b = {.yaml = yaml, .text = text, .size = size};
     if (!yaml_parser_initialize(&b.parser)) return TJ_OUT_OF_MEMORY();
     yaml_parser_set_input_string(&b.parser, (const unsigned char *)text, size);
-    /* libyaml tells UTF-16 only by its byte-order mark. */
-    if (size >= 2 && !text[0] != !text[1])
-        yaml_parser_set_encoding(&b.parser, text[0] ? YAML_UTF16LE_ENCODING : YAML_UTF16BE_ENCODING);
+    yaml_parser_set_encoding(&b.parser, unmarked_encoding(text, size));
     const tilejit_status status = read_stream(&b);
-    *not_utf8 = b.parser.error == YAML_READER_ERROR && b.parser.encoding == YAML_UTF8_ENCODING;
     tdestroy(b.anchors, keep_anchor);
     yaml_event_delete(&b.event);
     yaml_parser_delete(&b.parser);
     if (status) tj_yaml_free(yaml);
     return status;
+}
+
+/* Whether the text is UTF-8 that holds, beyond ASCII, only characters that YAML allows and no no-break space. */
+static bool is_clean_utf8(const unsigned char *text, size_t size) {
+    static const uint32_t least[] = {0, 0xA1, 0x800, 0x10000}; /* by the count of following bytes */
+    for (size_t i = 0; i < size;) {
+        const unsigned char first = text[i++];
+        if (first < 0x80) continue;
+        if (first < 0xC0 || first >= 0xF8) return false;
+        const int following = first >= 0xF0 ? 3 : first >= 0xE0 ? 2 : 1;
+        uint32_t code = first & 0x3FU >> following;
+        for (int j = 0; j < following; j++, i++) {
+            if (i == size || (text[i] & 0xC0) != 0x80) return false;
+            code = code << 6 | (text[i] & 0x3FU);
+        }
+        if (code < least[following] || code > 0x10FFFF) return false;
+        if ((code >= 0xD800 && code <= 0xDFFF) || code == 0xFFFE || code == 0xFFFF) return false;
+    }
+    return true;
+}
+
+static bool needs_ascii(const char *text, size_t size) {
+    const bool marked = size >= 2 && (memcmp(text, "\xFF\xFE", 2) == 0 || memcmp(text, "\xFE\xFF", 2) == 0);
+    if (marked || unmarked_encoding(text, size) != YAML_ANY_ENCODING) return false;
+    return !is_clean_utf8((const unsigned char *)text, size);
 }
 
 /* For text in a legacy code page, or pasted from a web page with its no-break spaces. Every key and value is ASCII, so
@@ -231,23 +265,21 @@ static size_t to_ascii(const char *text, size_t size, char *ascii) {
 /* libyaml compares each %TAG with all before it, and gives no event until it has read the last. In UTF-16 a NUL
  * follows the sign. */
 static bool has_too_many_tags(const char *text, size_t size) {
+    enum { HARMLESS = 100 }; /* comments may hold these two characters too */
     int count = 0;
     for (size_t i = 0; i + 2 < size; i++) count += text[i] == '%' && text[text[i + 1] ? i + 1 : i + 2] == 'T';
-    return count > TJ_YAML_MAX_TAGS;
+    return count > HARMLESS;
 }
 
 tilejit_status tj_yaml_parse(const char *name, const char *text, size_t size, tj_yaml *yaml) {
     *yaml = (tj_yaml){.name = name};
     if (size > TJ_YAML_MAX_BYTES) return TJ_INVALID("%s: above the limit of %d MiB.", name, TJ_YAML_MAX_BYTES >> 20);
-    if (has_too_many_tags(text, size))
-        return TJ_INVALID("%s: more than the limit of %d %%TAG directives.", name, TJ_YAML_MAX_TAGS);
-    bool needs_ascii = memmem(text, size, NO_BREAK_SPACE, 2) && !memchr(text, '\0', size);
-    tilejit_status status = needs_ascii ? TILEJIT_OK : build(name, text, size, yaml, &needs_ascii);
-    if (!needs_ascii) return status;
+    if (has_too_many_tags(text, size)) return TJ_INVALID("%s: " NO_TAGS, name);
+    if (!needs_ascii(text, size)) return build(name, text, size, yaml);
 
     char *ascii = malloc(size);
     if (!ascii) return TJ_OUT_OF_MEMORY();
-    status = build(name, ascii, to_ascii(text, size, ascii), yaml, &needs_ascii);
+    const tilejit_status status = build(name, ascii, to_ascii(text, size, ascii), yaml);
     free(ascii);
     return status;
 }

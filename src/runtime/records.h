@@ -6,7 +6,7 @@
 /* Raise this when a change to the kernels makes older times incomparable. */
 enum { TJ_KERNELS_VERSION = 1 };
 
-enum { TJ_MAX_RECORDS = 400000 };
+enum { TJ_MAX_RECORDS = 100000 };
 
 /* The ranges of M that share a tile are one fixed ladder. These give the ends of the range that holds `m`; the last
  * range ends at TJ_MAX_DIMENSION. */

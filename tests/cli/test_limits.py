@@ -12,7 +12,8 @@ DATA = Path(__file__).resolve().parents[1] / "data"
 PROBLEM = ["a=bf16", "b=nvfp4", "m=1", "n=64", "k=64"]
 THOUSAND = list(range(1, 1001))
 ALIASES = "a0: &a0 1\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 10}]\n" for i in range(12))
-TAGS = "".join(f"%TAG !t{i}! x\n" for i in range(300000)) + "---\n"
+TAGS = "".join(f"%TAG !t{i}! x\n" for i in range(200000)) + "---\n"
+YAML_BYTES = 8 << 20
 MANY = f"{{a: bf16, b: nvfp4, k: 64, m: {THOUSAND}, n: {THOUSAND}}}"
 
 READERS = {
@@ -24,6 +25,13 @@ READERS = {
     "tensors": ["run", "b=nvfp4", "--device", "cpu", "-o", "out", "--in"],
 }
 YAML = ["workload", "tile", "space", "tuning"]
+RECORD = b"- " + (DATA / "tuning-v1.yaml").read_bytes().split(b"\n- ")[1] + b"\n"
+
+
+def filled(start, unit, end=b""):
+    """As large a file as the limit on size lets through."""
+    return start + unit * ((YAML_BYTES - len(start) - len(end)) // len(unit)) + end
+
 
 # The readers, what makes the file, and the words of the refusal. A number is a file of that many zeros.
 CASES = {
@@ -32,6 +40,10 @@ CASES = {
     "aliases": (YAML, lambda: ALIASES, "with aliases expanded"),
     "tags": (YAML, lambda: TAGS, "%TAG"),
     "wide-tags": (["workload"], lambda: TAGS.encode("utf-16"), "%TAG"),
+    "long-tag": (["workload"], lambda: filled(b"%TAG ! " + b"x" * (YAML_BYTES // 2) + b"\n--- [", b"!a ,"), "%TAG"),
+    "values": (["workload"], lambda: filled(b"# \xd7\n{", b"1,"), "limit of 2097152 keys and values"),
+    "anchors": (["workload"], lambda: "[" + "".join(f"&{i:x} ," for i in range(1000000)), "keys and values"),
+    "last-record": (["tuning"], lambda: filled(b"records:\n", RECORD, b"- 1\n"), "expected a mapping"),
     "problems": (["workload"], lambda: MANY, "limit of 200000 problems"),
     "records": (["tuning"], lambda: f"records: [{{problem: {MANY}, tile: {{kernel: mma}}}}]", "limit of"),
     "tiles": (["space"], lambda: f"{{BLOCK_M: {THOUSAND}, BLOCK_N: {THOUSAND}, warps: [4, 8]}}", "limit of 1000000"),

@@ -50,6 +50,21 @@ START_TEST(a_file_as_people_save_it_reads_like_a_clean_one) {
 }
 END_TEST
 
+START_TEST(a_comment_may_hold_any_bytes_beyond_ascii_and_an_error_quotes_utf8_as_it_is) {
+    static const char *const odd[] = {
+        "\x80",         "\xC3",         "\xC0\xAF",     "\xC2\x80",         "\xE0\x80\xAF",     "\xE2\x82",
+        "\xED\xA0\x80", "\xEF\xBF\xBE", "\xEF\xBF\xBF", "\xF0\x80\x80\xAF", "\xF4\x90\x80\x80", "\xF8\x90\x80\x80"};
+    for (int i = 0; i < TJ_COUNT(odd); i++) {
+        tj_buffer text = {0};
+        tj_buffer_printf(&text, "%s # %s", clean, odd[i]);
+        ASSERT_OK(parse(text.data, text.size));
+        assert_tile(&tile, clean);
+        tj_buffer_free(&text);
+    }
+    REFUSED("stages: ×€😀\n", "'×€😀' is not a whole number");
+}
+END_TEST
+
 START_TEST(utf16_is_read_in_either_order_with_or_without_a_mark) {
     for (size_t big = 0; big < 2; big++) {
         char text[2 * sizeof clean] = {0};
@@ -95,6 +110,7 @@ START_TEST(an_error_names_file_line_key_and_remedy) {
     REFUSED("{stages: 3\n", "bad YAML");
     REFUSED("stages: 3\n---\nstages: 4\n", "t.yaml:3: a second YAML document");
     REFUSED("\"stages\\0x\": 3\n", "NUL");
+    REFUSED("%TAG ! x\n---\nstages: 3\n", "t.yaml:1: %TAG directives are not read");
     REFUSED("&self {<<: *self}\n", "*self has no anchor");
 }
 END_TEST
@@ -162,7 +178,7 @@ START_TEST(limits_refuse_before_anything_expands) {
 
     text.size = 0;
     memset(tj_buffer_extend(&text, TJ_YAML_MAX_BYTES + 1), '[', TJ_YAML_MAX_BYTES + 1);
-    ASSERT_FAILS(parse(text.data, text.size), TILEJIT_ERROR_INVALID, "limit of 32 MiB");
+    ASSERT_FAILS(parse(text.data, text.size), TILEJIT_ERROR_INVALID, "limit of 8 MiB");
     ASSERT_FAILS(parse(text.data, text.size - 1), TILEJIT_ERROR_INVALID, "nested deeper");
     tj_buffer_free(&text);
 }
@@ -170,7 +186,9 @@ END_TEST
 
 Suite *test_suite(void) {
     return SUITE_OF("yaml", a_file_as_people_save_it_reads_like_a_clean_one,
+                    a_comment_may_hold_any_bytes_beyond_ascii_and_an_error_quotes_utf8_as_it_is,
                     utf16_is_read_in_either_order_with_or_without_a_mark, each_key_knows_its_line,
-                    an_error_names_file_line_key_and_remedy, every_key_prints_as_it_parses, the_example_tiles_load,
-                    a_space_is_every_combination_of_its_lists, limits_refuse_before_anything_expands);
+                    an_error_names_file_line_key_and_remedy,
+                    every_key_prints_as_it_parses, the_example_tiles_load, a_space_is_every_combination_of_its_lists,
+                    limits_refuse_before_anything_expands);
 }
