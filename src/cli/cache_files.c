@@ -91,7 +91,7 @@ static tilejit_status examine_kernel(tj_cache_file *file) {
     tj_cache_key key = {{0}};
     tj_entry_parse_name(strrchr(file->path.data, '/') + 1, &key);
     tj_cubin cubin = {0};
-    const tilejit_status status = tj_entry_read(file->path.data, key, &cubin, &file->description);
+    const tilejit_status status = tj_entry_read(file->path.data, key, &cubin, &file->description, NULL);
     file->compiler = cubin.compiler;
     file->flaws = cubin.flaws;
     tj_cubin_free(&cubin);

@@ -29,5 +29,8 @@ void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source);
 /* Appends one self-contained CUDA file: that header, and the template with its includes in place. */
 tilejit_status tj_kernel_source(const tj_kernel *kernel, tj_buffer *source);
 
+/* Text that changes whenever the template or anything that it includes does. With the header, it fixes the source. */
+tilejit_status tj_kernel_template_digest(const tj_kernel *kernel, const char **digest);
+
 /* Appends a short line for logs and `cache list`. */
 void tj_kernel_describe(const tj_kernel *kernel, tj_buffer *text);

@@ -1,4 +1,4 @@
-/* tj_kernel_source: a template with its headers in place. */
+/* A template with its headers in place, and the digest that stands for that text. */
 #include "codegen/kernel.h"
 
 #include "support/embedded.h"
@@ -16,7 +16,8 @@ typedef struct flattening {
 
 static bool starts_with(const char *line, const char *prefix) { return strncmp(line, prefix, strlen(prefix)) == 0; }
 
-/* Every header is included once, as if it had `#pragma once`. Line numbers in errors stay those of the templates. */
+/* Every header is included once, as if it had `#pragma once`. Line numbers in errors stay those of the templates.
+ * cmake/embed.cmake follows the same directives for the digests. */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than MOST_FILES */
 static tilejit_status include(flattening *state, const char *name, int name_size, const char *extension) {
     static const char directive[] = "#include \"", folder[] = "templates/";
@@ -29,7 +30,6 @@ static tilejit_status include(flattening *state, const char *name, int name_size
     if (!file || state->count == MOST_FILES) return TJ_FAIL(TILEJIT_ERROR_COMPILE, "%s cannot be included", path);
     state->included[state->count++] = file;
 
-    /* A plan does this for each kernel that it finds in the cache, so text is copied in whole runs. */
     const char *run = file->text, *end = file->text + file->size;
     tj_buffer_printf(state->source, "#line 1 \"%s\"\n", path + strlen(folder));
     int number = 1;
@@ -54,4 +54,13 @@ tilejit_status tj_kernel_source(const tj_kernel *kernel, tj_buffer *source) {
     flattening state = {.source = source};
     TJ_TRY(include(&state, kernel->template_name, (int)strlen(kernel->template_name), ".cu"));
     return tj_buffer_status(source);
+}
+
+tilejit_status tj_kernel_template_digest(const tj_kernel *kernel, const char **digest) {
+    char path[PATH_BYTES];
+    (void)snprintf(path, sizeof path, "templates/%s.cu", kernel->template_name);
+    const tj_embedded_file *file = tj_embedded_find(path);
+    if (!file) return TJ_FAIL(TILEJIT_ERROR_COMPILE, "%s cannot be included", path);
+    *digest = file->digest;
+    return TILEJIT_OK;
 }

@@ -142,17 +142,17 @@ static tilejit_status entry_path(const char *folder, tj_cache_key key, tj_buffer
 
 /* Pruning goes by the time of last use. Many mounts keep no access times, so that is the modification time, moved at
  * most once a day. */
-static void mark_used(const char *path) {
-    struct stat about;
-    if (stat(path, &about) == 0 && time(NULL) - about.st_mtime > SECONDS_PER_DAY) (void)utime(path, NULL);
+static void mark_used(const char *path, time_t modified) {
+    if (time(NULL) - modified > SECONDS_PER_DAY) (void)utime(path, NULL);
 }
 
 static tilejit_status load_from(const char *folder, bool written, tj_cache_key key, tj_cubin *cubin) {
     tj_buffer path = {0};
+    time_t modified = 0;
     tilejit_status status = entry_path(folder, key, &path);
-    if (status == TILEJIT_OK) status = tj_entry_read(path.data, key, cubin, NULL);
+    if (status == TILEJIT_OK) status = tj_entry_read(path.data, key, cubin, NULL, &modified);
     if (status == TILEJIT_ERROR_IO) tj_log(TILEJIT_LOG_WARN, "ignoring a cache entry: %s", tilejit_last_error());
-    if (status == TILEJIT_OK && written) mark_used(path.data);
+    if (status == TILEJIT_OK && written) mark_used(path.data, modified);
     if (status != TILEJIT_OK) tj_cubin_free(cubin);
     tj_buffer_free(&path);
     return status == TILEJIT_ERROR_IO ? TILEJIT_ERROR_NOT_CACHED : status;

@@ -3,9 +3,10 @@
 #include "support/file.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -33,30 +34,31 @@ static XXH128_canonical_t hash(const void *bytes, size_t size) {
     return canonical;
 }
 
-/* The tag and the length keep one input from running into the next. */
+/* Each tag and text goes in with its NUL, which keeps one input from running into the next. */
 static void add_input(XXH3_state_t *inputs, const char *tag, const char *text) {
-    char label[48];
-    const size_t size = strlen(text);
-    XXH3_128bits_update(inputs, label, (size_t)snprintf(label, sizeof label, "%s %zu\n", tag, size));
-    XXH3_128bits_update(inputs, text, size);
+    XXH3_128bits_update(inputs, tag, strlen(tag) + 1);
+    XXH3_128bits_update(inputs, text, strlen(text) + 1);
 }
 
-tilejit_status tj_cache_key_of(const char *source, const char *arch, tj_cache_key *key) {
+tj_cache_key tj_cache_key_of(const char *config, const char *templates, const char *arch) {
     XXH3_state_t inputs;
     XXH3_128bits_reset(&inputs);
-    char version[24];
-    XXH3_128bits_update(&inputs, version, (size_t)snprintf(version, sizeof version, "format %d\n", FORMAT_VERSION));
+    char format[TJ_DECIMAL_BYTES];
+    add_input(&inputs, "format", tj_decimal(FORMAT_VERSION, format));
     add_input(&inputs, "arch", arch);
     for (const char *const *option = tj_nvrtc_options; *option; ++option) add_input(&inputs, "option", *option);
-    add_input(&inputs, "source", source);
+    add_input(&inputs, "config", config);
+    add_input(&inputs, "templates", templates);
     XXH128_canonical_t digest;
     XXH128_canonicalFromHash(&digest, XXH3_128bits_digest(&inputs));
-    memcpy(key->bytes, &digest, sizeof key->bytes);
-    return TILEJIT_OK;
+    tj_cache_key key;
+    memcpy(key.bytes, &digest, sizeof key.bytes);
+    return key;
 }
 
 void tj_entry_name(tj_cache_key key, tj_buffer *name) {
-    for (size_t i = 0; i < sizeof key.bytes; ++i) tj_buffer_printf(name, "%02x", key.bytes[i]);
+    for (size_t i = 0; i < sizeof key.bytes; ++i)
+        tj_buffer_printf(name, "%c%c", hex_digits[key.bytes[i] / 16], hex_digits[key.bytes[i] % 16]);
     tj_buffer_printf(name, "%s", extension);
 }
 
@@ -117,19 +119,29 @@ tilejit_status tj_entry_decode(tj_cache_key key, const void *bytes, size_t size,
     return description && description->failed ? TJ_OUT_OF_MEMORY() : tj_buffer_status(&cubin->image);
 }
 
-tilejit_status tj_entry_read(const char *path, tj_cache_key key, tj_cubin *cubin, tj_buffer *description) {
-    struct stat about;
-    if (stat(path, &about) != 0)
+static tilejit_status read_regular(const char *path, tj_buffer *bytes, struct stat *about) {
+    /* Without O_NONBLOCK, opening a pipe would wait for ever. */
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (file < 0)
         return TJ_FAIL(errno == ENOENT || errno == ENOTDIR ? TILEJIT_ERROR_NOT_CACHED : TILEJIT_ERROR_IO, "%s: %s",
                        path, strerror(errno));
-    /* Opening a pipe would wait for ever. */
-    if (!S_ISREG(about.st_mode)) return TJ_FAIL(TILEJIT_ERROR_IO, "%s: is not a regular file", path);
+    const tilejit_status status = fstat(file, about) == 0 && S_ISREG(about->st_mode)
+                                      ? tj_file_read_open(file, about, path, TJ_ENTRY_LIMIT, bytes)
+                                      : TJ_FAIL(TILEJIT_ERROR_IO, "%s: is not a regular file", path);
+    close(file);
+    return status == TILEJIT_ERROR_INVALID ? TILEJIT_ERROR_IO : status;
+}
+
+tilejit_status tj_entry_read(const char *path, tj_cache_key key, tj_cubin *cubin, tj_buffer *description,
+                             time_t *modified) {
+    struct stat about;
     tj_buffer bytes = {0};
-    tilejit_status status = tj_file_read(path, TJ_ENTRY_LIMIT, &bytes);
+    tilejit_status status = read_regular(path, &bytes, &about);
     if (status == TILEJIT_OK) {
+        if (modified) *modified = about.st_mtime;
         status = tj_entry_decode(key, tj_buffer_text(&bytes), bytes.size, cubin, description);
         if (status != TILEJIT_OK) tj_set_error("%s: %s", path, tilejit_last_error());
     }
     tj_buffer_free(&bytes);
-    return status == TILEJIT_ERROR_INVALID ? TILEJIT_ERROR_IO : status;
+    return status;
 }

@@ -3,20 +3,27 @@
 #include "support/clock.h"
 #include "support/log.h"
 
-/* What follows from a kernel. */
-typedef struct generated {
-    const char *arch;
-    tj_buffer source, description;
-    tj_cache_key key;
-} generated;
+tilejit_status tj_cubin_key(const tj_kernel *kernel, tj_cache_key *key) {
+    const char *templates = NULL;
+    TJ_TRY(tj_kernel_template_digest(kernel, &templates));
+    tj_buffer config = {0};
+    tj_kernel_config(kernel, &config);
+    const tilejit_status status = tj_buffer_status(&config);
+    if (status == TILEJIT_OK) *key = tj_cache_key_of(config.data, templates, kernel->arch);
+    tj_buffer_free(&config);
+    return status;
+}
 
-static tilejit_status generate(const tj_kernel *kernel, generated *code) {
-    code->arch = kernel->arch;
-    tj_kernel_describe(kernel, &code->description);
-    TJ_TRY(tj_buffer_status(&code->description));
-    TJ_TRY(tj_kernel_source(kernel, &code->source));
-    TJ_TRY(tj_buffer_status(&code->source));
-    return tj_cache_key_of(tj_buffer_text(&code->source), code->arch, &code->key);
+/* What the cache and the log know a kernel by. Only compiling needs its source. */
+typedef struct identity {
+    tj_buffer description;
+    tj_cache_key key;
+} identity;
+
+static tilejit_status identify(const tj_kernel *kernel, identity *known) {
+    tj_kernel_describe(kernel, &known->description);
+    TJ_TRY(tj_buffer_status(&known->description));
+    return tj_cubin_key(kernel, &known->key);
 }
 
 /* Whether `warm` should rebuild a cached cubin. Without NVRTC, any will do. */
@@ -34,9 +41,8 @@ static const char *cause_to_compile(const tj_cubin_request *request, tilejit_sta
     return is_outdated(request, cubin) ? "cached by another version of NVRTC" : NULL;
 }
 
-static tilejit_status compile(const tj_cubin_request *request, const generated *code, const char *cause,
-                              tj_cubin *cubin) {
-    const char *description = tj_buffer_text(&code->description);
+static tilejit_status compile(const tj_cubin_request *request, const tj_kernel *kernel, const char *description,
+                              const char *cause, tj_cubin *cubin) {
     if (request->policy == TJ_CUBIN_CACHED) return TJ_FAIL(TILEJIT_ERROR_NOT_CACHED, "%s: %s", description, cause);
     if (tj_nvrtc_forbidden(request->nvrtc))
         return TJ_FAIL(TILEJIT_ERROR_NOT_CACHED, "%s: %s, and TILEJIT_NVRTC=none forbids compiling", description,
@@ -46,42 +52,43 @@ static tilejit_status compile(const tj_cubin_request *request, const generated *
 
     tj_cubin_free(cubin);
     const double start = tj_seconds();
-    const tilejit_status status = tj_nvrtc_compile(nvrtc, tj_buffer_text(&code->source), code->arch, cubin, NULL, NULL);
+    tj_buffer source = {0};
+    tilejit_status status = tj_kernel_source(kernel, &source);
+    if (status == TILEJIT_OK) status = tj_nvrtc_compile(nvrtc, source.data, kernel->arch, cubin, NULL, NULL);
+    tj_buffer_free(&source);
     if (status != TILEJIT_OK) return TJ_FAIL(status, "%s: %s", description, tilejit_last_error());
     tj_log(TILEJIT_LOG_INFO, "compiled %s in %d ms (%s)%s%s", description, (int)(1e3 * (tj_seconds() - start)), cause,
            cubin->flaws ? "; it " : "", tj_flaws_text(cubin->flaws));
     return TILEJIT_OK;
 }
 
-static tilejit_status store(const tj_cubin_request *request, const generated *code, const tj_cubin *cubin) {
-    const tilejit_status status = tj_cache_store(request->cache, code->key, tj_buffer_text(&code->description), cubin);
+static tilejit_status store(const tj_cubin_request *request, const identity *known, const tj_cubin *cubin) {
+    const tilejit_status status = tj_cache_store(request->cache, known->key, known->description.data, cubin);
     if (status == TILEJIT_OK || request->policy == TJ_CUBIN_WARM) return status;
     tj_cache_warn_unwritable(request->cache);
     return TILEJIT_OK;
 }
 
 tilejit_status tj_cubin_get(const tj_cubin_request *request, const tj_kernel *kernel, tj_cubin *cubin, bool *compiled) {
-    generated code = {0};
-    tilejit_status status = generate(kernel, &code);
-    if (status == TILEJIT_OK) status = tj_cache_load(request->cache, code.key, cubin);
+    identity known = {0};
+    tilejit_status status = identify(kernel, &known);
+    if (status == TILEJIT_OK) status = tj_cache_load(request->cache, known.key, cubin);
     const char *cause = cause_to_compile(request, status, cubin);
-    if (cause) status = compile(request, &code, cause, cubin);
+    if (cause) status = compile(request, kernel, known.description.data, cause, cubin);
     if (compiled) *compiled = cause && status == TILEJIT_OK;
-    if (cause && status == TILEJIT_OK) status = store(request, &code, cubin);
-    if (!cause && status == TILEJIT_OK) tj_log(TILEJIT_LOG_DEBUG, "found %s in the cache", code.description.data);
-    tj_buffer_free(&code.source);
-    tj_buffer_free(&code.description);
+    if (cause && status == TILEJIT_OK) status = store(request, &known, cubin);
+    if (!cause && status == TILEJIT_OK) tj_log(TILEJIT_LOG_DEBUG, "found %s in the cache", known.description.data);
+    tj_buffer_free(&known.description);
     return status;
 }
 
 tilejit_status tj_cubin_copy(const tj_cubin_request *request, const tj_kernel *kernel, const tj_cache *to) {
-    generated code = {0};
+    identity known = {0};
     tj_cubin cubin = {0};
-    tilejit_status status = generate(kernel, &code);
+    tilejit_status status = identify(kernel, &known);
     if (status == TILEJIT_OK) status = tj_cubin_get(request, kernel, &cubin, NULL);
-    if (status == TILEJIT_OK) status = tj_cache_store(to, code.key, tj_buffer_text(&code.description), &cubin);
+    if (status == TILEJIT_OK) status = tj_cache_store(to, known.key, known.description.data, &cubin);
     tj_cubin_free(&cubin);
-    tj_buffer_free(&code.source);
-    tj_buffer_free(&code.description);
+    tj_buffer_free(&known.description);
     return status;
 }

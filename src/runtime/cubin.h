@@ -17,6 +17,9 @@ typedef struct tj_cubin_request {
     tj_cubin_policy policy;
 } tj_cubin_request;
 
+/* The key that the cache keeps a kernel under. */
+tilejit_status tj_cubin_key(const tj_kernel *kernel, tj_cache_key *key);
+
 /* The caller frees `cubin` either way. `compiled`, which may be NULL, says whether NVRTC ran. Threads may call this
  * together. */
 tilejit_status tj_cubin_get(const tj_cubin_request *request, const tj_kernel *kernel, tj_cubin *cubin, bool *compiled);

@@ -7,6 +7,7 @@ typedef struct tj_embedded_file {
     const char *path; /* from the repository's root, such as "configs/gpus.yaml" */
     const char *text; /* ends with a NUL that `size` does not count */
     size_t size;
+    const char *digest; /* of this file and all that it includes, in hexadecimal */
 } tj_embedded_file;
 
 /* Sorted by path, and ended by an entry without one. */

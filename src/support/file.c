@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -19,19 +18,23 @@ static tilejit_status cannot(tilejit_status status, const char *verb, const char
     return TJ_FAIL(status, "%s: cannot %s: %s", path, verb, strerror(errno));
 }
 
-/* A pipe has no size to ask for, so the limit is checked while reading too. */
-static tilejit_status read_all(int file, const char *path, size_t limit, tj_buffer *contents) {
-    struct stat about;
-    if (fstat(file, &about) != 0) return cannot(TILEJIT_ERROR_IO, "read", path);
-    if (S_ISDIR(about.st_mode)) return TJ_INVALID("%s: is a folder, not a file", path);
-    for (size_t total = 0; total <= limit && (size_t)about.st_size <= limit;) {
-        char chunk[READ_BYTES];
-        const ssize_t got = read(file, chunk, sizeof chunk);
-        if (got < 0 && errno == EINTR) continue;
-        if (got < 0) return cannot(TILEJIT_ERROR_IO, "read", path);
-        tj_buffer_append(contents, chunk, (size_t)got);
-        if (got == 0 || contents->failed) return tj_buffer_status(contents);
-        total += (size_t)got;
+/* A pipe has no size to ask for, so the limit is checked while reading too. A read asks for more than is expected, so
+ * the one that gives a regular file its last byte also shows that it ends there. */
+tilejit_status tj_file_read_open(int file, const struct stat *about, const char *path, size_t limit,
+                                 tj_buffer *contents) {
+    if (S_ISDIR(about->st_mode)) return TJ_INVALID("%s: is a folder, not a file", path);
+    const size_t expected = (size_t)about->st_size;
+    for (size_t total = 0; total <= limit && expected <= limit;) {
+        const size_t room = total < expected ? expected - total + 1 : READ_BYTES;
+        char *end = tj_buffer_extend(contents, room);
+        if (!end) return TJ_OUT_OF_MEMORY();
+        const ssize_t got = read(file, end, room);
+        const size_t kept = got < 0 ? 0 : (size_t)got;
+        contents->size -= room - kept;
+        end[kept] = '\0';
+        if (got < 0 && errno != EINTR) return cannot(TILEJIT_ERROR_IO, "read", path);
+        total += kept;
+        if (got == 0 || (got > 0 && S_ISREG(about->st_mode) && total == expected)) return TILEJIT_OK;
     }
     return TJ_INVALID("%s: is larger than the limit of %zu bytes", path, limit);
 }
@@ -39,7 +42,9 @@ static tilejit_status read_all(int file, const char *path, size_t limit, tj_buff
 tilejit_status tj_file_read(const char *path, size_t limit, tj_buffer *contents) {
     const int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0) return cannot(TILEJIT_ERROR_INVALID, "open", path);
-    const tilejit_status status = read_all(file, path, limit, contents);
+    struct stat about;
+    const tilejit_status status = fstat(file, &about) == 0 ? tj_file_read_open(file, &about, path, limit, contents)
+                                                           : cannot(TILEJIT_ERROR_IO, "read", path);
     close(file);
     return status;
 }

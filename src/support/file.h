@@ -3,8 +3,14 @@
 
 #include "support/buffer.h"
 
+#include <sys/stat.h>
+
 /* Appends the file to `contents`. A file that is missing, a folder or above `limit` bytes is TILEJIT_ERROR_INVALID. */
 tilejit_status tj_file_read(const char *path, size_t limit, tj_buffer *contents);
+
+/* The same for a file that was just opened. `about` is what fstat said of it, and `path` is for messages. */
+tilejit_status tj_file_read_open(int file, const struct stat *about, const char *path, size_t limit,
+                                 tj_buffer *contents);
 
 /* Writes under a unique temporary name and renames, so a failure leaves any old file as it was. A link is followed, an
  * old file keeps its permissions, and a device or pipe is written in place. */

@@ -1,6 +1,7 @@
 """The `cache` command, and the cache as several processes and users meet it."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+ROOT = Path(__file__).resolve().parents[2]
 DAY = 86400
 RECORDS = "version: 1\nrecords: []\n"
 
@@ -119,6 +121,32 @@ def test_eight_processes_at_once_get_one_kernel(tilejit, cache_dir):
     assert not any(done.stderr for done in results)
     assert len(list(cache_dir.iterdir())) == 1
     tilejit("cache", "verify")
+
+
+def test_the_digest_in_a_key_follows_every_file_of_the_source_and_no_other(tilejit, tmp_path):
+    templates = Path(shutil.copytree(ROOT / "templates", tmp_path / "templates"))
+    # The script is slow to spell out bytes, and only directives decide what it reaches.
+    for path in templates.rglob("*.*"):
+        path.write_text("".join(re.findall(r"(?m)^#.*\n", path.read_text())))
+
+    def digest(root):
+        output = tmp_path / "files.c"
+        subprocess.run(["cmake", f"-DROOT={root}", f"-DOUTPUT={output}", "-P", ROOT / "cmake/embed.cmake"], check=True)
+        [found] = re.findall(r'"templates/wgmma.cu".*"(\w+)"', output.read_text())
+        return found
+
+    source = tilejit("emit", "a=bf16", "b=nvfp4", "m=4096", "n=4096", "k=4096", "--gpu", "h100").stdout
+    included = set(re.findall(r'#line 1 "(.*)"', source))
+    assert {"wgmma.cu", "formats/nvfp4.cuh"} <= included
+    before = digest(tmp_path)
+    for name in [*included, "route.cu"]:
+        with (templates / name).open("a") as file:
+            file.write(" ")
+        after = digest(tmp_path)
+        assert (after != before) == (name in included), name
+        before = after
+    shutil.copytree(templates, tmp_path / "moved" / "templates")
+    assert digest(tmp_path / "moved") == before
 
 
 def test_a_hit_never_loads_nvrtc(tilejit):

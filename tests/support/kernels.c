@@ -1,5 +1,6 @@
 #include "kernels.h"
 
+#include "runtime/cubin.h"
 #include "runtime/select.h"
 #include "testing.h"
 
@@ -16,13 +17,10 @@ tj_kernel small_kernel(const tj_gpu *gpu) {
 }
 
 void plant_entry(const char *folder, const tj_kernel *kernel, const tj_cubin *cubin) {
-    tj_buffer source = {0};
     tj_cache_key key;
     tj_cache *cache = NULL;
-    ASSERT_OK(tj_kernel_source(kernel, &source));
-    ASSERT_OK(tj_cache_key_of(source.data, kernel->arch, &key));
+    ASSERT_OK(tj_cubin_key(kernel, &key));
     ASSERT_OK(tj_cache_open(folder, &cache));
     ASSERT_OK(tj_cache_store(cache, key, "planted", cubin));
     tj_cache_close(cache);
-    tj_buffer_free(&source);
 }

@@ -1,7 +1,7 @@
 #include "testing.h"
 
 #include "kernels.h"
-#include "runtime/cache.h"
+#include "runtime/cubin.h"
 #include "support/embedded.h"
 #include "support/file.h"
 #include "unit/faults.h"
@@ -28,13 +28,7 @@ static void open_cache(const char *folders) {
     ASSERT_OK(tj_cache_open(folders, &cache));
 }
 
-static tj_cache_key key_of(const char *source, const char *arch) {
-    tj_cache_key key;
-    ASSERT_OK(tj_cache_key_of(source, arch, &key));
-    return key;
-}
-
-static tj_cache_key the_key(void) { return key_of("source", "sm_90a"); }
+static tj_cache_key the_key(void) { return tj_cache_key_of("config", "templates", "sm_90a"); }
 
 static const char *the_entry(const char *folder) {
     tj_buffer name = {0};
@@ -59,21 +53,21 @@ static bool misses(void) {
     return tj_cache_load(cache, the_key(), &got) == TILEJIT_ERROR_NOT_CACHED && got.image.data == NULL;
 }
 
-START_TEST(a_change_anywhere_in_a_template_changes_the_key) {
+/* tests/cli/test_cache.py changes each template, and watches the digest. */
+START_TEST(a_kernel_is_keyed_by_the_header_that_is_compiled_and_the_digest_of_its_template) {
     const tj_gpu *gpu = NULL;
     ASSERT_OK(tj_gpu_by_name("h100", &gpu));
     const tj_kernel kernel = small_kernel(gpu);
     tj_buffer source = {0};
+    tj_cache_key key;
     ASSERT_OK(tj_kernel_source(&kernel, &source));
-    ck_assert_ptr_nonnull(strstr(source.data, strstr(tj_embedded_find("templates/dequantize.cu")->text, "__global__")));
-    const tj_cache_key original = key_of(source.data, kernel.arch);
-    for (char *line = source.data; *line; line = strchr(line, '\n') + 1) {
-        const char first = *line;
-        *line = '@';
-        const tj_cache_key changed = key_of(source.data, kernel.arch);
-        ck_assert_mem_ne(changed.bytes, original.bytes, sizeof original.bytes);
-        *line = first;
-    }
+    ASSERT_OK(tj_cubin_key(&kernel, &key));
+    char *template = strstr(source.data, "#line 1 \"dequantize.cu\"");
+    ck_assert_ptr_nonnull(template);
+    *template = '\0';
+    const tj_cache_key expected =
+        tj_cache_key_of(source.data, tj_embedded_find("templates/dequantize.cu")->digest, "sm_90a");
+    ck_assert_mem_eq(key.bytes, expected.bytes, sizeof key.bytes);
     tj_buffer_free(&source);
 }
 END_TEST
@@ -85,8 +79,10 @@ START_TEST(an_entry_serves_only_its_source_and_architecture_wherever_it_is_moved
     ck_assert_int_eq(rename(scratch_path("here"), scratch_path("there")), 0);
     open_cache(scratch_path("there"));
     ck_assert(holds(the_key(), &small));
-    ck_assert(!holds(key_of("source ", "sm_90a"), &small));
-    ck_assert(!holds(key_of("source", "sm_90"), &small));
+    ck_assert(!holds(tj_cache_key_of("config ", "templates", "sm_90a"), &small));
+    ck_assert(!holds(tj_cache_key_of("config", "templates ", "sm_90a"), &small));
+    ck_assert(!holds(tj_cache_key_of("configt", "emplates", "sm_90a"), &small));
+    ck_assert(!holds(tj_cache_key_of("config", "templates", "sm_90"), &small));
 }
 END_TEST
 
@@ -96,7 +92,7 @@ START_TEST(the_committed_sample_of_format_1_still_loads) {
     tj_cubin got = {0};
     tj_buffer description = {0};
     ck_assert(tj_entry_parse_name(strrchr(path, '/') + 1, &key));
-    ASSERT_OK(tj_entry_read(path, key, &got, &description));
+    ASSERT_OK(tj_entry_read(path, key, &got, &description, NULL));
     ck_assert_str_eq(description.data, "a kernel");
     ck_assert_str_eq(got.image.data, small_image);
     ck_assert_int_eq(got.compiler, small.compiler);
@@ -119,7 +115,7 @@ START_TEST(every_cut_and_every_flipped_bit_is_noticed) {
         ((unsigned char *)bytes.data)[bit / 8] ^= 1U << bit % 8;
     }
     ASSERT_FAILS(tj_entry_decode(key, bytes.data, bytes.size + 1, &got, NULL), TILEJIT_ERROR_IO, "checksum");
-    ASSERT_FAILS(tj_entry_decode(key_of("other", "sm_90a"), bytes.data, bytes.size, &got, NULL), TILEJIT_ERROR_IO,
+    ASSERT_FAILS(tj_entry_decode((tj_cache_key){{1}}, bytes.data, bytes.size, &got, NULL), TILEJIT_ERROR_IO,
                  "another kernel");
     ck_assert_ptr_null(got.image.data);
     tj_buffer_free(&bytes);
@@ -238,7 +234,7 @@ START_TEST(a_kill_in_mid_write_leaves_the_old_entry_and_no_lock) {
 END_TEST
 
 Suite *test_suite(void) {
-    return SUITE_OF("cache", a_change_anywhere_in_a_template_changes_the_key,
+    return SUITE_OF("cache", a_kernel_is_keyed_by_the_header_that_is_compiled_and_the_digest_of_its_template,
                     an_entry_serves_only_its_source_and_architecture_wherever_it_is_moved,
                     the_committed_sample_of_format_1_still_loads, every_cut_and_every_flipped_bit_is_noticed,
                     a_damaged_entry_is_a_miss_and_is_replaced, of_two_folders_the_first_is_written_and_both_are_read,
