@@ -18,6 +18,15 @@ void tj_tiles_free(tj_tiles *tiles) {
     *tiles = (tj_tiles){0};
 }
 
+/* Configs that were written for Triton have more keys than ours, and some of those look like slips for ours. */
+static tilejit_status find_values(const tj_yaml *yaml, const tj_node *mapping, const tj_node **values) {
+    static const char *const tritons[] = {"GROUP_SIZE_M",         "GROUP_M", "num_ctas", "maxnreg", "waves_per_eu",
+                                          "matrix_instr_nonkdim", "kpack",   NULL};
+    tj_names keys = tj_tile_keys;
+    keys.foreign = tritons;
+    return tj_yaml_mapping(yaml, mapping, &keys, values);
+}
+
 static tilejit_status read_key(const tj_yaml *yaml, const tj_node *node, int key, tj_tile *tile) {
     int value = TJ_UNSET;
     if (node->kind != TJ_NODE_NULL) {
@@ -30,7 +39,7 @@ static tilejit_status read_key(const tj_yaml *yaml, const tj_node *node, int key
 
 tilejit_status tj_tile_read(const tj_yaml *yaml, const tj_node *mapping, tj_tile *tile, tj_tile_origin *origin) {
     const tj_node *values[TJ_TILE_KEY_COUNT];
-    TJ_TRY(tj_yaml_mapping(yaml, mapping, &tj_tile_keys, values));
+    TJ_TRY(find_values(yaml, mapping, values));
     *tile = tj_tile_unset();
     if (origin) *origin = (tj_tile_origin){.file = yaml->name, .line = mapping->line};
     for (int key = 0; key < TJ_TILE_KEY_COUNT; key++) {
@@ -78,7 +87,7 @@ static tilejit_status check_product(const tj_yaml *yaml, const tj_node *const *v
 /* Appends each combination of one mapping's lists, with the last key varying fastest. */
 static tilejit_status expand(const tj_yaml *yaml, const tj_node *mapping, tj_tiles *tiles) {
     const tj_node *values[TJ_TILE_KEY_COUNT], *items[TJ_TILE_KEY_COUNT] = {0};
-    TJ_TRY(tj_yaml_mapping(yaml, mapping, &tj_tile_keys, values));
+    TJ_TRY(find_values(yaml, mapping, values));
     TJ_TRY(check_product(yaml, values, TJ_MAX_TILES - tiles->count));
     tj_tile tile = tj_tile_unset();
     for (int key = 0;;) {

@@ -57,6 +57,8 @@ tilejit_status tj_parse_name(const char *text, const char *noun, const tj_names 
         *row = found;
         return TILEJIT_OK;
     }
+    for (const char *const *name = names->foreign; name && *name; name++)
+        if (tj_same_name(text, *name)) return TJ_INVALID("the %s '%s' has no meaning here. Remove it.", noun, *name);
     tj_buffer advice = {0};
     const char *nearest = nearest_name(text, names), *separator = " Use one of: ";
     if (nearest) tj_buffer_printf(&advice, " Did you mean '%s'?", nearest);

@@ -10,14 +10,15 @@ typedef struct tj_names {
     const char *const *aliases; /* a second column; may be NULL */
     size_t stride;
     int count;
+    const char *const *foreign; /* other programs' names that mean nothing here, ended by NULL; may be NULL */
 } tj_names;
 
 #define TJ_NAMES(table)                                                                                                \
-    { &(table)[0].name, NULL, sizeof((table)[0]), TJ_COUNT(table) }
+    { &(table)[0].name, NULL, sizeof((table)[0]), TJ_COUNT(table), NULL }
 #define TJ_ALIASED_NAMES(table)                                                                                        \
-    { &(table)[0].name, &(table)[0].alias, sizeof((table)[0]), TJ_COUNT(table) }
+    { &(table)[0].name, &(table)[0].alias, sizeof((table)[0]), TJ_COUNT(table), NULL }
 #define TJ_NAME_LIST(list)                                                                                             \
-    { (list), NULL, sizeof((list)[0]), TJ_COUNT(list) }
+    { (list), NULL, sizeof((list)[0]), TJ_COUNT(list), NULL }
 
 const char *tj_name_at(const tj_names *names, int row);
 

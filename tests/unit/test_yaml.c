@@ -115,6 +115,16 @@ START_TEST(an_error_names_file_line_key_and_remedy) {
 }
 END_TEST
 
+START_TEST(a_key_that_only_triton_has_is_not_taken_for_a_slip) {
+    REFUSED("BLOCK_SIZE_M: 64\nGROUP_SIZE_M: 8\n", "t.yaml:2: the key 'GROUP_SIZE_M' has no meaning here. Remove it.");
+    REFUSED("group_size_m: 8\n", "'GROUP_SIZE_M' has no meaning here");
+    REFUSED("num_ctas: 1\n", "'num_ctas' has no meaning here");
+    REFUSED("waves_per_eu: 2\n", "'waves_per_eu' has no meaning here");
+    REFUSED("<<: {matrix_instr_nonkdim: 16}\n", "'matrix_instr_nonkdim' has no meaning here");
+    SPACE_REFUSED("tiles:\n- {stages: [2, 3], kpack: [1, 2]}\n", "s.yaml:2: the key 'kpack' has no meaning here");
+}
+END_TEST
+
 START_TEST(every_key_prints_as_it_parses) {
     tj_tile all = tj_tile_unset();
     tj_buffer text = {0};
@@ -188,7 +198,7 @@ Suite *test_suite(void) {
     return SUITE_OF("yaml", a_file_as_people_save_it_reads_like_a_clean_one,
                     a_comment_may_hold_any_bytes_beyond_ascii_and_an_error_quotes_utf8_as_it_is,
                     utf16_is_read_in_either_order_with_or_without_a_mark, each_key_knows_its_line,
-                    an_error_names_file_line_key_and_remedy,
+                    an_error_names_file_line_key_and_remedy, a_key_that_only_triton_has_is_not_taken_for_a_slip,
                     every_key_prints_as_it_parses, the_example_tiles_load, a_space_is_every_combination_of_its_lists,
                     limits_refuse_before_anything_expands);
 }
