@@ -1,9 +1,10 @@
 // For a few tokens, where reading the weights is all the work. They go from global memory straight to the registers of
 // mma.sync, STAGES steps ahead of their use. Tokens are decoded once for the block, BLOCK_K at a time, into shared
-// memory. The block's warps divide its rows WARPS_N ways, and K among the rest.
+// memory, and quantize_a is done on the way. The block's warps divide its rows WARPS_N ways, and K among the rest.
 
 #include "reduce.cuh"
-#include "tokens.cuh"
+#include "row_scales.cuh"
+#include "staging.cuh"
 #include "warp_mma.cuh"
 
 constexpr int STEP = 128; // of K: a chunk of 32 elements for each lane of a quad
@@ -11,46 +12,18 @@ constexpr int WARPS_K = WARPS / WARPS_N;
 constexpr int ROW_TILES = BLOCK_N / 16 / WARPS_N, RUNS = (BLOCK_M + 7) / 8; // of one warp
 constexpr int ROUND = BLOCK_K / STEP;
 
-// What meets word i of every chunk of the weights is in row i. The padding keeps both stores and loads free of bank
-// conflicts.
-struct Token {
-    uint4 octets[PLANES][4][BLOCK_K / 32 + 2];
-    uint4 padding[4];
+// The row scales come last, where the sums do not reach.
+constexpr bool FINDS_ROW_SCALES = QUANTIZES && A::ROW_SCALE;
+constexpr int ROW_SCALES_AT = SHARED_BYTES - (FINDS_ROW_SCALES ? sizeof(RowScales) : 0);
+static_assert(BLOCK_M * sizeof(Token) <= ROW_SCALES_AT);
 
-    INLINE void store(u32 octet, const TokenPairs &pairs) {
-#pragma unroll
-        for (int plane = 0; plane < PLANES; ++plane) {
-            const u32 *words = pairs.planes[plane];
-            if constexpr (!PREPARED) octets[plane][octet % 4][octet / 4] = {words[0], words[1], words[2], words[3]};
-#pragma unroll
-            for (int i = 0; i < 4 && PREPARED; ++i) reinterpret_cast<u32 *>(octets[plane][i])[octet] = words[i];
-        }
-    }
-};
-static_assert(BLOCK_M * sizeof(Token) <= SHARED_BYTES);
-
-// Decodes `steps` steps of the tile's tokens from step `first` on, with zeros past K.
-INLINE void stage_tokens(const Product &p, const Tile &tile, const TokenReader<> &reader, int first, int steps,
-                         Token *staged) {
-    // Neighbouring threads take neighbouring octets, with a token's rounded up to a power of two.
-    constexpr int BATCH = BLOCK_M < 8 || !same_type<Unquantized, void> ? 4 : 8; // loads in flight
-    const u32 octets = steps * (STEP / 8), valid = min(octets, p.k / 8 - first * (STEP / 8));
-    const u32 shift = 32 - __clz(octets - 1), mask = (1 << shift) - 1, count = tile.tokens << shift;
-#pragma unroll 1
-    for (u32 start = 32 * warp_index(); start < count; start += BATCH * THREADS) {
-        TokenReader<>::Loaded loaded[BATCH] = {};
-#pragma unroll
-        for (u32 i = 0, at = start + lane_index(); i < BATCH; ++i, at += THREADS)
-            if (at < count && (at & mask) < valid)
-                loaded[i] = reader.load(tile.first_token + (at >> shift), first * (STEP / 8) + (at & mask));
-#pragma unroll
-        for (u32 i = 0, warp_at = start; i < BATCH; ++i, warp_at += THREADS) {
-            if (warp_at >= count || (warp_at & mask) >= octets) continue;
-            const TokenPairs pairs = reader.decode(loaded[i]);
-            if (const u32 at = warp_at + lane_index(); at < count && (at & mask) < octets)
-                staged[at >> shift].store(at & mask, pairs);
-        }
-    }
+// A warp's whole share of a round, as far as the registers that the weights and sums leave can hold it.
+INLINE constexpr int spans_in_flight() {
+    const int share = ceil_div(BLOCK_M * ceil_div(BLOCK_K, 32 * PIECE), WARPS);
+    const int spare = 65536 / (THREADS * RESIDENT) - ROW_TILES * (2 * (B::BITS + 1) * STAGES + 4 * RUNS + 16) - 24;
+    const bool brief = !QUANTIZES || (same_type<Unquantized, BF16> && same_type<A, MXFP4>); // to decode
+    const int most = brief && spare >= 32 * OCTETS ? 8 : spare >= 16 * OCTETS ? 4 : 4 / OCTETS;
+    return share < most ? share : most;
 }
 
 // One thread's share of a step: a chunk of each of its rows.
@@ -107,6 +80,34 @@ struct Slice {
     }
 };
 
+// The sums of reduce_and_store, in the same order, without the time that it takes to address a cluster.
+INLINE void reduce_in_block(const Product &p, const Tile &tile, const PairOutput (&outputs)[ROW_TILES],
+                            const float (&sums)[ROW_TILES][4 * RUNS], float gain, int warp_k, void *scratch) {
+    constexpr int TEAM = 32 * WARPS_N;
+    auto &quads = *static_cast<float4(*)[ROW_TILES * RUNS][WARPS_K][TEAM]>(scratch);
+    const int member = threadIdx.x % TEAM;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < ROW_TILES * RUNS; ++i) {
+        const float *quad = &sums[i / RUNS][i % RUNS * 4];
+        quads[i][warp_k][member] = {quad[0], quad[1], quad[2], quad[3]};
+    }
+    __syncthreads();
+#pragma unroll
+    for (int r = 0; r < ROW_TILES; ++r) {
+#pragma unroll 1
+        for (int run = warp_k; 8 * run < tile.tokens; run += WARPS_K) {
+            float totals[4] = {};
+#pragma unroll
+            for (const auto &team : quads[r * RUNS + run]) {
+                const float4 part = team[member];
+                totals[0] += part.x, totals[1] += part.y, totals[2] += part.z, totals[3] += part.w;
+            }
+            outputs[r].store(p, tile, totals, gain, run);
+        }
+    }
+}
+
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(const __grid_constant__ Product p) {
     extern __shared__ Token staged[];
     wait_for_offsets(p);
@@ -120,6 +121,14 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
 #pragma unroll
     for (int r = 0; r < 2 * ROW_TILES; ++r) rows[r] = b.from_row(weight_row(p, tile, pair + r / 2 * 8, r % 2));
 
+    // A small product's time is mostly the way from the last wait to the stores, so what can come before it does.
+    const auto stager_of = [&](int round) {
+        return Stager<spans_in_flight()>(p, tile, round * STEP, min(ROUND, steps.end - round) * STEP);
+    };
+    auto stager = stager_of(steps.first);
+    RowScales &scales = *reinterpret_cast<RowScales *>(reinterpret_cast<u8 *>(staged) + ROW_SCALES_AT);
+    if constexpr (FINDS_ROW_SCALES) scales.clear();
+
     if (!p.settled) wait_for_earlier_kernels();
     Slice ring[STAGES];
 #pragma unroll
@@ -127,20 +136,22 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
         if (const int step = steps.first + warp_k + s * WARPS_K; step < steps.end) ring[s].load(p, rows, step);
     wait_for_earlier_kernels();
     let_next_kernel_start();
+    if constexpr (FINDS_ROW_SCALES) scales.find(p, tile, steps.first * (STEP / 8), steps.end * (STEP / 8));
+    stager.request(p, tile);
+    __syncwarp(); // or ptxas puts the outputs' loads first
 
     const TokenReader<> reader(p, tile.a_matrix);
     PairOutput outputs[ROW_TILES];
-    make_outputs(p, tile, pair, outputs);
+    make_outputs(p, tile, pair, outputs, scales.stored);
     const Token *tokens[RUNS];
 #pragma unroll
     for (int run = 0; run < RUNS; ++run) tokens[run] = &staged[min(8 * run + lane_index() / 4, tile.tokens - 1)];
     float sums[ROW_TILES][4 * RUNS] = {};
 
 #pragma unroll 1
-    for (int round = steps.first; round < steps.end; round += ROUND) {
+    for (int round = steps.first;;) {
         const int end = min(round + ROUND, steps.end);
-        if (round > steps.first) __syncthreads();
-        stage_tokens(p, tile, reader, round, end - round, staged);
+        stager.finish(p, tile, reader, scales.multipliers, staged);
         __syncthreads();
 #pragma unroll 1
         for (int lap = round + warp_k; lap < end; lap += STAGES * WARPS_K) {
@@ -152,6 +163,16 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
                 if (step + STAGES * WARPS_K < steps.end) ring[s].load(p, rows, step + STAGES * WARPS_K);
             }
         }
+        if (end == steps.end) break;
+        round = end;
+        stager = stager_of(round);
+        stager.request(p, tile);
+        __syncthreads();
     }
-    reduce_and_store<WARPS_K>(p, tile, outputs, sums, A::GAIN * B::GAIN * reader.computed_global, staged);
+
+    const float gain = A::GAIN * B::GAIN * reader.computed_global;
+    if (WARPS_K > 1 && p.split == 1)
+        reduce_in_block(p, tile, outputs, sums, gain, warp_k, staged);
+    else
+        reduce_and_store<WARPS_K>(p, tile, outputs, sums, gain, staged);
 }

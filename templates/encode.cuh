@@ -268,11 +268,11 @@ struct BlockQuantizer<NVFP4, Rule> {
     static INLINE u32 byte_of(float wanted) { return encode_e4m3(fmaxf(wanted, 0x1p-6f), 0); }
     static INLINE float value_of(u32 byte) { return __uint_as_float((byte << 20) + (120 << 23)); }
 
-    template <class From>
-    INLINE Quantized16 quantize_16(const u32 *words, u32 amax) const {
+    // Returns the block's byte, and gives the values that its elements encode, none above 12.
+    template <class From, int COUNT>
+    INLINE u32 scale(const u32 *words, u32 amax, float (&values)[COUNT]) const {
         const float largest = __uint_as_float(amax);
         const float wanted = divide_in_range(divide_in_range(largest, 6, 1 / 6.0f), global, reciprocal);
-        float values[16];
         u32 byte;
         if (__builtin_expect(fabsf(wanted) <= quick_limit, true)) {
             byte = byte_of(wanted);
@@ -284,6 +284,13 @@ struct BlockQuantizer<NVFP4, Rule> {
 #pragma unroll
             for (float &value : values) value = fmaxf(fminf(value, 6), -6);
         }
+        return byte;
+    }
+
+    template <class From>
+    INLINE Quantized16 quantize_16(const u32 *words, u32 amax) const {
+        float values[16];
+        const u32 byte = scale<From>(words, amax, values);
         return {{encode_e2m1(values), encode_e2m1(values + 8)}, byte};
     }
 };

@@ -97,7 +97,9 @@ class PairOutput {
   public:
     PairOutput() = default;
 
-    INLINE PairOutput(const Product &p, const Tile &tile, int index) : pair(tile.first_pair + index) {
+    // A kernel that quantizes its tokens to fp8-row gives the scales of those in the tile.
+    INLINE PairOutput(const Product &p, const Tile &tile, int index, const float *token_scales = nullptr)
+        : pair(tile.first_pair + index), own_scales(token_scales) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) columns[half] = Column(p, tile.b_matrix, weight_row(p, tile, index, half));
     }
@@ -137,6 +139,7 @@ class PairOutput {
 
   private:
     int pair;
+    const float *own_scales;
     Column columns[2];
 
     template <int COUNT, class Write>
@@ -150,16 +153,18 @@ class PairOutput {
         }
     }
 
-    static INLINE float row_scale(const Product &p, const Tile &tile, int token) {
+    INLINE float row_scale(const Product &p, const Tile &tile, int token) const {
         if constexpr (!A::ROW_SCALE) return 1;
-        const int row = tile.first_token + min(token, tile.tokens - 1);
-        return *reinterpret_cast<const float *>(MatrixA(p.a, tile.a_matrix).scale(row, 0));
+        token = min(token, tile.tokens - 1);
+        if constexpr (!same_type<Unquantized, void>) return own_scales[token];
+        return *reinterpret_cast<const float *>(MatrixA(p.a, tile.a_matrix).scale(tile.first_token + token, 0));
     }
 };
 
 // A thread's pairs are eight apart, from the tile's pair `first` on.
 template <int COUNT>
-INLINE void make_outputs(const Product &p, const Tile &tile, int first, PairOutput (&outputs)[COUNT]) {
+INLINE void make_outputs(const Product &p, const Tile &tile, int first, PairOutput (&outputs)[COUNT],
+                         const float *token_scales = nullptr) {
 #pragma unroll
-    for (int r = 0; r < COUNT; ++r) outputs[r] = PairOutput(p, tile, first + 8 * r);
+    for (int r = 0; r < COUNT; ++r) outputs[r] = PairOutput(p, tile, first + 8 * r, token_scales);
 }

@@ -2,6 +2,7 @@
 #include "codegen/product.h"
 
 #include "support/numbers.h"
+#include "templates/direct_parameters.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -16,15 +17,20 @@ static int planes(const tj_problem *problem) {
     return tj_product_a(problem) == TILEJIT_F16 && problem->b == TILEJIT_MXFP4 ? 2 : 1;
 }
 
-bool tj_direct_quantizes(const tj_problem *problem, const tj_tile *tile) {
-    (void)tile;
-    return tj_formats[problem->quantize_a].block;
+/* Every block reads its tokens twice for fp8-row, which with more of them costs more than a quantizer's launch. */
+static bool finds_row_scales(const tj_problem *problem, const tj_tile *tile) {
+    return tj_formats[problem->quantize_a].row_scale && tile->block_m <= 16;
 }
 
-/* The staged tokens, whose place the sums take at the end. */
+bool tj_direct_quantizes(const tj_problem *problem, const tj_tile *tile) {
+    return tj_formats[problem->quantize_a].block || finds_row_scales(problem, tile);
+}
+
+/* The staged tokens, whose place the sums take at the end, and then the RowScales. */
 static int64_t shared_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int64_t token = planes(problem) * (2 * (int64_t)tile->block_k + 128) + 64;
-    return tj_max(tile->block_m * token, (int64_t)tile->warps * 32 * row_tiles(tile) * runs(tile) * 16);
+    return tj_max(tile->block_m * token, (int64_t)tile->warps * 32 * row_tiles(tile) * runs(tile) * 16) +
+           (finds_row_scales(problem, tile) ? 12 * tile->block_m : 0);
 }
 
 static bool check_warps(const tj_tile *tile, tj_refusal *refusal) {
@@ -73,6 +79,22 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
     return (tj_resources){.threads = 32 * tile->warps, .shared_bytes = (int)shared_bytes(problem, tile)};
 }
 
+/* For 1024 elements of tokens. Rounding is priced by its count of instructions. */
+static double stage_cycles(const tj_problem *problem, const tj_tile *tile) {
+    if (!tj_direct_quantizes(problem, tile)) return 44;
+    return problem->a == TILEJIT_BF16 && problem->quantize_a == TILEJIT_MXFP4 ? 45 : 52;
+}
+
+/* The pass for the amax of each token, which nothing overlaps. An SM takes in 60 KB in a µs from the L2, and a block
+ * waits for it once for each batch of loads. */
+static double row_scales_us(const tj_problem *problem, const tj_tile *tile, const tj_product_work *work) {
+    if (!finds_row_scales(problem, tile)) return 0;
+    const bool shares = tile->split > 1 && work->tokens * (double)problem->k > TJ_MOST_READ_WHOLE;
+    const double bytes = 2 * work->tokens * (shares ? work->k : (double)problem->k);
+    const double batches = ceil(bytes / (16.0 * TJ_AMAX_LOADS * 32 * tile->warps));
+    return fmax(work->turns * bytes / 60e3, work->waves * 0.8 * batches) + (shares ? work->waves * 0.63 : 0);
+}
+
 /* The constants are fitted with those of the wgmma family. */
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const tj_product_work work = tj_product_work_of(problem, gpu, tile);
@@ -80,8 +102,7 @@ static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *
     const double word_cycles = (tj_formats[problem->b].block ? 7.3 : 17.6) + 3.9 * runs(tile) * planes(problem);
     const double decode_us =
         tile->block_n * work.k / 1024 * word_cycles * (1 + 3.4 / work.scheduler_warps) / cycles_per_us;
-    const double stage_us =
-        work.tokens * work.k / 1024 * (tj_quantizes_in_place(problem, tile) ? 70 : 44) / cycles_per_us;
+    const double stage_us = work.tokens * work.k / 1024 * stage_cycles(problem, tile) / cycles_per_us;
 
     /* A block waits for memory once in each lap of its ring, and in each round of tokens. */
     const double laps = ceil(work.k / STEP / warps_k(tile) / tile->stages), rounds = ceil(work.k / tile->block_k);
@@ -90,8 +111,9 @@ static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *
     /* Blocks do not persist, so each later wave of a grouped product waits for the offsets again. The other
      * blocks of the SM hide some of that. */
     const double later_waves_us = (work.waves - 1) * (problem->groups ? 3.6 / tile->resident : 0);
-    return work.launch_us + tj_overlapped(work.memory_us, work.turns * (decode_us + stage_us) +
-                                                              work.waves * waiting_us + later_waves_us);
+    return work.launch_us + row_scales_us(problem, tile, &work) +
+           tj_overlapped(work.memory_us,
+                         work.turns * (decode_us + stage_us) + work.waves * waiting_us + later_waves_us);
 }
 
 const tj_family tj_direct_family = {"direct", resolve, resources, cost};
