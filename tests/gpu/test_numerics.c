@@ -16,8 +16,9 @@ static uint8_t *row_of(const void *array, int64_t row, int64_t stride) { return 
 
 /* A draw leaves NaN in all padding, and these sizes have some in both rows and columns. */
 START_TEST(nan_in_the_padding_of_scales_reaches_no_output) {
-    assert_calls_pass(&(chosen_calls){
-        .problems = {"a=mxfp4 b=mxfp4 scales=128x4 m=1 n=70 k=160", "a=nvfp4 b=nvfp4 scales=aiter m=1 n=70 k=160"}});
+    assert_calls_pass(&(chosen_calls){.problems = {"a=mxfp4 b=mxfp4 scales=128x4 m=1 n=70 k=160",
+                                                   "a=nvfp4 b=nvfp4 scales=aiter m=1 n=70 k=160",
+                                                   "a=bf16 b=mxfp4 scales=128x4 m=5 n=70 k=160"}});
 }
 END_TEST
 
