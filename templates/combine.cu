@@ -7,8 +7,8 @@
 
 using Parameters = tj_moe_parameters;
 
-constexpr int COLUMNS = TJ_MOE_PIECE * 8 / Out::BITS; // of a thread
-constexpr int BATCH = 8;                              // choices whose loads are in flight together
+enum : int { COLUMNS = TJ_MOE_PIECE * 8 / Out::BITS }; // of a thread
+enum : int { BATCH = 8 };                              // choices whose loads are in flight together
 
 union Piece {
     uint4 whole;

@@ -7,14 +7,14 @@
 #include "staging.cuh"
 #include "warp_mma.cuh"
 
-constexpr int STEP = 128; // of K: a chunk of 32 elements for each lane of a quad
-constexpr int WARPS_K = WARPS / WARPS_N;
-constexpr int ROW_TILES = BLOCK_N / 16 / WARPS_N, RUNS = (BLOCK_M + 7) / 8; // of one warp
-constexpr int ROUND = BLOCK_K / STEP;
+enum : int { STEP = 128 }; // of K: a chunk of 32 elements for each lane of a quad
+enum : int { WARPS_K = WARPS / WARPS_N };
+enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N, RUNS = (BLOCK_M + 7) / 8 }; // of one warp
+enum : int { ROUND = BLOCK_K / STEP };
 
 // The row scales come last, where the sums do not reach.
-constexpr bool FINDS_ROW_SCALES = QUANTIZES && A::ROW_SCALE;
-constexpr int ROW_SCALES_AT = SHARED_BYTES - (FINDS_ROW_SCALES ? sizeof(RowScales) : 0);
+enum : bool { FINDS_ROW_SCALES = QUANTIZES && A::ROW_SCALE };
+enum : int { ROW_SCALES_AT = SHARED_BYTES - (FINDS_ROW_SCALES ? sizeof(RowScales) : 0) };
 static_assert(BLOCK_M * sizeof(Token) <= ROW_SCALES_AT);
 
 // A warp's whole share of a round, as far as the registers that the weights and sums leave can hold it.
@@ -28,7 +28,7 @@ INLINE constexpr int spans_in_flight() {
 
 // One thread's share of a step: a chunk of each of its rows.
 struct Slice {
-    static constexpr int LOADS = B::BITS / 4;
+    enum : int { LOADS = B::BITS / 4 };
     uint4 words[2 * ROW_TILES][LOADS];
     u32 scales[2 * ROW_TILES];
 
@@ -79,34 +79,6 @@ struct Slice {
         }
     }
 };
-
-// The sums of reduce_and_store, in the same order, without the time that it takes to address a cluster.
-INLINE void reduce_in_block(const Product &p, const Tile &tile, const PairOutput (&outputs)[ROW_TILES],
-                            const float (&sums)[ROW_TILES][4 * RUNS], float gain, int warp_k, void *scratch) {
-    constexpr int TEAM = 32 * WARPS_N;
-    auto &quads = *static_cast<float4(*)[ROW_TILES * RUNS][WARPS_K][TEAM]>(scratch);
-    const int member = threadIdx.x % TEAM;
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < ROW_TILES * RUNS; ++i) {
-        const float *quad = &sums[i / RUNS][i % RUNS * 4];
-        quads[i][warp_k][member] = {quad[0], quad[1], quad[2], quad[3]};
-    }
-    __syncthreads();
-#pragma unroll
-    for (int r = 0; r < ROW_TILES; ++r) {
-#pragma unroll 1
-        for (int run = warp_k; 8 * run < tile.tokens; run += WARPS_K) {
-            float totals[4] = {};
-#pragma unroll
-            for (const auto &team : quads[r * RUNS + run]) {
-                const float4 part = team[member];
-                totals[0] += part.x, totals[1] += part.y, totals[2] += part.z, totals[3] += part.w;
-            }
-            outputs[r].store(p, tile, totals, gain, run);
-        }
-    }
-}
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(const __grid_constant__ Product p) {
     extern __shared__ Token staged[];
@@ -170,9 +142,5 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
         __syncthreads();
     }
 
-    const float gain = A::GAIN * B::GAIN * reader.computed_global;
-    if (WARPS_K > 1 && p.split == 1)
-        reduce_in_block(p, tile, outputs, sums, gain, warp_k, staged);
-    else
-        reduce_and_store<WARPS_K>(p, tile, outputs, sums, gain, staged);
+    reduce_and_store<WARPS_K>(p, tile, outputs, sums, A::GAIN * B::GAIN * reader.computed_global, staged);
 }

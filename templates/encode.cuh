@@ -7,7 +7,7 @@
 #include "formats.cuh"
 #include "quantize_parameters.h"
 
-constexpr u32 INFINITY_BITS = 0x7F800000;
+enum : u32 { INFINITY_BITS = 0x7F800000 };
 
 template <class From>
 INLINE float element_of(const u32 *words, int i) {
@@ -215,7 +215,7 @@ struct BlockQuantizer;
 
 template <class Rule>
 struct BlockQuantizer<MXFP4, Rule> {
-    static constexpr bool GLOBAL_SCALE = false;
+    enum : bool { GLOBAL_SCALE = false };
 
     INLINE explicit BlockQuantizer(float) {}
 
@@ -249,7 +249,7 @@ INLINE float reciprocal_in_range(float b) {
 
 template <class Rule>
 struct BlockQuantizer<NVFP4, Rule> {
-    static constexpr bool GLOBAL_SCALE = true;
+    enum : bool { GLOBAL_SCALE = true };
     float global, reciprocal;
 
     // The largest scale that a block may want and take the quick way, on which no element passes 12. Under an extreme

@@ -49,13 +49,15 @@ class Column {
         if (p.bias.values && p.bias_type != TJ_BIAS_F32) bias_bits = *value<u16>(p.bias, matrix, row);
     }
 
-    // `a_factor` is a power of two, or a's row scale. The scales of a and b are applied in turn, since their product
-    // may leave fp32's range when the result does not.
-    INLINE float apply(const Product &p, float sum, float a_factor) const {
-        const float bias = p.bias_type == TJ_BIAS_F32   ? __uint_as_float(bias_bits)
-                           : p.bias_type == TJ_BIAS_F16 ? F16::to_float(bias_bits)
-                                                        : BF16::to_float(bias_bits);
-        return __fmaf_rn(sum * (a_factor * a_global), b_row * b_global, bias);
+    // sum · a's scales · scale + bias. The scales of a and b are applied in turn, since their product may leave fp32's
+    // range when the result does not.
+    struct Terms {
+        float a_global, scale, bias;
+    };
+
+    INLINE Terms terms(const Product &p) const {
+        const float narrow = p.bias_type == TJ_BIAS_F16 ? F16::to_float(bias_bits) : BF16::to_float(bias_bits);
+        return {a_global, b_row * b_global, opaque(p.bias_type == TJ_BIAS_F32 ? __uint_as_float(bias_bits) : narrow)};
     }
 
   private:
@@ -77,8 +79,8 @@ INLINE void store_one(u8 *to, float value) {
 }
 
 // What a pair leaves in a row of the output.
-constexpr bool ACTIVATED = !same_type<Epilogue, NoEpilogue>;
-constexpr int OUT_BYTES = Out::BITS / 8, PAIR_BYTES = ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES;
+enum : bool { ACTIVATED = !same_type<Epilogue, NoEpilogue> };
+enum : int { OUT_BYTES = Out::BITS / 8, PAIR_BYTES = ACTIVATED ? OUT_BYTES : 2 * OUT_BYTES };
 
 // `to` is aligned to PAIR_BYTES.
 template <class T = Out, class E = Epilogue>
@@ -104,13 +106,24 @@ class PairOutput {
         for (int half = 0; half < 2; ++half) columns[half] = Column(p, tile.b_matrix, weight_row(p, tile, index, half));
     }
 
-    // Both columns of the thread's token `i`, before any activation.
-    INLINE float2 result(const Product &p, const Tile &tile, const float *sums, float gain, int i, int first_run = 0,
-                         int run_step = 1) const {
-        const float factor =
-            gain * row_scale(p, tile, 8 * (first_run + i / 2 * run_step) + lane_index() % 4 * 2 + i % 2);
-        return {columns[0].apply(p, sums[i / 2 * 4 + i % 2], factor),
-                columns[1].apply(p, sums[i / 2 * 4 + i % 2 + 2], factor)};
+    // Both columns of each of the thread's tokens, before any activation. A warp calls this together.
+    template <int COUNT>
+    INLINE void finish(const Product &p, const Tile &tile, const float (&sums)[COUNT], float gain,
+                       float2 (&results)[COUNT / 2], int first_run = 0, int run_step = 1) const {
+        const Column::Terms left = columns[0].terms(p), right = columns[1].terms(p);
+        float factors[ceil_div(COUNT, 16)]; // a lane loads that of one token in every four runs
+#pragma unroll
+        for (int i = 0; i < ceil_div(COUNT, 16); ++i) {
+            const int run = first_run + (4 * i + lane_index() / 8) * run_step;
+            factors[i] = gain * row_scale(p, tile, 8 * run + lane_index() % 8) * left.a_global;
+        }
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; ++i) {
+            float factor = factors[i / 8];
+            if constexpr (A::ROW_SCALE) factor = __shfl_sync(~0u, factor, i / 2 % 4 * 8 + lane_index() % 4 * 2 + i % 2);
+            results[i] = {__fmaf_rn(sums[i / 2 * 4 + i % 2] * factor, left.scale, left.bias),
+                          __fmaf_rn(sums[i / 2 * 4 + i % 2 + 2] * factor, right.scale, right.bias)};
+        }
     }
 
     // A warp calls this together, and takes every branch together: otherwise ptxas gives up uniform registers in a loop
@@ -119,8 +132,7 @@ class PairOutput {
     INLINE void store(const Product &p, const Tile &tile, const float (&sums)[COUNT], float gain, int first_run = 0,
                       int run_step = 1) const {
         float2 results[COUNT / 2];
-#pragma unroll
-        for (int i = 0; i < COUNT / 2; ++i) results[i] = result(p, tile, sums, gain, i, first_run, run_step);
+        finish(p, tile, sums, gain, results, first_run, run_step);
 
         const int first = 8 * first_run + lane_index() % 4 * 2, tokens = 2 * pair < p.n ? tile.tokens - first : 0;
         u8 *out = p.out + tile.a_matrix * p.out_matrix_stride + (tile.first_token + first) * p.out_row_stride +

@@ -3,7 +3,7 @@
 #include "config.cuh"
 #include "intrinsics.cuh"
 
-constexpr int PALETTE = 512;
+enum : int { PALETTE = 512 };
 
 // tj_noise.
 struct Noise {

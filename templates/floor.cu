@@ -2,7 +2,7 @@
 #include "config.cuh"
 #include "intrinsics.cuh"
 
-constexpr int LOADS = 4; // of 16 bytes by each thread
+enum : int { LOADS = 4 }; // of 16 bytes by each thread
 
 extern "C" __global__ __launch_bounds__(THREADS) void tilejit_floor(const uint4 *data, i64 count, u32 *sink) {
     uint4 loaded[LOADS] = {};

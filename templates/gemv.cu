@@ -5,9 +5,9 @@
 #include "epilogue.cuh"
 #include "prepared.cuh"
 
-constexpr bool A_IS_VECTOR = BLOCK_M == 1;
-constexpr int BLOCK_ROWS = A_IS_VECTOR ? BLOCK_N : BLOCK_M;
-constexpr int WARPS_K = BLOCK_K / 1024, ROWS = BLOCK_ROWS / (WARPS / WARPS_K); // ROWS of one thread
+enum : bool { A_IS_VECTOR = BLOCK_M == 1 };
+enum : int { BLOCK_ROWS = A_IS_VECTOR ? BLOCK_N : BLOCK_M };
+enum : int { WARPS_K = BLOCK_K / 1024, ROWS = BLOCK_ROWS / (WARPS / WARPS_K) }; // ROWS of one thread
 
 template <class First, class Second>
 INLINE auto pick_vector(const First &a, const Second &b) {
@@ -28,7 +28,7 @@ INLINE int dot_bytes(int a, int b, int sum) {
 }
 
 // A chunk of prepared weights decides the order of K if they are the matrix, and the vector follows.
-constexpr bool PREPARED_ORDER = PREPARED && A_IS_VECTOR;
+enum : bool { PREPARED_ORDER = PREPARED && A_IS_VECTOR };
 
 struct Chunk {
     uint4 words;
@@ -123,5 +123,6 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_gemv(con
 #pragma unroll
     for (const float part : partial[threadIdx.x]) sum += part;
     u8 *const out = p.out + index * p.out_matrix_stride + result_row * (A_IS_VECTOR ? OUT_BYTES : p.out_row_stride);
-    store_one(out, column.apply(p, sum, 1));
+    const Column::Terms terms = column.terms(p);
+    store_one(out, __fmaf_rn(sum * terms.a_global, terms.scale, terms.bias));
 }

@@ -20,8 +20,8 @@ constexpr bool same_type = false;
 template <class T>
 constexpr bool same_type<T, T> = true;
 
-template <class T>
-INLINE constexpr T ceil_div(T a, T b) {
+template <class T, class U>
+INLINE constexpr auto ceil_div(T a, U b) {
     return (a + b - 1) / b;
 }
 
@@ -35,6 +35,8 @@ template <class T>
 INLINE T opaque(T value) {
     if constexpr (sizeof(T) == 8)
         asm volatile("" : "+l"(value));
+    else if constexpr (same_type<T, float>)
+        asm volatile("" : "+f"(value));
     else
         asm volatile("" : "+r"(value));
     return value;

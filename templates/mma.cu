@@ -5,8 +5,8 @@
 #include "reduce.cuh"
 #include "warp_mma.cuh"
 
-constexpr int WARPS_M = WARPS / WARPS_N;
-constexpr int ROW_TILES = BLOCK_N / 16 / WARPS_N, RUNS = BLOCK_M / 8 / WARPS_M; // of one warp
+enum : int { WARPS_M = WARPS / WARPS_N };
+enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N, RUNS = BLOCK_M / 8 / WARPS_M }; // of one warp
 
 // Copies BYTES of a row from `first` on; those past `row_bytes` become zeros. What is not aligned goes in smaller
 // pieces.
@@ -38,8 +38,8 @@ INLINE void copy_piece(u8 *to, u32 first, u32 row_bytes, Address address) {
 template <class Source, int ROWS>
 struct alignas(16) Panel {
     using Format = typename Source::Format;
-    static constexpr int ROW_BYTES = BLOCK_K * Format::BITS / 8;
-    static constexpr int SCALES = Format::BLOCK ? BLOCK_K / Format::BLOCK : 0;
+    enum : int { ROW_BYTES = BLOCK_K * Format::BITS / 8 };
+    enum : int { SCALES = Format::BLOCK ? BLOCK_K / Format::BLOCK : 0 };
 
     // The padding puts the rows that a warp reads together in different banks.
     u8 elements[ROWS][ROW_BYTES + 4 * Format::BITS];

@@ -76,15 +76,16 @@ INLINE Octet<Format> load_octet(const void *address) {
 
 // An octet of tokens for the tensor cores. bf16 lacks three of f16's bits, so where f16 tokens meet weights that need
 // bf16's range, each token is the sum of two planes.
-constexpr int PLANES = same_type<A, F16> && same_type<Compute, BF16> ? 2 : 1;
+enum : int { PLANES = same_type<A, F16> && same_type<Compute, BF16> ? 2 : 1 };
 
 struct TokenPairs {
     u32 planes[PLANES][4];
 };
 
+template <class T = Compute>
 INLINE TokenPairs decode_tokens(const Octet<A> &octet, u32 scale) {
     TokenPairs tokens;
-    A::decode<Compute>(octet.words, low_twice(A::multipliers<Compute>(scale)), tokens.planes[0]);
+    A::decode<T>(octet.words, low_twice(A::multipliers<T>(scale)), tokens.planes[0]);
     if constexpr (PLANES == 2) {
 #pragma unroll
         for (int j = 0; j < 4; ++j) {

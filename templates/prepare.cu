@@ -9,7 +9,7 @@
 
 using Parameters = tj_prepare_parameters;
 
-constexpr int CHUNK = 16;
+enum : int { CHUNK = 16 };
 
 struct Chunk {
     alignas(CHUNK) u32 words[4];

@@ -13,6 +13,13 @@ typedef struct tj_per_column {
     long long stride, matrix_stride;
 } tj_per_column;
 
+/* Packed matrices of mxfp4 as E4M3: see fp8_rows.cuh. */
+typedef struct tj_fp8_rows {
+    unsigned char *elements;
+    float *units;                /* of each row; negative if it is wide */
+    unsigned char *block_scales; /* 64 times each block's unit, as E8M0 */
+} tj_fp8_rows;
+
 enum { TJ_BIAS_BF16, TJ_BIAS_F16, TJ_BIAS_F32 };
 
 typedef struct tj_product {
@@ -21,6 +28,7 @@ typedef struct tj_product {
     const unsigned *partial_maxima; /* the amax kernel's, where a kernel quantizes a and has no a_global */
     float *computed_global;         /* where `arrange` then leaves the global scale */
     const float *scale_ub;          /* where a kernel quantizes a to fp8-row; null for no bound */
+    const unsigned char *a_block_scales, *b_block_scales; /* of an operand that fp8_rows.cuh has rewritten */
     tj_per_column b_global, bias;
     const int *offsets;
     unsigned char *out;

@@ -11,8 +11,8 @@ using Parameters = tj_quantize_parameters;
 
 // An SM holds 1024 threads, which leaves each 64 registers; from sm_100 on the same code needs a few more. Every GPU
 // can hold 16 blocks.
-constexpr int RESIDENT_THREADS = __CUDA_ARCH__ >= 1000 && THREADS <= 512 ? 512 : 1024;
-constexpr int RESIDENT_BLOCKS = THREADS < 64 ? 16 : RESIDENT_THREADS / THREADS;
+enum : int { RESIDENT_THREADS = __CUDA_ARCH__ >= 1000 && THREADS <= 512 ? 512 : 1024 };
+enum : int { RESIDENT_BLOCKS = THREADS < 64 ? 16 : RESIDENT_THREADS / THREADS };
 
 INLINE u32 divide(u32 n, tj_divisor divisor) { return u64(n) * divisor.multiplier >> divisor.shift; }
 
@@ -44,8 +44,8 @@ using Element = Unsigned<A::BITS>::Type;
 // row.
 template <int ELEMENTS, int LANES = (BLOCK_K / ELEMENTS < THREADS ? BLOCK_K / ELEMENTS : THREADS)>
 struct Share {
-    static constexpr int COUNT = BLOCK_M * BLOCK_K / ELEMENTS / THREADS, ACROSS = BLOCK_K / ELEMENTS / LANES;
-    static constexpr int BYTES = A::BITS / 8, WORDS = ELEMENTS * BYTES / 4, CODES_TO_A_BYTE = 8 / To::BITS;
+    enum : int { COUNT = BLOCK_M * BLOCK_K / ELEMENTS / THREADS, ACROSS = BLOCK_K / ELEMENTS / LANES };
+    enum : int { BYTES = A::BITS / 8, WORDS = ELEMENTS * BYTES / 4, CODES_TO_A_BYTE = 8 / To::BITS };
 
     const Parameters &p;
     u32 matrix = 0, first_row, first_k;

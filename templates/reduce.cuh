@@ -1,92 +1,92 @@
 // Adds up the sums of the warps and blocks that divided K, and stores the results.
 #pragma once
 
+#include "cluster.cuh"
 #include "epilogue.cuh"
-
-// Threads that have ended count as arrived. This orders no memory.
-INLINE void meet_cluster() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-#endif
-}
-
-// Lets the cluster see this block's shared memory. The plain barrier would also wait on global memory.
-INLINE void share_with_cluster() {
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
-    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
-    meet_cluster();
-#elif __CUDA_ARCH__ >= 900
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-#endif
-}
-
-INLINE float4 load_from_block(int rank, const float4 *address) {
-#if __CUDA_ARCH__ >= 900
-    float4 v;
-    asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [a]; }"
-                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
-                 : "r"(shared_address(address)), "r"(rank));
-    return v;
-#else
-    return *address;
-#endif
-}
 
 // Leaves out a producer's warps.
 INLINE void sync_computing_warps() { asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory"); }
 
-// A thread has sums for ROW_TILES pairs of b's rows. The block's warps form PARTS equal teams, each of which took a
-// part of K, as did each block of the cluster. Parts are added in a fixed order, so every run gives the same bits.
-// `scratch` is shared memory that the main loop is done with, with room for all the block's sums.
-template <int PARTS, int ROW_TILES, int COUNT>
-INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutput (&outputs)[ROW_TILES],
-                             const float (&sums)[ROW_TILES][COUNT], float gain, void *scratch) {
-    constexpr int RUNS = COUNT / 4, TEAM = 32 * WARPS / PARTS;
-    if (PARTS == 1 && p.split == 1) {
+// A block's sums in shared memory. Its warps form TEAMS equal teams, each of which took a part of K, as did each block
+// of the cluster. The teams take turns at the runs of 8 tokens, and add their parts in a fixed order, so every run of
+// the kernel gives the same bits.
+template <int TEAMS, int ROW_TILES, int RUNS>
+struct SharedSums {
+    enum : int { MEMBERS = 32 * WARPS / TEAMS };
+    float4 quads[ROW_TILES][RUNS][TEAMS][MEMBERS];
+
+    static INLINE int team() { return TEAMS == 1 ? 0 : threadIdx.x / MEMBERS; }
+    INLINE float4 &at(int r, int run, int of_team) { return quads[r][run][of_team][threadIdx.x % MEMBERS]; }
+
+    INLINE void fill(const float (&sums)[ROW_TILES][4 * RUNS]) {
 #pragma unroll
-        for (int r = 0; r < ROW_TILES; ++r) outputs[r].store(p, tile, sums[r], gain);
-        return;
+        for (int i = 0; i < ROW_TILES * RUNS; ++i) {
+            const float *quad = &sums[i / RUNS][i % RUNS * 4];
+            at(i / RUNS, i % RUNS, team()) = {quad[0], quad[1], quad[2], quad[3]};
+        }
     }
 
-    auto &quads = *static_cast<float4(*)[ROW_TILES][RUNS][PARTS][TEAM]>(scratch);
-    const int team = PARTS == 1 ? 0 : warp_index() / (TEAM / 32), member = threadIdx.x % TEAM;
-    sync_computing_warps();
-#pragma unroll
-    for (int r = 0; r < ROW_TILES; ++r)
-#pragma unroll
-        for (int run = 0; run < RUNS; ++run)
-            quads[r][run][team][member] = {sums[r][4 * run], sums[r][4 * run + 1], sums[r][4 * run + 2],
-                                           sums[r][4 * run + 3]};
-    if (p.split > 1)
-        share_with_cluster();
-    else
-        sync_computing_warps();
-
-    // The teams of the whole cluster take turns at the runs. Each load from another block takes long, so the runs and
-    // ranks of a batch are in flight together.
-    constexpr int BATCH = PARTS > 1 || RUNS < 4 ? 1 : RUNS < 8 ? 2 : 4, RANKS = PARTS > 4 ? 1 : 2;
-    const int teams = PARTS * p.split, turn = rank_in_cluster() * PARTS + team;
-#pragma unroll
-    for (int r = 0; r < ROW_TILES; ++r) {
+    // The thread's share of row tile `r`. Each load from another block takes long, so the runs and ranks of a batch are
+    // in flight together.
+    template <bool CLUSTER>
+    INLINE void add_and_store(const Product &p, const Tile &tile, const PairOutput &output, int r, float gain) {
+        constexpr int BATCH = RUNS < 4 * TEAMS ? 1 : RUNS < 8 * TEAMS ? 2 : 4;
+        constexpr int RANKS = !CLUSTER || TEAMS > 4 ? 1 : BATCH * TEAMS > 1 ? 2 : 4;
+        const int blocks = CLUSTER ? p.split : 1, own = CLUSTER ? rank_in_cluster() : 0, step = TEAMS * blocks;
 #pragma unroll 1
-        for (int first_run = turn; 8 * first_run < tile.tokens; first_run += BATCH * teams) {
+        for (int first_run = own * TEAMS + team(); 8 * first_run < tile.tokens; first_run += BATCH * step) {
             float totals[4 * BATCH] = {};
 #pragma unroll 1
-            for (int first_rank = 0; first_rank < p.split; first_rank += RANKS) {
-                float4 parts[BATCH][RANKS * PARTS] = {};
+            for (int first_rank = 0; first_rank < blocks; first_rank += RANKS) {
+                float4 parts[BATCH][RANKS * TEAMS] = {};
 #pragma unroll
-                for (int i = 0; i < BATCH * RANKS * PARTS; ++i) {
-                    const int run = first_run + i % BATCH * teams, part = i / BATCH, rank = first_rank + part / PARTS;
-                    if (rank < p.split && run < RUNS)
-                        parts[i % BATCH][part] = load_from_block(rank, &quads[r][run][part % PARTS][member]);
+                for (int i = 0; i < BATCH * RANKS * TEAMS; ++i) {
+                    const int run = first_run + i % BATCH * step, part = i / BATCH, rank = first_rank + part / TEAMS;
+                    if (rank >= blocks || (BATCH > 1 && run >= RUNS)) continue;
+                    const float4 &place = at(r, run, part % TEAMS);
+                    parts[i % BATCH][part] =
+                        !CLUSTER || (BATCH > 1 && rank == own) ? place : load_from_block(rank, place);
                 }
 #pragma unroll
                 for (int i = 0; i < 4 * BATCH; ++i)
 #pragma unroll
                     for (const float4 &part : parts[i / 4]) totals[i] += (&part.x)[i % 4];
             }
-            outputs[r].store(p, tile, totals, gain, first_run, teams);
+            output.store(p, tile, totals, gain, first_run, step);
         }
     }
-    if (p.split > 1) meet_cluster(); // the others may still be reading this block's sums
+};
+
+// A thread has sums for ROW_TILES pairs of b's rows. `scratch` is shared memory that the main loop is done with, with
+// room for all the block's sums.
+template <int TEAMS, int ROW_TILES, int COUNT>
+INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutput (&outputs)[ROW_TILES],
+                             const float (&sums)[ROW_TILES][COUNT], float gain, void *scratch) {
+    constexpr int RUNS = COUNT / 4;
+    if (TEAMS == 1 && p.split == 1) {
+        constexpr int PIECES = RUNS > 24 && RUNS % 2 == 0 ? 2 : 1; // so that sums and results fit in the registers
+#pragma unroll
+        for (int i = 0; i < ROW_TILES * PIECES; ++i) {
+            const auto pieces = reinterpret_cast<const float(*)[COUNT / PIECES]>(sums[i / PIECES]);
+            outputs[i / PIECES].store(p, tile, pieces[i % PIECES], gain, i % PIECES * RUNS / PIECES);
+        }
+        return;
+    }
+
+    auto &shared = *static_cast<SharedSums<TEAMS, ROW_TILES, RUNS> *>(scratch);
+    sync_computing_warps();
+    shared.fill(sums);
+    const bool alone = TEAMS > 1 && p.split == 1;
+    if (alone)
+        sync_computing_warps();
+    else
+        share_with_cluster();
+#pragma unroll
+    for (int r = 0; r < ROW_TILES; ++r) {
+        if (alone)
+            shared.template add_and_store<false>(p, tile, outputs[r], r, gain);
+        else
+            shared.template add_and_store<true>(p, tile, outputs[r], r, gain);
+    }
+    if (!alone) meet_cluster(); // the others may still be reading this block's sums
 }

@@ -8,8 +8,8 @@
 
 using Parameters = tj_moe_parameters;
 
-constexpr u32 WARPS = THREADS / 32, EXPERTS_PER_THREAD = TJ_MOE_MOST_EXPERTS / THREADS;
-constexpr u32 SKIPPED = ~0u; // as an expert and as a row
+enum : u32 { WARPS = THREADS / 32, EXPERTS_PER_THREAD = TJ_MOE_MOST_EXPERTS / THREADS };
+enum : u32 { SKIPPED = ~0u }; // as an expert and as a row
 
 // For each expert, its choices ahead of the block's run, and the rest. The former then becomes its next free row.
 __shared__ u32 counts[2][TJ_MOE_MOST_EXPERTS];
@@ -130,7 +130,7 @@ class Span {
     }
 
   private:
-    static constexpr int PIECES = 4;
+    enum : int { PIECES = 4 };
 
     const u8 *token;
     u32 first_piece;

@@ -1,8 +1,9 @@
 // The fp8-row scales of a tile's tokens, for a block that quantizes them itself. It lives in shared memory.
 #pragma once
 
+#include "cluster.cuh"
 #include "direct_parameters.h"
-#include "reduce.cuh"
+#include "scheduler.cuh"
 #include "tokens.cuh"
 
 struct RowScales {
@@ -68,19 +69,7 @@ struct RowScales {
         for (int first = 0; first < p.split; first += RANKS)
 #pragma unroll
             for (int i = 0; i < RANKS; ++i)
-                largest = max(largest, word_from_block(min(first + i, p.split - 1), &amax[token]));
+                largest = max(largest, load_from_block(min(first + i, p.split - 1), amax[token]));
         return largest;
-    }
-
-    static INLINE u32 word_from_block(int rank, const u32 *address) {
-#if __CUDA_ARCH__ >= 900
-        u32 word;
-        asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %1, %2; ld.shared::cluster.u32 %0, [a]; }"
-                     : "=r"(word)
-                     : "r"(shared_address(address)), "r"(rank));
-        return word;
-#else
-        return *address;
-#endif
     }
 };

@@ -58,7 +58,7 @@ class Scheduler {
     }
 
   private:
-    static constexpr u32 BAND = BLOCK_M > 128 ? 4 : 8;
+    enum : u32 { BAND = BLOCK_M > 128 ? 4 : 8 };
 
     const Product &p;
     u32 tiles_m;

@@ -8,8 +8,8 @@
 #include "tokens.cuh"
 
 // Rounding shares a scale's arithmetic between two octets. With more, a warp's loads would be too far apart for the L1.
-constexpr bool QUANTIZES = !same_type<Unquantized, void>;
-constexpr int OCTETS = QUANTIZES ? 2 : 1, PIECE = 8 * OCTETS;
+enum : bool { QUANTIZES = !same_type<Unquantized, void> };
+enum : int { OCTETS = QUANTIZES ? 2 : 1, PIECE = 8 * OCTETS };
 
 // What meets word i of every chunk of the weights is in row i. The padding keeps both stores and loads free of bank
 // conflicts.

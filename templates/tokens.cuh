@@ -64,7 +64,7 @@ class TokenReader<void, Format> {
   public:
     using Stored = Format;
     using Loaded = LoadedOctet<Format>;
-    static constexpr float computed_global = 1;
+    float computed_global = 1;
 
     INLINE TokenReader(const Product &p, int matrix) : a(p.a, matrix) {}
 

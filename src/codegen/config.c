@@ -12,7 +12,7 @@ static void write_types(const tj_kernel *kernel, tj_buffer *source) {
         const char *alias, *type;
     } types[] = {
         {"A", tj_formats[tj_product_a(problem)].device_type},
-        {"B", tj_formats[problem->b].device_type},
+        {"B", kernel->tile.expand == 1 ? "Expanded" : tj_formats[problem->b].device_type},
         {"Compute", tj_formats[compute].device_type},
         {"Out", tj_formats[problem->out].device_type},
         {"To", tj_formats[problem->to].device_type},
@@ -28,10 +28,11 @@ static void write_types(const tj_kernel *kernel, tj_buffer *source) {
                          types[i].type ? types[i].type : "");
 }
 
+/* NVRTC would make a device variable of a constexpr, which the driver must then allocate and fill at each load. */
 static void write_constant(const char *name, int value, tj_buffer *source) {
-    tj_buffer_printf(source, "[[maybe_unused]] constexpr int ");
+    tj_buffer_printf(source, "enum : int { ");
     for (; *name; name++) tj_buffer_printf(source, "%c", *name >= 'a' && *name <= 'z' ? *name - 'a' + 'A' : *name);
-    tj_buffer_printf(source, " = %d;\n", value);
+    tj_buffer_printf(source, " = %d };\n", value);
 }
 
 /* C++ cannot spell an asm statement with a computed number of operands. */
@@ -39,9 +40,9 @@ static void write_wgmma(const tj_kernel *kernel, tj_buffer *source) {
     const tilejit_format compute = tj_compute_format(&kernel->problem, &kernel->tile);
     const bool fp8 = tj_formats[compute].bits == 8;
     const char *type = fp8 ? "e4m3" : tj_formats[compute].name;
-    const int sums = kernel->tile.block_m / 2;
+    const int sums = kernel->resources.wgmma_m / 2;
     tj_buffer_printf(source, "#define WGMMA_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
-                     kernel->tile.block_m, fp8 ? 32 : 16, type, type);
+                     kernel->resources.wgmma_m, fp8 ? 32 : 16, type, type);
     for (int i = 0; i < sums; i++) tj_buffer_printf(source, "%s%%%d", i ? ", " : "", i);
     tj_buffer_printf(source, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, %%%d, 1, 1%s;\"\n#define WGMMA_SUMS(d) ", sums,
                      sums + 1, sums + 2, sums + 3, sums + 4, sums + 5, fp8 ? "" : ", 0");
@@ -65,5 +66,6 @@ void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source) {
     if (strcmp(kernel->template_name, tj_wgmma_family.template_name) != 0) return;
     write_constant("REGISTERS", kernel->resources.registers, source);
     write_constant("PRODUCER_REGISTERS", kernel->resources.producer_registers, source);
+    write_constant("WGMMA_M", kernel->resources.wgmma_m, source);
     write_wgmma(kernel, source);
 }

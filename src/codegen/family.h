@@ -21,6 +21,7 @@ typedef struct tj_resources {
     int shared_bytes; /* dynamic */
     /* Of a computing thread and of a producer's, where they trade registers; else 0. */
     int registers, producer_registers;
+    int wgmma_m; /* tokens to one wgmma instruction */
 } tj_resources;
 
 typedef struct tj_family {

@@ -57,8 +57,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         !tj_check_multiple(tile, TJ_KEY(block_n), 16, 512, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(stages), 1, 8, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) || !tj_check_split(gpu, tile, refusal) ||
-        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(staged), refusal) ||
-        !tj_check_absent(tile, TJ_KEY(decode_k), refusal))
+        !tj_check_no_wgmma_keys(tile, refusal))
         return false;
     tj_default(&tile->block_k, STEP * warps_k(tile) * tile->stages);
     if (!check_warps(tile, refusal) || !tj_check_threads(gpu, tile, 32 * tile->warps, refusal)) return false;

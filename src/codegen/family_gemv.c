@@ -37,8 +37,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         !tj_check_multiple(tile, TJ_KEY(warps), tile->block_k / WARP_K, 32, refusal) ||
         !tj_check_multiple(tile, rows_key, teams(tile), 16 * teams(tile), refusal) ||
         !tj_check_multiple(tile, TJ_KEY(stages), 1, 8, refusal) || !tj_check_absent(tile, TJ_KEY(split), refusal) ||
-        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(staged), refusal) ||
-        !tj_check_absent(tile, TJ_KEY(warps_n), refusal) || !tj_check_absent(tile, TJ_KEY(decode_k), refusal) ||
+        !tj_check_no_wgmma_keys(tile, refusal) || !tj_check_absent(tile, TJ_KEY(warps_n), refusal) ||
         !tj_check_threads(gpu, tile, 32 * tile->warps, refusal))
         return false;
     const int rows = block_rows(tile) / teams(tile), registers = 5 * (rows + 1) * tile->stages + rows + 20;

@@ -52,8 +52,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         !tj_check_multiple(tile, TJ_KEY(block_k), 64, 4096, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(stages), 1, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps), 1, 32, refusal) || !tj_check_split(gpu, tile, refusal) ||
-        !tj_check_absent(tile, TJ_KEY(arrange), refusal) || !tj_check_absent(tile, TJ_KEY(staged), refusal) ||
-        !tj_check_absent(tile, TJ_KEY(decode_k), refusal) || !arrange_warps(tile, refusal) ||
+        !tj_check_no_wgmma_keys(tile, refusal) || !arrange_warps(tile, refusal) ||
         !tj_check_threads(gpu, tile, 32 * tile->warps, refusal) ||
         !tj_check_stages_fit(gpu, tile, stage_bytes(problem, tile), 0, refusal))
         return false;

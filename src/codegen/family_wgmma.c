@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { STEP = 128, PRODUCER_THREADS = 128, MOST_STAGES = 16 };
+enum { STEP = 128, PRODUCER_THREADS = 128, MOST_STAGES = 16, BARRIER_BYTES = 56 };
 
 static int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
 static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
@@ -20,6 +20,13 @@ static bool is_stepwise(const tj_problem *problem, const tj_tile *tile) {
            (problem->b == TILEJIT_MXFP4 && tj_compute_format(problem, tile) != TILEJIT_BF16);
 }
 
+/* A stepwise tile has registers for two sets of partial sums of up to 64 tokens. */
+static int wgmma_m(const tj_problem *problem, const tj_tile *tile) {
+    int tokens = is_stepwise(problem, tile) ? (int)tj_min(tile->block_m, 64) : tile->block_m;
+    while (tile->block_m % tokens) tokens -= 8;
+    return tokens;
+}
+
 static int64_t token_bytes(const tj_problem *problem, const tj_tile *tile) {
     return (int64_t)tile->block_m * tile->block_k * compute_bits(problem, tile) / 8;
 }
@@ -28,7 +35,8 @@ static int64_t token_bytes(const tj_problem *problem, const tj_tile *tile) {
 static int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int block = tj_formats[problem->b].block;
     const int64_t scales = block ? tile->block_n * tj_round_up(2 * tile->block_k / block, 16) : 16;
-    return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales + 48;
+    return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales +
+           BARRIER_BYTES;
 }
 
 /* The rest of the Pipeline. */
@@ -38,7 +46,13 @@ static int64_t result_bytes(const tj_problem *problem, const tj_tile *tile) {
 
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     const int sums = tile->block_m / 2, rows = row_tiles(tile);
-    if (is_stepwise(problem, tile)) return (rows + 1) * sums + 2 * compute_bits(problem, tile) + 16;
+    if (is_stepwise(problem, tile)) {
+        /* A batch is prepared while the one before it is multiplied. */
+        const int fragment_sets = rows * tile->block_k / teams(tile) > STEP ? 2 : 1;
+        const int partial_sets = fragment_sets > 1 || wgmma_m(problem, tile) < tile->block_m ? 2 : 1;
+        return rows * sums + partial_sets * wgmma_m(problem, tile) / 2 +
+               fragment_sets * 2 * compute_bits(problem, tile) + 20;
+    }
     const int reader = tile->arrange || (problem->prepare && problem->b == TILEJIT_MXFP4) ? 12 : 24;
     return rows * (sums + tile->decode_k / 2 + reader + 8 * tile->staged) + 28;
 }
@@ -76,7 +90,7 @@ static bool check_mode(const tj_problem *problem, tj_tile *tile, tj_refusal *ref
                          a->name);
     if (tile->arrange && tj_product_a(problem) == TILEJIT_F16 && problem->b == TILEJIT_MXFP4)
         return tj_refuse(refusal, TJ_KEY(arrange), "f16 × mxfp4 reads its tokens as stored. Use false.");
-    if (tile->arrange && !tj_formats[problem->b].block)
+    if (tile->arrange && !a->block && !tj_formats[problem->b].block)
         return tj_refuse(refusal, TJ_KEY(arrange), "FP8 weights need no decoding. Use false.");
     if (tile->staged && (tj_formats[problem->out].bits != 16 || tile->split > 1 || tile->warps_n != tile->warps))
         return tj_refuse(refusal, TJ_KEY(staged),
@@ -96,7 +110,19 @@ static bool check_teams(const tj_problem *problem, const tj_tile *tile, tj_refus
     return tj_refuse(refusal, TJ_KEY(decode_k), "a warp needs two batches in each stage. Use %d or less.", STEP / 2);
 }
 
-static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
+static bool check_expand(const tj_problem *problem, tj_tile *tile, tj_refusal *refusal) {
+    tj_default(&tile->expand, false);
+    if (!tile->expand) return true;
+    if (problem->b != TILEJIT_MXFP4 || !tj_is_quantized(tj_product_a(problem)))
+        return tj_refuse(refusal, TJ_KEY(expand),
+                         "only fp8-row and mxfp4 tokens take mxfp4 weights as FP8. Use false.");
+    return !problem->groups ||
+           tj_refuse(refusal, TJ_KEY(expand), "a grouped product may use few of its weights. Use false.");
+}
+
+static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
+    if (!check_expand(given, tile, refusal)) return false;
+    const tj_problem seen = tj_as_multiplied(given, tile), *problem = &seen;
     tj_default(&tile->block_m, 128);
     tj_default(&tile->block_n, 128);
     tj_default(&tile->warps, tile->block_n == 64 ? 4 : tile->block_n == 192 ? 12 : 8);
@@ -105,7 +131,9 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
     tj_default(&tile->split, 1);
     tj_default(&tile->resident, 1);
     if (!check_problem(problem, gpu, refusal) || !check_mode(problem, tile, refusal) ||
+
         !tj_check_multiple(tile, TJ_KEY(block_m), 8, 256, refusal) ||
+
         !tj_check_multiple(tile, TJ_KEY(warps), 4, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps_n), 4, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(block_n), 16 * tile->warps_n, 32 * tile->warps_n, refusal) ||
@@ -122,23 +150,25 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
         !tj_check_stages_fit(gpu, tile, stage, result_bytes(problem, tile), refusal))
         return false;
     if (tile->split * teams(tile) > 1 &&
-        (int64_t)sizeof(float) * teams(tile) * tile->block_m * tile->block_n > tile->stages * stage)
+        (int64_t)sizeof(float) * teams(tile) * tile->block_m * tile->block_n > tile->stages * (stage - BARRIER_BYTES))
         return tj_refuse(refusal, TJ_KEY(stages),
                          "the sums of the parts of K do not fit in the stages. Use more, or do not divide K.");
     /* ptxas holds each wgmma to the count that the kernel starts with. */
-    return tj_check_registers(tile, tile->block_m / 2 + 28, tj_register_limit(threads(tile), tile->resident),
+    return tj_check_registers(tile, wgmma_m(problem, tile) / 2 + 28, tj_register_limit(threads(tile), tile->resident),
                               refusal) &&
            tj_check_registers(tile, registers_needed(problem, tile), registers_after_trade(problem, tile), refusal);
 }
 
-static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
+static tj_resources resources(const tj_problem *given, const tj_tile *tile) {
+    const tj_problem seen = tj_as_multiplied(given, tile), *problem = &seen;
     const int each = tj_register_limit(threads(tile), tile->resident), traded = registers_after_trade(problem, tile);
     const bool trade = traded > each && registers_needed(problem, tile) + 64 > each;
     return (tj_resources){.threads = threads(tile),
                           .shared_bytes =
                               (int)(tile->stages * stage_bytes(problem, tile) + result_bytes(problem, tile)),
                           .registers = trade ? traded : 0,
-                          .producer_registers = trade ? producer_registers(problem) : 0};
+                          .producer_registers = trade ? producer_registers(problem) : 0,
+                          .wgmma_m = wgmma_m(problem, tile)};
 }
 
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
@@ -150,7 +180,8 @@ static double decode_cycles(const tj_problem *problem, const tj_tile *tile) {
 }
 
 /* The constants are fitted to timings of the short list on an H100, for the choice among tiles that they lead to. */
-static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+static double cost(const tj_problem *given, const tj_gpu *gpu, const tj_tile *tile) {
+    const tj_problem seen = tj_as_multiplied(given, tile), *problem = &seen;
     const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double stages = work.k / tile->block_k, area = tile->block_m * tile->block_n / 16384.0;
 
@@ -173,7 +204,9 @@ static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *
     const double refill_us = work.waves * stages * 1.27 / (tile->stages - 1);
     const double elements = (double)problem->batch * (double)problem->m * (double)problem->k;
     const double arrange_us = tile->arrange ? 2.1 + 5.0 * elements / (gpu->memory_gb_per_s * 1e3) : 0;
-    return work.launch_us + arrange_us +
+    const double weights = (double)problem->batch * (double)problem->n * (double)problem->k;
+    const double expand_us = tile->expand ? 2.1 + 1.7 * weights / (gpu->memory_gb_per_s * 1e3) : 0;
+    return work.launch_us + arrange_us + expand_us +
            tj_overlapped(work.memory_us, tj_overlapped(compute_us, tj_overlapped(refill_us, intake_us)));
 }
 

@@ -32,10 +32,11 @@ tj_kernel tj_main_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_
         } else {
             code.a = tj_product_a(problem);
         }
-        code.prepare = problem->prepare && tj_formats[problem->b].block;
-        code.b = problem->b;
+        const tj_problem seen = tj_as_multiplied(problem, tile);
+        code.prepare = seen.prepare && tj_formats[seen.b].block;
+        code.b = seen.b;
         code.out = problem->out;
-        code.b_scales = problem->b_scales;
+        code.b_scales = seen.b_scales;
         code.b_layout = problem->b_layout;
         code.epilogue = problem->epilogue;
         code.groups = problem->groups > 0;

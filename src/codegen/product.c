@@ -11,7 +11,19 @@ tilejit_format tj_compute_format(const tj_problem *problem, const tj_tile *tile)
     const tilejit_format a = tj_product_a(problem);
     /* Unless they are arranged, wgmma takes tokens as they are stored. */
     if (tile->kernel == TJ_WGMMA && tile->arrange != 1) return a;
+    /* With fewer tokens to a tile, FP8's speed does not pay for its pass over whole rows. */
+    if (tile->kernel == TJ_WGMMA && a == TILEJIT_MXFP4 && (tile->block_m > 64 || tile->expand == 1))
+        return TILEJIT_FP8_ROW;
     return a == TILEJIT_BF16 || problem->b == TILEJIT_MXFP4 ? TILEJIT_BF16 : TILEJIT_F16;
+}
+
+tj_problem tj_as_multiplied(const tj_problem *problem, const tj_tile *tile) {
+    tj_problem seen = *problem;
+    if (tile->expand != 1) return seen;
+    seen.b = TILEJIT_FP8_ROW;
+    seen.b_scales = TILEJIT_SCALES_ROWS;
+    seen.prepare = false;
+    return seen;
 }
 
 bool tj_check_multiple(const tj_tile *tile, int key, int multiple, int most, tj_refusal *refusal) {
@@ -34,6 +46,11 @@ bool tj_check_choice(const tj_tile *tile, int key, int least, int most, tj_refus
 bool tj_check_absent(const tj_tile *tile, int key, tj_refusal *refusal) {
     if (tj_tile_get(tile, key) == TJ_UNSET) return true;
     return tj_refuse(refusal, key, "%s has no such key. Leave it out.", tj_family_name(tile->kernel));
+}
+
+bool tj_check_no_wgmma_keys(const tj_tile *tile, tj_refusal *refusal) {
+    return tj_check_absent(tile, TJ_KEY(arrange), refusal) && tj_check_absent(tile, TJ_KEY(staged), refusal) &&
+           tj_check_absent(tile, TJ_KEY(decode_k), refusal) && tj_check_absent(tile, TJ_KEY(expand), refusal);
 }
 
 bool tj_check_split(const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal) {

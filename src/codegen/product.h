@@ -15,6 +15,14 @@ static inline bool tj_quantizes_in_place(const tj_problem *problem, const tj_til
     return tj_formats[problem->quantize_a].block && tile->arrange == 1;
 }
 
+/* The problem with the weights that the main kernel reads, which `expand` changes. */
+tj_problem tj_as_multiplied(const tj_problem *problem, const tj_tile *tile);
+
+/* Whether the pass before wgmma is arrange_fp8.cu, and not arrange.cu. */
+static inline bool tj_arranges_in_fp8(const tj_problem *problem, const tj_tile *tile) {
+    return tile->arrange == 1 && tj_compute_format(problem, tile) == TILEJIT_FP8_ROW;
+}
+
 /* The elements of K that the blocks of a cluster deal out at a time. */
 enum { TJ_DIRECT_STEP = 128 };
 static inline int tj_split_step(const tj_tile *tile) {
@@ -29,6 +37,7 @@ static inline void tj_default(int *key, int value) {
 bool tj_check_multiple(const tj_tile *tile, int key, int multiple, int most, tj_refusal *refusal);
 bool tj_check_choice(const tj_tile *tile, int key, int least, int most, tj_refusal *refusal); /* a power of two */
 bool tj_check_absent(const tj_tile *tile, int key, tj_refusal *refusal);
+bool tj_check_no_wgmma_keys(const tj_tile *tile, tj_refusal *refusal);
 bool tj_check_split(const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal);
 
 /* For the families that read rows of b in pieces of 16 bytes, straight from global memory. */

@@ -19,6 +19,7 @@ typedef struct tj_tile {
     int warps_n;  /* ways in which the warps divide BLOCK_N */
     int staged;   /* wgmma: results go through shared memory and TMA, while the next tile is multiplied */
     int decode_k; /* wgmma: elements of K that are decoded for one batch of instructions */
+    int expand;   /* wgmma: a first pass rewrites mxfp4 weights as E4M3 */
 } tj_tile;
 
 enum { TJ_TILE_KEY_COUNT = sizeof(tj_tile) / sizeof(int) };

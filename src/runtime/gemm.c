@@ -36,7 +36,8 @@ static const char *misaligned(const tj_problem *problem, const tj_tile *tile, co
     if (tile->kernel == TJ_MMA) return NULL;
     const int64_t m = args->m, n = problem->n, batch = problem->batch, matrices = tj_b_matrices(problem);
     /* Tokens that are decoded on the way are read eight at a time. */
-    const int a_piece = tile->kernel == TJ_DIRECT || tile->arrange == 1 ? tj_formats[problem->a].bits : PIECE;
+    const bool by_octets = tile->kernel == TJ_DIRECT || (tile->arrange == 1 && !tj_arranges_in_fp8(problem, tile));
+    const int a_piece = by_octets ? tj_formats[problem->a].bits : PIECE;
     const bool reads_a = !problem->quantize_a || tj_quantizes_in_place(problem, tile);
     if (reads_a && !is_aligned(args->a, m, args->a_row_stride, batch, args->a_batch_stride, a_piece)) return "a";
     if (!is_aligned(args->b, n, args->b_row_stride, matrices, args->b_batch_stride, PIECE)) return "b";
@@ -143,6 +144,27 @@ static tilejit_status arrange(gemm_call *call) {
     return TILEJIT_OK;
 }
 
+/* From here on one of the product's operands, of `rows` to a matrix, is its E4M3 copy at `offset` in the workspace. */
+static tilejit_status rewrite_in_fp8(gemm_call *call, tj_step step, int64_t offset, int64_t rows) {
+    tj_product *product = &call->product;
+    const int64_t all_rows = rows * call->problem->batch, k = product->k, unit_bytes = sizeof(float);
+    const tj_fp8_rows_layout layout = tj_fp8_rows_layout_of(all_rows, k);
+    unsigned char *elements = in_workspace(call, offset);
+    tj_fp8_rows copy = {elements, (float *)(elements + layout.units), elements + layout.block_scales};
+    TJ_TRY(tj_launch(call->plan->context, call->loaded, step, (tj_grid){.blocks = all_rows}, (void *[]){product, &copy},
+                     call->stream));
+    const tj_operand operand = {elements, elements + layout.units, k, rows * k, unit_bytes, rows * unit_bytes};
+    if (step == TJ_STEP_ARRANGE) {
+        product->a = operand;
+        product->a_block_scales = copy.block_scales;
+    } else {
+        product->b = operand;
+        product->b_block_scales = copy.block_scales;
+        product->settled = false;
+    }
+    return TILEJIT_OK;
+}
+
 typedef struct tensor {
     const unsigned char *data;
     int element_bytes;
@@ -166,12 +188,12 @@ static tilejit_status encode_map(tensor t, CUtensorMap *map) {
 
 /* The Maps of templates/wgmma/pipeline.cuh. */
 static tilejit_status encode_maps(const gemm_call *call, CUtensorMap maps[4]) {
-    const tj_problem *problem = call->problem;
     const tj_tile *tile = &call->loaded->recipe.tile;
+    const tj_problem seen = tj_as_multiplied(call->problem, tile), *problem = &seen;
     const tj_operand *a = &call->product.a, *b = &call->product.b;
-    TJ_TRY(encode_map((tensor){a->elements, tj_formats[tj_compute_format(problem, tile)].bits / 8,
-                               tile->arrange ? a->row_stride / 2 : problem->k, call->product.m, problem->batch,
-                               a->row_stride, a->matrix_stride, 128, tile->block_m},
+    const int token_bytes = tj_formats[tj_compute_format(problem, tile)].bits / 8;
+    TJ_TRY(encode_map((tensor){a->elements, token_bytes, tile->arrange ? a->row_stride / token_bytes : problem->k,
+                               call->product.m, problem->batch, a->row_stride, a->matrix_stride, 128, tile->block_m},
                       &maps[0]));
 
     /* A pair is two rows half of N apart for swiglu, and neighbours otherwise. */
@@ -232,7 +254,12 @@ static tilejit_status launch_all(gemm_call *call) {
     /* Rows of no elements still have row scales, which the product reads. */
     const tilejit_format to = call->problem->quantize_a;
     if (to && (call->problem->k || tj_formats[to].row_scale)) TJ_TRY(quantize_a(call));
-    if (tj_recipe_has(recipe, TJ_STEP_ARRANGE)) TJ_TRY(arrange(call));
+    if (tj_recipe_has(recipe, TJ_STEP_ARRANGE))
+        TJ_TRY(tj_arranges_in_fp8(call->problem, &recipe->tile)
+                   ? rewrite_in_fp8(call, TJ_STEP_ARRANGE, call->workspace.arranged, call->args.m)
+                   : arrange(call));
+    if (tj_recipe_has(recipe, TJ_STEP_EXPAND))
+        TJ_TRY(rewrite_in_fp8(call, TJ_STEP_EXPAND, call->workspace.expanded, call->problem->n));
     return multiply(call);
 }
 

@@ -21,11 +21,19 @@ INLINE void spread_e2m1(u32 word, u32 (&pairs)[4]) {
     }
 }
 
+// Each nibble of a word as a byte: its sign, above the byte of `magnitudes` that the rest of it selects.
+INLINE uint2 look_up_e2m1(u32 word, uint2 magnitudes) {
+    const u32 codes = word & 0x77777777;
+    return {
+        select_bits<0x80808080>(permute(word << 4, word, 0x5140), permute(magnitudes.x, magnitudes.y, codes)),
+        select_bits<0x80808080>(permute(word << 4, word, 0x7362), permute(magnitudes.x, magnitudes.y, codes >> 16))};
+}
+
 // What the FP4 formats share. Format::scale applies a multiplier to a pair from spread_e2m1.
 template <class Format>
 struct ScaledE2M1 {
-    static constexpr int BITS = 4;
-    static constexpr bool ROW_SCALE = false;
+    enum : int { BITS = 4 };
+    enum : bool { ROW_SCALE = false };
 
     template <class T>
     static INLINE void decode(const u32 *words, u32 multiplier, u32 (&pairs)[4]) {

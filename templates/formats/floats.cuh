@@ -23,13 +23,13 @@ INLINE u32 truncate_to_bf16(float low, float high) {
 
 // A format whose multipliers serve its whole range at one speed.
 struct OneRange {
-    static constexpr bool MAY_BE_WIDE = false;
+    enum : bool { MAY_BE_WIDE = false };
     static INLINE u32 wide_bits(u32) { return 0; }
 };
 
 struct WithoutBlockScales : OneRange {
-    static constexpr int BLOCK = 0;
-    static constexpr float GAIN = 1;
+    enum : int { BLOCK = 0 };
+    enum : int { GAIN = 1 };
 
     template <class T>
     static INLINE u32 multipliers(u32) {
@@ -38,8 +38,8 @@ struct WithoutBlockScales : OneRange {
 };
 
 struct SixteenBits : WithoutBlockScales {
-    static constexpr int BITS = 16;
-    static constexpr bool ROW_SCALE = false;
+    enum : int { BITS = 16 };
+    enum : bool { ROW_SCALE = false };
     using Stored = u16;
 
     template <class T>
@@ -50,7 +50,7 @@ struct SixteenBits : WithoutBlockScales {
 };
 
 struct BF16 : SixteenBits {
-    static constexpr int MANTISSA_BITS = 7;
+    enum : int { MANTISSA_BITS = 7 };
 
     static INLINE float to_float(u16 bits) { return __uint_as_float(u32(bits) << 16); }
 
@@ -72,7 +72,7 @@ struct BF16 : SixteenBits {
 };
 
 struct F16 : SixteenBits {
-    static constexpr int MANTISSA_BITS = 10;
+    enum : int { MANTISSA_BITS = 10 };
 
     static INLINE float to_float(u16 bits) {
         float value;
@@ -94,7 +94,7 @@ struct F16 : SixteenBits {
 };
 
 struct F32 {
-    static constexpr int BITS = 32;
+    enum : int { BITS = 32 };
     using Stored = float;
 
     static INLINE float to_float(float value) { return value; }

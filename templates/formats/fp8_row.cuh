@@ -4,8 +4,8 @@
 #include "formats/elements.cuh"
 
 struct FP8Row : WithoutBlockScales {
-    static constexpr int BITS = 8;
-    static constexpr bool ROW_SCALE = true;
+    enum : int { BITS = 8 };
+    enum : bool { ROW_SCALE = true };
 
     template <class T>
     static INLINE void decode(const u32 *words, u32, u32 (&pairs)[4]) {
@@ -20,4 +20,9 @@ struct FP8Row : WithoutBlockScales {
             }
         }
     }
+};
+
+// mxfp4 weights as expand.cu leaves them. The main loop applies their units.
+struct Expanded : FP8Row {
+    enum : bool { ROW_SCALE = false };
 };

@@ -4,15 +4,15 @@
 #include "formats/elements.cuh"
 
 struct MXFP4 : ScaledE2M1<MXFP4> {
-    static constexpr int BLOCK = 32;
-    static constexpr float GAIN = 1;
+    enum : int { BLOCK = 32 };
+    enum : int { GAIN = 1 };
 
     static INLINE float2 scales_to_floats(u32 bytes) { return {e8m0_to_float(bytes), e8m0_to_float(bytes >> 8)}; }
 
     // A multiplier is the scale times the 2^126 that spread_e2m1 loses. Above a scale of 2 that is too large for bf16,
     // and its exponent runs on into the sign bit: the scale is wide.
-    static constexpr bool MAY_BE_WIDE = true;
-    static constexpr u32 RESTORE = 126 * 0x00800080;
+    enum : bool { MAY_BE_WIDE = true };
+    enum : u32 { RESTORE = 126 * 0x00800080 };
 
     template <class T>
     static INLINE u32 multipliers(u32 bytes) {

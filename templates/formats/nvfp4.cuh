@@ -4,10 +4,10 @@
 #include "formats/elements.cuh"
 
 struct NVFP4 : ScaledE2M1<NVFP4>, OneRange {
-    static constexpr int BLOCK = 16;
+    enum : int { BLOCK = 16 };
 
     // A multiplier makes up for all but 2^7 of what spread_e2m1 loses; any more would overflow at the largest scale.
-    static constexpr float GAIN = 0x1p7f;
+    enum : int { GAIN = 128 };
 
     static INLINE float2 scales_to_floats(u32 bytes) { return e4m3_to_floats(bytes); }
 

@@ -21,31 +21,38 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
                      tile.first_token, tile.a_matrix, pipe.full[stage]);
     };
 
-    const bool leader = lane_index() == 0;
     const Scheduler scheduler(p);
     const Steps steps(p);
     u32 index = cluster_index();
     Tile tile;
+    if (!scheduler.find(index, tile)) return;
 
     // Settled weights start while earlier kernels still run. TMA works in order, so a block that starts late would keep
     // its first tokens waiting behind a whole ring of them; only `arrange` is sure to leave time for that.
     constexpr int EARLY = ARRANGE ? STAGES : 2;
-    int early = 0;
-    if (p.settled && scheduler.find(index, tile)) early = min(EARLY, steps.end - steps.first);
+    const int early = p.settled ? min(EARLY, steps.end - steps.first) : 0;
+    if (is_elected())
 #pragma unroll 1
-    for (int stage = 0; stage < early && leader; ++stage) load_weights(tile, stage, steps.first + stage);
+        for (int stage = 0; stage < early; ++stage) load_weights(tile, stage, steps.first + stage);
     wait_for_earlier_kernels();
+    if (is_elected())
+#pragma unroll 1
+        for (int stage = 0; stage < early; ++stage) load_tokens(tile, stage, steps.first + stage);
     let_next_kernel_start();
 
+    Slot slot = {early % STAGES, early / STAGES};
+    bool wide_rows = false; // the consumers find their first tile themselves
 #pragma unroll 1
-    for (Slot slot; scheduler.find(index, tile); index += cluster_count()) {
+    for (int k_block = steps.first + early;; k_block = steps.first) {
 #pragma unroll 1
-        for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
+        for (; k_block < steps.end; ++k_block, slot.advance()) {
             pipe.empty[slot.stage].wait(slot.parity ^ 1);
-            if (leader && k_block == steps.first) pipe.tiles[slot.stage] = tile;
-            if (leader && early == 0) load_weights(tile, slot.stage, k_block);
-            if (leader) load_tokens(tile, slot.stage, k_block);
-            early = max(early - 1, 0);
+            if (is_elected()) {
+                if (k_block == steps.first) pipe.tiles[slot.stage] = tile, pipe.wide_rows[slot.stage] = wide_rows;
+                load_weights(tile, slot.stage, k_block), load_tokens(tile, slot.stage, k_block);
+            }
         }
+        if (!scheduler.find(index += cluster_count(), tile)) return;
+        wide_rows = has_wide_rows(p, tile);
     }
 }

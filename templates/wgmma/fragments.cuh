@@ -8,7 +8,7 @@
 #include "prepared.cuh"
 #include "wgmma/pipeline.cuh"
 
-constexpr int FRAGMENTS = Compute::BITS / 8;
+enum : int { FRAGMENTS = Compute::BITS / 8 };
 using Quarter = u32[FRAGMENTS][4];
 
 // One thread's pair of rows in one step.
@@ -30,10 +30,15 @@ struct Rows {
     // The row that this lane names to load_matrices.
     INLINE int matrix_row() const { return pair / 8 * 8 + lane_index() % 8; }
 
+    // Word t of each of a row's four chunks, as it lies.
+    INLINE void own_words(int half, u32 (&words)[4]) const {
+        load_matrices(words, piece(half, matrix_row(), lane_index() / 8));
+    }
+
     // Prepared word t of each of a row's four chunks.
     INLINE void prepared_words(int half, u32 (&words)[4]) const {
         if constexpr (PREPARED) {
-            load_matrices(words, piece(half, matrix_row(), lane_index() / 8));
+            own_words(half, words);
         } else {
 #pragma unroll
             for (int i = 0; i < 4; ++i) words[i] = prepared_word(chunk(half, i), lane_index() % 4);
@@ -77,7 +82,7 @@ struct ArrangedReader {
 // For tokens in their own order.
 template <class Format>
 struct NaturalReader {
-    static constexpr int BLOCKS = 32 / Format::BLOCK; // to a quarter
+    enum : int { BLOCKS = 32 / Format::BLOCK }; // to a quarter
     u32 words[2][4];
 
     struct alignas(8 * BLOCKS) Multipliers {
@@ -120,6 +125,8 @@ struct RelativeReader {
             related[half] = rows.scales<FourScales>(half);
             if constexpr (Compute::BITS == 16) {
                 rows.prepared_words(half, words[half]);
+            } else if constexpr (ARRANGE) {
+                rows.own_words(half, words[half]);
             } else {
                 const int t = lane_index() % 4;
 #pragma unroll
@@ -130,10 +137,20 @@ struct RelativeReader {
         }
     }
 
-    // What the sums of a row's quarter are multiplied by. A weight at the reference scale decodes to 2 or 64 times
-    // its element, the most that a multiplier or E4M3 has room for.
-    INLINE float factor(int half, int quarter) const {
-        return e8m0_to_float(related[half].x >> 8 * quarter) * (Compute::BITS == 16 ? 0x1p-1f : 0x1p-6f);
+    // Makes a quarter the first, for a loop that is not unrolled.
+    INLINE void bring_first(int quarter) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            related[half] = {related[half].x >> 8 * quarter, related[half].y >> 8 * quarter};
+#pragma unroll
+            for (int i = 1; i < 4; ++i) words[half][0] = quarter == i ? words[half][i] : words[half][0];
+        }
+    }
+
+    // What the sums of a row's first quarter, or of all if none is wide, are multiplied by. A weight at the reference
+    // scale decodes to 2 or 64 times its element, the most that a multiplier or E4M3 has room for.
+    INLINE float factor(int half) const {
+        return e8m0_to_float(related[half].x) * (Compute::BITS == 16 ? 0x1p-1f : 0x1p-6f);
     }
 
     template <bool WIDE>
@@ -150,12 +167,9 @@ struct RelativeReader {
                         F16::multiply(pairs[j], 0x78007800 - drop * 0x04000400);
             } else {
                 // The eight magnitudes as E4M3, where a halving takes 8 from a byte.
-                const u32 small = 0x6C686000 - drop * 0x08080800, large = 0x7C787470 - drop * 0x08080808;
-#pragma unroll
-                for (int i = 0; i < 2; ++i)
-                    fragments[0][2 * i + half] =
-                        select_bits<0x80808080>(permute(word << 4, word, i ? 0x7362 : 0x5140),
-                                                permute(small, large, (word & 0x77777777) >> 16 * i));
+                const uint2 bytes =
+                    look_up_e2m1(word, {0x6C686000 - drop * 0x08080800, 0x7C787470 - drop * 0x08080808});
+                fragments[0][half] = bytes.x, fragments[0][2 + half] = bytes.y;
             }
         }
     }
@@ -172,7 +186,13 @@ struct FP8Reader {
                           rows.piece(lane_index() / 8 % 2, rows.matrix_row(), 2 * i + lane_index() / 16));
     }
 
-    INLINE float factor(int, int) const { return 1; }
+    INLINE void bring_first(int quarter) {
+#pragma unroll
+        for (int i = 4; i < 16; ++i)
+            quarters[0][0][i % 4] = quarter == i / 4 ? quarters[i / 4][0][i % 4] : quarters[0][0][i % 4];
+    }
+
+    INLINE float factor(int) const { return 1; }
 
     template <bool WIDE>
     INLINE void read(int quarter, Quarter &fragments) const {

@@ -45,6 +45,14 @@ struct Barrier {
 
 INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
+// One lane of the warp, always the same. Unlike a test of the lane's index, this tells ptxas that there is only one,
+// which saves a loop around every TMA instruction.
+INLINE bool is_elected() {
+    u32 elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
+
 INLINE void prefetch_map(const TensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 // What lies outside the tensor arrives as zeros.
@@ -127,10 +135,10 @@ INLINE void wgmma_wait() {
 // A place in shared memory for wgmma, in units of 16 bytes. The shuffle lets it live in a uniform register.
 INLINE u32 wgmma_address(const void *rows) { return __shfl_sync(~0u, (shared_address(rows) & 0x3FFFF) / 16, 0); }
 
-// sums = 64 rows of weights, in registers, × 32 bytes of each of BLOCK_M tokens, + sums if ADD. The tokens are in rows
+// sums = 64 rows of weights, in registers, × 32 bytes of each of WGMMA_M tokens, + sums if ADD. The tokens are in rows
 // of 128 bytes, in the 128-byte swizzle, with 1024 bytes between groups of eight.
 template <bool ADD>
-INLINE void wgmma(float (&sums)[BLOCK_M / 2], const u32 (&weights)[4], u32 tokens) {
+INLINE void wgmma(float (&sums)[WGMMA_M / 2], const u32 (&weights)[4], u32 tokens) {
     u64 descriptor;
     asm("mov.b64 %0, {%1, %2};" : "=l"(descriptor) : "r"(tokens), "n"(1024 / 16 | 1 << 30));
     asm volatile(WGMMA_INSTRUCTION

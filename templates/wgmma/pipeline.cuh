@@ -4,26 +4,29 @@
 #include "epilogue.cuh"
 #include "wgmma/hopper.cuh"
 
-constexpr int STEP = 128, STEPS = BLOCK_K / STEP; // of K, and to a stage
-constexpr int PAIRS = BLOCK_N / 2;
-constexpr int WEIGHT_BYTES = STEP * B::BITS / 8, TOKEN_BYTES = STEP * Compute::BITS / 8; // of a row in a step
+enum : int { STEP = 128, STEPS = BLOCK_K / STEP }; // of K, and to a stage
+enum : int { PAIRS = BLOCK_N / 2 };
+enum : int { WEIGHT_BYTES = STEP * B::BITS / 8, TOKEN_BYTES = STEP * Compute::BITS / 8 }; // of a row in a step
 
 // TMA moves weights in boxes of up to 128 bytes to a row, and swizzles over that width.
-constexpr int BOX_STEPS = WEIGHT_BYTES == 64 && STEPS > 1 ? 2 : 1, BOX_BYTES = BOX_STEPS * WEIGHT_BYTES;
+enum : int { BOX_STEPS = WEIGHT_BYTES == 64 && STEPS > 1 ? 2 : 1, BOX_BYTES = BOX_STEPS * WEIGHT_BYTES };
 
 // Types without the range of mxfp4's scales hold weights relative to the largest scale of their step.
-constexpr bool RELATIVE = same_type<B, MXFP4> && !same_type<Compute, BF16>;
+enum : bool { RELATIVE = same_type<B, MXFP4> && !same_type<Compute, BF16> };
+
+// mxfp4 tokens in E4M3 are relative to the largest scale of their row: see fp8_rows.cuh.
+enum : bool { TOKEN_UNITS = same_type<A, MXFP4> && Compute::BITS == 8 };
 
 // What the producers make of four scale bytes: four multipliers, or the two words of relate_scales().
 using FourScales = uint2;
-constexpr int SCALE_WORDS = B::BLOCK ? STEP / B::BLOCK / 4 : 0; // of a row in a step
-constexpr int STAGE_WORDS = STEPS * SCALE_WORDS, SCALE_SLOTS = (STAGE_WORDS + 1) / 2;
+enum : int { SCALE_WORDS = B::BLOCK ? STEP / B::BLOCK / 4 : 0 }; // of a row in a step
+enum : int { STAGE_WORDS = STEPS * SCALE_WORDS, SCALE_SLOTS = (STAGE_WORDS + 1) / 2 };
 
 // A stage's scales have their rows in the order of b's.
 INLINE int scale_row(int pair, int half) { return Epilogue::row(pair, half, BLOCK_N); }
 
-constexpr int ROW_TILES = BLOCK_N / 16 / WARPS_N; // of 16 rows, to a consumer warp
-constexpr int OUT_BOX_BYTES = 32 * ROW_TILES * PAIR_BYTES < 128 ? 64 : 128;
+enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N }; // of 16 rows, to a consumer warp
+enum : int { OUT_BOX_BYTES = 32 * ROW_TILES * PAIR_BYTES < 128 ? 64 : 128 };
 
 struct Maps {
     TensorMap tokens, weights[2]; // the first rows of all pairs, and the second
@@ -39,13 +42,30 @@ struct Pipeline {
     Barrier full[STAGES], empty[STAGES];
     Barrier scales_arrived[STAGES]; // of prepared weights, which are then decoded where they lie
     Tile tiles[STAGES];             // where a stage is the first of its tile
+    int wide_rows[STAGES];          // likewise
     int wide[STAGES];               // some scale of the stage is outside the range of the quick way to decode
 };
 static_assert(sizeof(Pipeline) <= SHARED_BYTES);
 
 // More than STAGES would let a warp run two phases ahead of a barrier.
-constexpr int SCALE_WARPS = STAGES < 3 ? STAGES : 3;
-constexpr int PRODUCER_ARRIVALS = 1 + (PREPARED ? SCALE_WARPS : SCALE_WORDS > 0);
+enum : int { SCALE_WARPS = STAGES < 3 ? STAGES : 3 };
+enum : int { PRODUCER_ARRIVALS = 1 + (PREPARED ? SCALE_WARPS : SCALE_WORDS > 0) };
+
+// Whether some row of the tile has no unit: see fp8_rows.cuh.
+INLINE bool has_wide_rows(const Product &p, const Tile &tile) {
+    if constexpr (!TOKEN_UNITS && !EXPAND) return false;
+    const MatrixA a(p.a, tile.a_matrix);
+    const MatrixB b(p.b, tile.b_matrix);
+    const auto bits = [](const u8 *unit) { return *reinterpret_cast<const int *>(unit); };
+    int signs = 0;
+#pragma unroll
+    for (int i = 0; i < BLOCK_M && TOKEN_UNITS; i += 32)
+        signs |= bits(a.scale(tile.first_token + min(i + lane_index(), tile.tokens - 1), 0));
+#pragma unroll
+    for (int i = 0; i < BLOCK_N && EXPAND; i += 32)
+        signs |= bits(b.scale(weight_row(p, tile, (i + lane_index()) / 2, lane_index() % 2), 0));
+    return __any_sync(~0u, signs < 0);
+}
 
 // A place in the ring. Every role walks all of it.
 struct Slot {

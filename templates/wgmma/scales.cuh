@@ -4,10 +4,10 @@
 
 #include "wgmma/pipeline.cuh"
 
-constexpr int STAGE_SCALES = 4 * STAGE_WORDS; // of a row
+enum : int { STAGE_SCALES = 4 * STAGE_WORDS }; // of a row
 
 // E4M3 and f16 both hold an E2M1 value as a normal number this many halvings below the reference.
-constexpr u32 MAX_DROP = 11;
+enum : u32 { MAX_DROP = 11 };
 
 // From a step's four E8M0 bytes: each block's reference scale, and how many halvings below it the block's own is. The
 // reference is the largest of the four, unless they are too far apart.
@@ -16,6 +16,8 @@ INLINE FourScales relate_scales(u32 bytes, u32 &wide) {
     const u32 tops = max(larger & 0xFF, larger >> 16) * 0x01010101, drops = tops - bytes;
     const u32 too_far = ((drops + (0x7F - MAX_DROP) * 0x01010101) | drops) & 0x80808080;
     wide |= too_far;
+    // Sums of relative tokens can be far above the true ones, and would overflow from here on.
+    if constexpr (TOKEN_UNITS) wide |= tops >= (127 + 64) * 0x01010101u;
     return too_far ? FourScales{bytes, 0} : FourScales{tops, drops};
 }
 
@@ -98,10 +100,10 @@ INLINE void fill_scales(const Product &p, const Tile &tile, int k_block, int col
 
 // ---- Prepared scales ----
 
-constexpr int STRIP = ScalesPrepared::RUN, STRIPS = (STAGE_SCALES + STRIP - 1) / STRIP; // to a stage
+enum : int { STRIP = ScalesPrepared::RUN, STRIPS = (STAGE_SCALES + STRIP - 1) / STRIP }; // to a stage
 
 // A tile's rows are one run in b, or two where the halves of its pairs lie apart.
-constexpr int ROW_RUNS = same_type<Epilogue, Swiglu> ? 2 : 1, RUN_ROWS = BLOCK_N / ROW_RUNS;
+enum : int { ROW_RUNS = same_type<Epilogue, Swiglu> ? 2 : 1, RUN_ROWS = BLOCK_N / ROW_RUNS };
 
 INLINE int rows_in_a_run(const Product &p, const Tile &tile) {
     return min(RUN_ROWS, (p.n - 2 * tile.first_pair) / ROW_RUNS);

@@ -15,6 +15,9 @@ INLINE void store_staged(const Product &p, const Tile &tile, const TensorMap &ma
                             [swizzled<OUT_BOX_BYTES>(token, byte % OUT_BOX_BYTES / 16) + byte % 16];
     };
 
+    float2 results[ROW_TILES][COUNT / 2];
+#pragma unroll
+    for (int r = 0; r < ROW_TILES; ++r) outputs[r].finish(p, tile, sums[r], gain, results[r]);
     wait_for_stores_to_read();
     sync_group();
 #pragma unroll
@@ -22,8 +25,7 @@ INLINE void store_staged(const Product &p, const Tile &tile, const TensorMap &ma
         u8 *const first[2] = {place(lane_index() % 4 * 2, (pair + 8 * r) * PAIR_BYTES),
                               place(lane_index() % 4 * 2 + 1, (pair + 8 * r) * PAIR_BYTES)};
 #pragma unroll
-        for (int i = 0; i < COUNT / 2; ++i)
-            store_pair(first[i % 2] + i / 2 * 8 * OUT_BOX_BYTES, outputs[r].result(p, tile, sums[r], gain, i));
+        for (int i = 0; i < COUNT / 2; ++i) store_pair(first[i % 2] + i / 2 * 8 * OUT_BOX_BYTES, results[r][i]);
     }
     fence_before_tma();
     sync_group();
@@ -34,7 +36,7 @@ INLINE void store_staged(const Product &p, const Tile &tile, const TensorMap &ma
 #pragma unroll 1
     for (int i = warp_index() % 4; i < runs * BOXES; i += 4) {
         const int box = group * BOXES + i % BOXES, token = i / BOXES * 8;
-        if (lane_index() == 0)
+        if (is_elected())
             store_box(map, (first_byte + box * OUT_BOX_BYTES) / 2, tile.first_token + token, tile.a_matrix,
                       pipe.results[box][token]);
     }

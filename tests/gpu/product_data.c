@@ -229,11 +229,13 @@ static void fill_block(builder *build, const operand *x, int64_t matrix, int64_t
         x->format == TILEJIT_MXFP4
             ? clamp(exponent + TJ_E8M0_BIAS, 0, TJ_E8M0_NAN - 1)
             : (int)tj_encode(tj_e4m3, (1 + tj_random_fraction(&build->random)) * tj_power_of_two(exponent));
-    *scale_at(x, matrix, row, column) = (uint8_t)scale;
+    /* What a quantizer makes of zeros. */
+    const bool empty = build->data->spec.values == VALUES_EXTREME && one_in(&build->random, 1000);
+    *scale_at(x, matrix, row, column) = empty ? 0 : (uint8_t)scale;
     const bool at_an_end = x->format == TILEJIT_MXFP4 && (scale < 2 || scale > 252);
     uint64_t bits = 0;
     for (int byte = 0; byte < block / 2; ++byte, bits >>= 8) {
-        if (byte % 8 == 0) bits = tj_random_bits(&build->random);
+        if (byte % 8 == 0 && !empty) bits = tj_random_bits(&build->random);
         *element_at(x, matrix, row, column * block / 2 + byte) =
             (uint8_t)(at_an_end ? normal_code(bits & 15, scale) | normal_code(bits >> 4 & 15, scale) << 4 : bits);
     }
@@ -290,7 +292,10 @@ static int draw_levels(builder *build, int unit_exponent) {
     data->spread = clamp(spreads[draw_int(&build->random, 0, TJ_COUNT(spreads) - 1)], 0, highest - lowest);
     const int ends[] = {lowest + data->spread, highest, draw_int(&build->random, lowest + data->spread, highest)};
     data->exponent = ends[clamp(draw_int(&build->random, 0, 3), 0, 2)];
-    const int wanted = problem->b == TILEJIT_MXFP4 ? -data->exponent : draw_int(&build->random, -20, 20);
+    int wanted = problem->b == TILEJIT_MXFP4 ? -data->exponent : draw_int(&build->random, -20, 20);
+    /* Ordinary tokens take the quick way, until they meet extreme weights. */
+    if (tj_product_a(problem) == TILEJIT_MXFP4 && one_in(&build->random, 2))
+        wanted = clamp(draw_int(&build->random, -36, 20), -100 - data->exponent, 100 - data->exponent);
     return clamp(wanted, a_lowest, (int)tj_max(a_lowest, a_highest - data->spread));
 }
 

@@ -4,6 +4,7 @@
  * with its case and number: CK_RUN_CASE=wgmma TILEJIT_TEST_ONLY=7 runs that tile alone. */
 #include "cases.h"
 #include "codegen/problem_keys.h"
+#include "codegen/product.h"
 #include "product_draw.h"
 #include "product_run.h"
 #include "support/clock.h"
@@ -96,6 +97,24 @@ static void check_drawn_tile(survey *whole, int64_t index, const char *name, tj_
 START_TEST(drawn_tiles_are_within_the_bound) {
     const tj_family_id family = (tj_family_id)_i;
     survey whole = {.name = tj_family_name(family), .check = check_drawn_tile, .subject = &family};
+    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
+}
+END_TEST
+
+/* Each pair that has a quantized a, from both 16-bit types, with stored and prepared weights. */
+static void check_quantizing_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
+    const int pair = (int)(index % TJ_PAIR_COUNT), variant = (int)(index / TJ_PAIR_COUNT);
+    if (!tj_is_quantized(tj_pairs[pair].a)) return;
+    tj_problem problem;
+    tj_tile tile;
+    do draw_legal_tile(random, tj_context_gpu(whole->context), TJ_DIRECT, pair, &problem, &tile);
+    while (!tj_quantizes_in_place(&problem, &tile) || problem.a != (variant % 2 ? TILEJIT_F16 : TILEJIT_BF16) ||
+           problem.prepare != variant / 2 % 2);
+    check_tile(whole, name, random, &problem, &tile);
+}
+
+START_TEST(direct_tiles_quantize_as_the_two_steps_do) {
+    survey whole = {.name = "quantizing", .check = check_quantizing_tile};
     run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
 }
 END_TEST
@@ -229,6 +248,7 @@ Suite *test_suite(void) {
             tcase_add_loop_test(add_case(suite, tj_family_name((tj_family_id)family)), drawn_tiles_are_within_the_bound,
                                 family, family + 1);
     }
+    tcase_add_test(add_case(suite, "quantizing"), direct_tiles_quantize_as_the_two_steps_do);
     tcase_add_test(add_case(suite, "examples"), example_tiles_run_as_written);
     tcase_add_test(add_case(suite, "plans"), one_plan_serves_changing_m_and_any_alignment);
     tcase_add_test(add_case(suite, "routings"), one_graph_serves_every_routing);

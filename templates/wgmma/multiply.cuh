@@ -1,0 +1,205 @@
+// The ways in which a consumer warpgroup multiplies one stage.
+#pragma once
+
+#include "wgmma/fragments.cuh"
+
+enum : int { TEAMS = WARPS / WARPS_N, TEAM_STEPS = STEPS / TEAMS };
+using Sums = float[ROW_TILES][BLOCK_M / 2];
+
+// FP8 tensor cores keep too few bits for a long sum, and relative weights change their meaning at every step. Then a
+// step's sums start from zero, WGMMA_M tokens at a time, and ordinary fp32 arithmetic adds them up.
+enum : bool { STEPWISE = RELATIVE || Compute::BITS == 8 };
+enum : int { PARTS = BLOCK_M / WGMMA_M, PART_ADDRESS = WGMMA_M * 128 / 16 };
+using Partial = float[WGMMA_M / 2];
+
+// A thread's part of every stage.
+struct Share {
+    int pair, first_step;
+    u32 first_tokens; // the wgmma_address of that step in stage 0
+
+    INLINE u32 tokens(int stage) const { return first_tokens + stage * u32(sizeof(Pipeline::tokens[0]) / 16); }
+};
+
+INLINE void release(Pipeline &pipe, int stage) {
+    if (lane_index() == 0) pipe.empty[stage].arrive();
+}
+
+INLINE bool has_wide_scales(const Pipeline &pipe, int stage) {
+    return B::MAY_BE_WIDE && __any_sync(~0u, pipe.wide[stage]);
+}
+
+template <bool ADD, int COUNT>
+INLINE void multiply_quarter(float (&sums)[COUNT], const Quarter &fragments, u32 tokens, int quarter) {
+#pragma unroll
+    for (int i = 0; i < FRAGMENTS; ++i) {
+        const int byte = 32 * (quarter * FRAGMENTS + i);
+        const u32 address = tokens + (byte / 128 * BLOCK_M * 128 + byte % 128) / 16;
+        if (ADD || i > 0)
+            wgmma<true>(sums, fragments[i], address);
+        else
+            wgmma<false>(sums, fragments[i], address);
+    }
+}
+
+// Decodes a batch of quarters while the tensor cores work on the batch before. Stage `previous` is released as soon as
+// the last wgmma that reads it has ended.
+template <class Reader>
+INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share share, Sums &sums) {
+    constexpr int BATCH = DECODE_K / 32;
+    static_assert(STEPWISE || BATCH < 4 * TEAM_STEPS,
+                  "a lone batch would decode into registers that wgmma still reads");
+    const u32 tokens = share.tokens(stage);
+    Reader readers[ROW_TILES];
+    const auto load = [&](int step) {
+#pragma unroll
+        for (int r = 0; r < ROW_TILES; ++r) readers[r].load({pipe, stage, share.first_step + step, share.pair + 8 * r});
+    };
+    load(0);
+#pragma unroll
+    for (int first = 0; first < 4 * TEAM_STEPS; first += BATCH) {
+        Quarter fragments[BATCH * ROW_TILES];
+#pragma unroll
+        for (int i = 0; i < BATCH * ROW_TILES; ++i)
+            readers[i % ROW_TILES].template read<false>(first % 4 + i / ROW_TILES, fragments[i]);
+        pin(fragments);
+        if (const int next = first + BATCH; next % 4 == 0 && next < 4 * TEAM_STEPS) load(next / 4);
+        wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < BATCH * ROW_TILES; ++i)
+            multiply_quarter<true>(sums[i % ROW_TILES], fragments[i], tokens, first + i / ROW_TILES);
+        wgmma_commit();
+        wgmma_wait<1>();
+        if (first == 0 && previous >= 0) release(pipe, previous);
+    }
+}
+
+INLINE void add_partial(Partial &partial, const float (&factors)[2], float *sums) {
+    pin(partial);
+#pragma unroll
+    for (int i = 0; i < WGMMA_M / 2; ++i) sums[i] = __fmaf_rn(partial[i], factors[i / 2 % 2], sums[i]);
+    pin(*reinterpret_cast<Partial *>(sums));
+}
+
+// A batch is one part of the tokens for one row tile in one step. Each is added up while the next is multiplied.
+// `reader` comes loaded for the stage's first batch. It is left loaded for the next stage's, if this returns true.
+template <class Reader>
+INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &reader, Sums &sums) {
+    constexpr int BATCHES = TEAM_STEPS * ROW_TILES * PARTS;
+    const int stage = slot.stage;
+    const u32 tokens = share.tokens(stage);
+    Partial partials[2];
+    Quarter fragments[BATCHES / PARTS][4];
+    float factors[BATCHES / PARTS][2];
+    const auto add = [&](int batch) {
+        add_partial(partials[batch % 2], factors[batch / PARTS],
+                    sums[batch / PARTS % ROW_TILES] + batch % PARTS * WGMMA_M / 2);
+    };
+#pragma unroll
+    for (int batch = 0; batch < BATCHES; ++batch) {
+        const int part = batch % PARTS, rows = batch / PARTS, step = rows / ROW_TILES;
+        const u32 address = tokens + step * sizeof pipe.tokens[0][0] / 16 + part * PART_ADDRESS;
+        if (part == 0 && batch > 0)
+            reader.load({pipe, stage, share.first_step + step, share.pair + 8 * (rows % ROW_TILES)});
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            if (part == 0) reader.template read<false>(i, fragments[rows][i]), pin(fragments[rows][i]);
+            if (i == 0 || (RELATIVE && part == 0)) wgmma_fence();
+            if (i == 0)
+                multiply_quarter<false>(partials[batch % 2], fragments[rows][i], address, i);
+            else
+                multiply_quarter<true>(partials[batch % 2], fragments[rows][i], address, i);
+        }
+        wgmma_commit();
+        if (part == 0) factors[rows][0] = reader.factor(0), factors[rows][1] = reader.factor(1);
+        if (batch > 0) wgmma_wait<1>(), add(batch - 1);
+    }
+
+    // Asking for the next stage and reading its weights take as long as a batch, so both overlap the last.
+    slot.advance();
+    const bool arrived = pipe.full[slot.stage].has_ended(slot.parity), wide = has_wide_scales(pipe, slot.stage);
+    wgmma_wait<0>();
+    reader.load({pipe, slot.stage, share.first_step, share.pair});
+    release(pipe, stage);
+    add(BATCHES - 1);
+    return arrived && !wide;
+}
+
+// Multiplies stages from `k_block` on, up to `end` or to one with a wide scale, which has then arrived.
+template <class Reader>
+INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int end, Share share, Sums &sums) {
+    Reader reader;
+#pragma unroll 1
+    for (bool loaded = false; k_block < end; ++k_block) {
+        if (!loaded) {
+            pipe.full[slot.stage].wait(slot.parity);
+            if (has_wide_scales(pipe, slot.stage)) return;
+            reader.load({pipe, slot.stage, share.first_step, share.pair});
+        }
+        loaded = multiply_stepwise(pipe, slot, share, reader, sums);
+    }
+}
+
+// Multiplies the team's part of a stage one quarter at a time, and gives `add` each partial sum with its quarter of the
+// stage, its row tile and part, and the reader's factors. This is rare, so it keeps to few registers and instructions.
+template <class Reader, class Add>
+INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, Add add) {
+#pragma unroll 1
+    for (int quarter = 4 * share.first_step; quarter < 4 * (share.first_step + TEAM_STEPS); ++quarter) {
+        constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;
+        const u32 tokens =
+            wgmma_address(pipe.tokens[stage][0][0][quarter / PER_BOX * BLOCK_M]) + quarter % PER_BOX * BYTES / 16;
+#pragma unroll
+        for (int r = 0; r < ROW_TILES; ++r) {
+            Reader reader;
+            reader.load({pipe, stage, quarter / 4, share.pair + 8 * r});
+            reader.bring_first(quarter % 4);
+            Quarter fragments;
+            reader.template read<false>(0, fragments);
+            pin(fragments);
+#pragma unroll
+            for (int part = 0; part < PARTS; ++part) {
+                Partial partial;
+                wgmma_fence();
+                multiply_quarter<false>(partial, fragments, tokens + part * PART_ADDRESS, 0);
+                wgmma_commit();
+                wgmma_wait<0>();
+                pin(partial);
+                const float factors[2] = {reader.factor(0), reader.factor(1)};
+                add(quarter, r, part, partial, factors);
+            }
+        }
+    }
+    release(pipe, stage);
+}
+
+// For a stage with a wide scale.
+template <class Reader>
+INLINE void multiply_wide(Pipeline &pipe, int stage, Share share, Sums &sums) {
+    if constexpr (RELATIVE) {
+        multiply_quarterwise<Reader>(pipe, stage, share,
+                                     [&](int, int r, int part, Partial &partial, const float(&factors)[2]) {
+                                         add_partial(partial, factors, sums[r] + part * WGMMA_M / 2);
+                                     });
+    } else {
+#pragma unroll 1
+        for (int step = share.first_step; step < share.first_step + TEAM_STEPS; ++step) {
+            const u32 tokens = wgmma_address(pipe.tokens[stage][step]);
+#pragma unroll
+            for (int r = 0; r < ROW_TILES; ++r) {
+                Reader reader;
+                reader.load({pipe, stage, step, share.pair + 8 * r});
+#pragma unroll
+                for (int quarter = 0; quarter < 4; ++quarter) {
+                    Quarter fragments;
+                    reader.template read<true>(quarter, fragments);
+                    pin(fragments);
+                    wgmma_fence();
+                    multiply_quarter<true>(sums[r], fragments, tokens, quarter);
+                    wgmma_commit();
+                    wgmma_wait<0>();
+                }
+            }
+        }
+        release(pipe, stage);
+    }
+}
