@@ -19,12 +19,14 @@ tiles:
               resident: 2, split: [1, 2, 4, 8]}
   - {<<: *several, BLOCK_N: 64, warps_n: 4}
   - {<<: *several, BLOCK_N: 128, warps_n: 8}
+  - {<<: *several, BLOCK_M: 8, BLOCK_K: 512, stages: 1, split: 1}
 
   # Hopper, where memory is the bound.
-  - &hopper {kernel: wgmma, BLOCK_M: [8, 16, 32], BLOCK_N: 64, BLOCK_K: 512, warps: 8, arrange: [false, true],
+  - &hopper {kernel: wgmma, BLOCK_M: [8, 16, 24, 32], BLOCK_N: 64, BLOCK_K: 512, warps: 8, arrange: [false, true],
              split: [1, 2, 3, 4]}
   - {<<: *hopper, BLOCK_K: 256, warps: 4, resident: [2, 3], split: [1, 2, 4]}
   - {<<: *hopper, BLOCK_M: [8, 16], warps: 4, resident: 2, split: [1, 2, 4]}
+  - {<<: *hopper, BLOCK_M: [8, 16, 24], BLOCK_N: 128}
   - {<<: *hopper, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256}
   - {<<: *hopper, BLOCK_M: [48, 64, 96, 128], BLOCK_K: 256}
 
@@ -33,6 +35,8 @@ tiles:
   - {<<: *hopper, BLOCK_M: [128, 160], BLOCK_N: 192, BLOCK_K: 128, warps: 12}
   - {<<: *hopper, BLOCK_M: 128, BLOCK_N: 256, BLOCK_K: 128}
   - {kernel: wgmma, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: true, arrange: [false, true]}
+  - {kernel: wgmma, BLOCK_M: 256, BLOCK_N: 128, staged: true, arrange: [false, true]}
+  - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: true, expand: true}
   - {kernel: wgmma, BLOCK_M: 144, BLOCK_N: 192, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: 128, BLOCK_N: 256, staged: true, arrange: false}
 

@@ -58,7 +58,7 @@ class Scheduler {
     }
 
   private:
-    enum : u32 { BAND = BLOCK_M > 128 ? 4 : 8 };
+    enum : u32 { BAND = BLOCK_M * Compute::BITS > 128 * 16 ? 4 : 8 };
 
     const Product &p;
     u32 tiles_m;

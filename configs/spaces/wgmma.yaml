@@ -7,3 +7,4 @@ tiles:
   - &wide {kernel: wgmma, BLOCK_M: [96, 112, 128, 144, 160, 176, 192, 256], BLOCK_N: [128, 192, 256],
            arrange: [false, true], staged: [false, true], split: [1, 2, 3, 4]}
   - {<<: *wide, BLOCK_M: [96, 128], BLOCK_N: 64, BLOCK_K: 256, warps: 8}
+  - {kernel: wgmma, BLOCK_M: [128, 192, 256], BLOCK_N: 128, staged: [false, true], expand: true}

@@ -173,8 +173,8 @@ static tj_resources resources(const tj_problem *given, const tj_tile *tile) {
 
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
 static double decode_cycles(const tj_problem *problem, const tj_tile *tile) {
-    if (!tj_formats[problem->b].block) return 23.6;
-    if (is_stepwise(problem, tile)) return 32.2;
+    if (!tj_formats[problem->b].block) return 8.0;
+    if (is_stepwise(problem, tile)) return tile->arrange ? 24.0 : 30.0;
     if (tile->arrange || problem->prepare) return 27.7;
     return problem->b == TILEJIT_NVFP4 ? 39.2 : 29.8;
 }
@@ -190,7 +190,7 @@ static double cost(const tj_problem *given, const tj_gpu *gpu, const tj_tile *ti
     const bool fp8 = compute_bits(problem, tile) == 8;
     const double tensor = tile->block_m / (fp8 ? 4.0 : 2.0);
     const double issue =
-        (decode_cycles(problem, tile) + (fp8 ? 1.0 : 0.315) * tensor) * (1 + 0.59 / work.scheduler_warps);
+        (decode_cycles(problem, tile) + (fp8 ? 0.7 : 0.315) * tensor) * (1 + 0.59 / work.scheduler_warps);
     const double cycles = tile->block_n * work.k / 1024 * tj_overlapped(tensor, issue) + 192 * stages;
 
     const bool persistent = tile->split == 1 && teams(tile) == 1;

@@ -13,6 +13,9 @@ typedef struct dimension {
 
 enum { MOST_DIMENSIONS = 4 };
 
+/* It lets the spans of all dimensions be added without a check. */
+#define MOST_SPAN (INT64_MAX / (2 * (int64_t)MOST_DIMENSIONS))
+
 /* `run` contiguous bytes of elements that each have `alignment` bytes, repeated along the dimensions. */
 typedef struct array {
     const char *name;
@@ -40,11 +43,10 @@ static tilejit_status refuse_stride(const char *array_name, const char *name, in
                       stride);
 }
 
-/* Yields the bytes that the dimension spans. The limit lets the spans of all dimensions be added without a check. */
+/* Yields the bytes that the dimension spans. */
 static inline tilejit_status check_stride(const char *array_name, const char *name, int64_t count, int64_t stride,
                                           int64_t alignment, int64_t *span) {
-    if (stride < 0 || (stride & (alignment - 1)) || !tj_multiply(count, stride, span) ||
-        *span > INT64_MAX / (2 * (int64_t)MOST_DIMENSIONS))
+    if (stride < 0 || (stride & (alignment - 1)) || !tj_multiply(count, stride, span) || *span > MOST_SPAN)
         return refuse_stride(array_name, name, stride, alignment);
     return TILEJIT_OK;
 }
@@ -70,8 +72,11 @@ static inline tilejit_status check_array(array operand, const dimension *dimensi
     int64_t packed = operand.run;
     for (int i = 0; i < count; i++) {
         const dimension *next = &dimensions[i];
-        if (*next->stride == 0 || next->count < 2) *next->stride = packed;
+        const int64_t given = *next->stride;
+        if (given == 0 || next->count < 2) *next->stride = packed;
         TJ_TRY(check_stride(operand.name, next->name, next->count, *next->stride, operand.alignment, &packed));
+        /* A lone row's stride may be anything, but a sound one spaces the matrices as it would with more rows. */
+        if (next->count == 1 && given > packed && given <= MOST_SPAN && given % operand.alignment == 0) packed = given;
         empty |= next->count == 0;
     }
     if (empty) return TILEJIT_OK;

@@ -80,3 +80,10 @@ static inline int64_t tj_b_matrices(const tj_problem *problem) {
 static inline int64_t tj_padded_k(const tj_problem *problem) {
     return problem->align ? tj_round_up(problem->k, problem->align) : problem->k;
 }
+
+/* The problem at one M. */
+static inline tj_problem tj_problem_at(const tj_problem *problem, int64_t m) {
+    tj_problem single = *problem;
+    single.m_first = single.m = m;
+    return single;
+}

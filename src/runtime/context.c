@@ -36,11 +36,22 @@ static tilejit_status retain_primary(tilejit_context *context, int64_t ordinal) 
     return TILEJIT_OK;
 }
 
+/* 0 is also the default, and so stands for any GPU. */
+static tilejit_status adopt_current(tilejit_context *context, int64_t ordinal) {
+    TJ_TRY(TJ_CUDA(cuCtxGetDevice, &context->handle));
+    CUdevice wanted = context->handle;
+    if (ordinal == 0 || (ordinal <= INT32_MAX && tj_cuda.cuDeviceGet(&wanted, (int)ordinal) == CUDA_SUCCESS &&
+                         wanted == context->handle))
+        return TILEJIT_OK;
+    return TJ_INVALID(
+        "device: the thread's current CUDA context is not on GPU %" PRId64 ". Make that GPU current first.", ordinal);
+}
+
 static tilejit_status bind_device(tilejit_context *context, int64_t ordinal) {
     if (ordinal < 0) return TJ_INVALID("device: %" PRId64 " is negative", ordinal);
     TJ_TRY(tj_driver_load());
     TJ_TRY(TJ_CUDA(cuCtxGetCurrent, &context->cuda));
-    TJ_TRY(context->cuda ? TJ_CUDA(cuCtxGetDevice, &context->handle) : retain_primary(context, ordinal));
+    TJ_TRY(context->cuda ? adopt_current(context, ordinal) : retain_primary(context, ordinal));
     TJ_TRY(tj_device_describe(context->handle, &context->device));
     return tj_gpu_for_device(context->device.name, context->device.capability, context->device.sms, &context->gpu);
 }

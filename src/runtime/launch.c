@@ -7,7 +7,6 @@ enum { WORKSPACE_ALIGNMENT = 256 };
 tilejit_status tj_execute_begin(const tilejit_plan *plan, tj_op op, int64_t m, const void *workspace,
                                 size_t workspace_bytes, const tj_plan_rung **rung) {
     *rung = NULL;
-    if (!plan) return TJ_INVALID("plan: it is NULL");
     if (plan->problem.op != op) return TJ_INVALID("plan: it was made for another operation");
     if (m == 0) return TILEJIT_OK;
     *rung = tj_plan_rung_for(plan, m);

@@ -83,7 +83,7 @@ tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_load
 }
 
 static tilejit_status execute(const tilejit_plan *plan, tj_op op, const tilejit_quantize_args *given, void *stream) {
-    if (!plan) return TJ_INVALID("plan: the pointer is NULL");
+    if (!plan) return TJ_INVALID("plan: it is NULL");
     tilejit_quantize_args args;
     const tj_plan_rung *rung = NULL;
     TJ_TRY(tj_quantize_arguments(&plan->problem, given, &args));

@@ -123,12 +123,6 @@ static tilejit_status add_rung(tj_selection *selection, int64_t m_last, const tj
     return TILEJIT_OK;
 }
 
-static tj_problem at_m(const tj_problem *problem, int64_t m) {
-    tj_problem single = *problem;
-    single.m_first = single.m = m;
-    return single;
-}
-
 static bool recorded(const tj_selector *selector, const tj_problem *problem, bool exact_m, int64_t rows,
                      tj_tile *tile) {
     return selector->records && tj_records_find(selector->records, problem, selector->gpu, exact_m, tile) &&
@@ -159,7 +153,7 @@ static tilejit_status add_rungs(const tj_selector *selector, tj_problem range, c
         const int64_t m = selector->records ? tj_records_next_m(selector->records, &range, selector->gpu) : 0;
         if (!m) return add_rung(selection, range.m, usual);
         if (m > range.m_first) TJ_TRY(add_rung(selection, m - 1, usual));
-        const tj_problem exact = at_m(&range, m);
+        const tj_problem exact = tj_problem_at(&range, m);
         tj_tile tile;
         TJ_TRY(add_rung(selection, m, recorded(selector, &exact, true, m, &tile) ? &tile : usual));
         range.m_first = m + 1;
@@ -173,7 +167,7 @@ static tilejit_status add_rungs(const tj_selector *selector, tj_problem range, c
 static tilejit_status select_start(const tj_selector *selector, tj_problem *range, candidates *legal,
                                    tj_selection *selection) {
     const int64_t first = range->m_first;
-    const tj_problem typical = at_m(range, tj_min(tj_ladder_last(first), tj_ladder_top(range)));
+    const tj_problem typical = tj_problem_at(range, tj_min(tj_ladder_last(first), tj_ladder_top(range)));
     tj_tile usual;
     TJ_TRY(usual_tile(selector, &typical, legal, first, &usual));
     range->m = tj_min(range->m, tj_ladder_last(first));

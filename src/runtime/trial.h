@@ -31,10 +31,3 @@ tilejit_status tj_trial_score_tile(tj_trial *trial, const tj_tile *tile, tj_timi
 
 /* The M that stands for the ladder's range from `m` on: its last within the problem. The next range begins after it. */
 int64_t tj_trial_m(const tj_problem *problem, int64_t m);
-
-/* The problem at one M. */
-static inline tj_problem tj_problem_at(const tj_problem *problem, int64_t m) {
-    tj_problem single = *problem;
-    single.m_first = single.m = m;
-    return single;
-}

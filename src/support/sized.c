@@ -9,7 +9,7 @@ tilejit_status tj_sized_copy(const char *name, const void *given, void *to, size
     if (!given) return TJ_INVALID("%s: the pointer is NULL", name);
     size_t given_size = 0;
     memcpy(&given_size, given, sizeof given_size);
-    if (given_size < sizeof given_size || given_size > LARGEST_STRUCT || given_size % sizeof given_size)
+    if (given_size <= sizeof given_size || given_size > LARGEST_STRUCT || given_size % sizeof given_size)
         return TJ_INVALID("%s: size is %zu. Set it to sizeof(%s).", name, given_size, name);
 
     const unsigned char *bytes = given;

@@ -4,21 +4,23 @@
 #include "wgmma/scales.cuh"
 
 INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe) {
+    // The one or two tiles that need a weight run at the same time.
+    const u64 policy = cache_policy(p.m <= i64(GROUPED ? p.matrices : 1) * 2 * BLOCK_M);
     const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
-        if constexpr (PREPARED) request_scales(p, tile, k_block, pipe, stage);
+        if constexpr (PREPARED) request_scales(p, tile, k_block, pipe, stage, policy);
         pipe.full[stage].expect(sizeof pipe.tokens[0] + sizeof pipe.weights[0]);
 #pragma unroll
         for (int i = 0; i < 2 * STEPS / BOX_STEPS; ++i)
             load_box(pipe.weights[stage][i / 2][i % 2], maps.weights[i % 2],
                      k_block * STEPS * WEIGHT_BYTES + i / 2 * BOX_BYTES, tile.first_pair, tile.b_matrix,
-                     pipe.full[stage]);
+                     pipe.full[stage], policy);
     };
     const auto load_tokens = [&](const Tile &tile, int stage, int k_block) {
         constexpr int BOXES = TOKEN_BYTES / 128;
 #pragma unroll
         for (int i = 0; i < STEPS * BOXES; ++i)
             load_box(pipe.tokens[stage][i / BOXES][i % BOXES], maps.tokens, k_block * BLOCK_K + i * (STEP / BOXES),
-                     tile.first_token, tile.a_matrix, pipe.full[stage]);
+                     tile.first_token, tile.a_matrix, pipe.full[stage], cache_policy(false));
     };
 
     const Scheduler scheduler(p);

@@ -203,6 +203,9 @@ START_TEST(the_callers_context_is_left_as_found_and_each_gets_its_own_kernels) {
     ASSERT_OK(TJ_CUDA(cuCtxSetCurrent, fake->contexts[1]));
     ASSERT_OK(tj_context_function(second, &kernel, false, &its_own));
     ck_assert_ptr_eq(current(), fake->contexts[1]);
+    tilejit_context *elsewhere = NULL;
+    const tilejit_context_options other_gpu = {.size = sizeof other_gpu, .device = 1};
+    ASSERT_FAILS(tilejit_context_create(&other_gpu, &elsewhere), TILEJIT_ERROR_INVALID, "not on GPU 1");
 
     const CUlaunchConfig one_thread = {1, 1, 1, 1, 1, 1, 0, NULL, NULL, 0};
     ASSERT_OK(TJ_CUDA(cuCtxSetCurrent, fake->contexts[0]));

@@ -127,7 +127,7 @@ static bool same_source(const tj_kernel *first, const tj_kernel *second) {
 /* A legal tile that differs in this key, and in no other but those that are derived. */
 static bool vary(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, int key, tj_tile *varied) {
     const int value = tj_tile_get(tile, key);
-    const bool is_switch = key == TJ_KEY(arrange) || key == TJ_KEY(staged);
+    const bool is_switch = key == TJ_KEY(arrange) || key == TJ_KEY(staged) || key == TJ_KEY(expand);
     const int others[] = {is_switch ? !value : 2 * value, is_switch ? !value : (value + 1) / 2};
     for (int i = 0; i < TJ_COUNT(others); ++i) {
         *varied = *tile;
@@ -147,6 +147,7 @@ START_TEST(every_key_of_a_family_shapes_its_kernel_but_split_which_shapes_the_la
         {WEIGHT_ONLY, "{kernel: direct, BLOCK_M: 8, BLOCK_N: 32, BLOCK_K: 2048, warps: 4, warps_n: 1, stages: 2}"},
         {WEIGHT_ONLY, "{kernel: mma, BLOCK_M: 64, BLOCK_N: 64, stages: 2, warps: 4}"},
         {WEIGHT_ONLY, "{kernel: wgmma, BLOCK_M: 16, BLOCK_N: 128, BLOCK_K: 256, stages: 3, warps: 8, decode_k: 32}"},
+        {"a=fp8-row b=mxfp4 m=64 n=4096 k=4096", "{kernel: wgmma, stages: 3}"},
     };
     const tj_gpu *gpu = gpu_named("h100");
     unsigned used[TJ_FAMILY_COUNT] = {0}, varied_keys[TJ_FAMILY_COUNT] = {0};

@@ -93,6 +93,8 @@ START_TEST(structs_of_older_and_newer_releases_are_read) {
     ck_assert_int_eq(problem.epilogue, TILEJIT_EPILOGUE_NONE);
     given.gemm.size = 0;
     ASSERT_REFUSED(tj_problem_from_gemm(&given.gemm, &problem), "sizeof(tilejit_gemm)");
+    given.gemm.size = sizeof(tilejit_gemm *);
+    ASSERT_REFUSED(tj_problem_from_gemm(&given.gemm, &problem), "sizeof(tilejit_gemm)");
     ASSERT_REFUSED(tj_problem_from_gemm(NULL, &problem), "NULL");
 }
 END_TEST
@@ -128,6 +130,18 @@ START_TEST(strides_default_to_those_of_packed_arrays) {
     tilejit_gemm_args again = args;
     ASSERT_OK(check(&again));
     ck_assert_mem_eq(&again, &args, sizeof args);
+}
+END_TEST
+
+START_TEST(a_lone_rows_stride_spaces_the_matrices_too) {
+    tilejit_gemm_args args = some_arguments();
+    args.m = 1;
+    args.a_row_stride = 100;
+    args.out_row_stride = 24;
+    const tj_problem problem = normalized((tj_problem){BF16_NVFP4, .m = 1, .n = 10, .k = 48, .batch = 3});
+    ASSERT_OK(tj_gemm_arguments(&problem, &args, &args));
+    ck_assert_int_eq(args.a_batch_stride, 100);
+    ck_assert_int_eq(args.out_batch_stride, 24);
 }
 END_TEST
 
@@ -194,7 +208,7 @@ END_TEST
 Suite *test_suite(void) {
     return SUITE_OF("problem", defaults_are_filled_in_and_what_does_not_apply_is_zero,
                     a_refusal_starts_with_the_key_at_fault, structs_of_older_and_newer_releases_are_read,
-                    strides_default_to_those_of_packed_arrays, bad_arguments_are_named,
-                    an_output_may_interleave_its_matrices, empty_arrays_need_no_pointer,
+                    strides_default_to_those_of_packed_arrays, a_lone_rows_stride_spaces_the_matrices_too,
+                    bad_arguments_are_named, an_output_may_interleave_its_matrices, empty_arrays_need_no_pointer,
                     a_quantizers_arguments_are_checked);
 }

@@ -50,9 +50,9 @@ static void start(void) {
 static tilejit_status parse(const char *text) { return tj_records_parse(records, "r.yaml", text, strlen(text)); }
 
 START_TEST(the_ladder_tiles_every_m) {
-    const int64_t ends[] = {1,    4,    8,    16,   32,   64,   96,   128,   192,   256,
-                            384,  512,  640,  768,  1024, 1280, 1536, 1792,  2048,  2304,
-                            2560, 3072, 3584, 4096, 5120, 6144, 8192, 16384, 32768, TJ_MAX_DIMENSION};
+    const int64_t ends[] = {1,    4,    8,    16,   24,   32,   48,   64,   96,   128,   160,   192,
+                            256,  320,  384,  480,  512,  640,  768,  896,  1024, 1280,  1536,  1792,
+                            2048, 2304, 2560, 3072, 3584, 4096, 5120, 6144, 8192, 16384, 32768, TJ_MAX_DIMENSION};
     int64_t first = 1;
     for (int i = 0; i < TJ_COUNT(ends); first = ends[i++] + 1) {
         ck_assert_int_eq(tj_ladder_last(first), ends[i]);
@@ -64,17 +64,17 @@ END_TEST
 
 START_TEST(look_up_goes_from_exact_to_range_to_nearest) {
     start();
-    add(40, 4096, 4096, 1);
+    add(50, 4096, 4096, 1);
     add(60, 4096, 4096, 2);
     add(64, 6144, 4096, 3);
-    ck_assert_int_eq(found(40, 4096, 4096, true), 1);
-    ck_assert_int_eq(found(40, 4096, 4096, false), 2);
+    ck_assert_int_eq(found(50, 4096, 4096, true), 1);
+    ck_assert_int_eq(found(50, 4096, 4096, false), 2);
     ck_assert_int_eq(found(64, 4096, 4096, true), 2);
-    ck_assert_int_eq(found(33, 5888, 4096, true), 3);
-    ck_assert_int_eq(found(33, 2048, 8192, true), 2);
-    ck_assert_int_eq(found(33, 2047, 4096, true), 0);
-    ck_assert_int_eq(found(33, 4096, 8208, true), 0);
-    ck_assert_int_eq(found(32, 4096, 4096, true), 0);
+    ck_assert_int_eq(found(49, 5888, 4096, true), 3);
+    ck_assert_int_eq(found(49, 2048, 8192, true), 2);
+    ck_assert_int_eq(found(49, 2047, 4096, true), 0);
+    ck_assert_int_eq(found(49, 4096, 8208, true), 0);
+    ck_assert_int_eq(found(48, 4096, 4096, true), 0);
     ck_assert_int_eq(found(65, 4096, 4096, true), 0);
 }
 END_TEST

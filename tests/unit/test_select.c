@@ -72,7 +72,10 @@ START_TEST(the_tile_does_not_depend_on_how_many_sms_the_device_has) {
         tj_selection expected = select_rows(&whole, problem, 1, TJ_MAX_DIMENSION),
                      got = select_rows(&(tj_selector){.gpu = &device}, problem, 1, TJ_MAX_DIMENSION);
         ck_assert_int_eq(got.count, expected.count);
-        ck_assert_mem_eq(got.rungs, expected.rungs, (size_t)got.count * sizeof *got.rungs);
+        for (int rung = 0; rung < got.count; ++rung) {
+            ck_assert_int_eq(got.rungs[rung].m_last, expected.rungs[rung].m_last);
+            ck_assert_mem_eq(&got.rungs[rung].tile, &expected.rungs[rung].tile, sizeof(tj_tile));
+        }
         tj_selection_free(&expected);
         tj_selection_free(&got);
     }
@@ -90,7 +93,7 @@ START_TEST(a_record_serves_its_range_and_another_in_it_adds_a_rung) {
     tj_records *records =
         records_of("version: 1\nrecords:\n"
                    "- {problem: {a: bf16, b: nvfp4, m: 64, n: 8192, k: 8192}, tile: {kernel: mma, stages: 5}}\n"
-                   "- {problem: {a: bf16, b: nvfp4, m: 40, n: 8192, k: 8192}, tile: {kernel: mma, stages: 7}}\n"
+                   "- {problem: {a: bf16, b: nvfp4, m: 50, n: 8192, k: 8192}, tile: {kernel: mma, stages: 7}}\n"
                    "- {problem: {a: bf16, b: nvfp4, m: 80, n: 8192, k: 8192}, tile: {kernel: mma, BLOCK_K: 100}}\n");
     tj_selector selector = selector_for("h100");
     const tj_problem problem = problem_of(layers[0]);
@@ -99,8 +102,8 @@ START_TEST(a_record_serves_its_range_and_another_in_it_adds_a_rung) {
     tj_selection tuned = select_rows(&selector, problem, 1, 8192);
     for (int64_t m = 1; m <= 128; ++m) {
         const tj_tile *tile = tile_at(&tuned, m);
-        if (m > 32 && m <= 64)
-            ck_assert(tile->kernel == TJ_MMA && tile->stages == (m == 40 ? 7 : 5));
+        if (m > 48 && m <= 64)
+            ck_assert(tile->kernel == TJ_MMA && tile->stages == (m == 50 ? 7 : 5));
         else
             ck_assert_mem_eq(tile, tile_at(&untuned, m), sizeof *tile);
     }
