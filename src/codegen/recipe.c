@@ -12,7 +12,6 @@ enum {
     ARRANGE_THREADS = 256,
     ARRANGE_STEP = 128,
     ROW_THREADS = 128,
-    MOST_BLOCK_M = 256,
     ROUTE_THREADS = 512,
     COMBINE_THREADS = 128
 };
@@ -73,10 +72,9 @@ static int64_t reserve(tj_workspace *workspace, int64_t bytes) {
 }
 
 tj_fp8_rows_layout tj_fp8_rows_layout_of(int64_t rows, int64_t k) {
-    const int64_t padded = rows + MOST_BLOCK_M; /* the last tile reads the scales of all its rows */
-    const int64_t units = tj_round_up(rows * k, ALIGNMENT), block_scales = units + padded * (int64_t)sizeof(float);
+    const int64_t units = tj_round_up(rows * k, ALIGNMENT), block_scales = units + rows * (int64_t)sizeof(float);
     return (tj_fp8_rows_layout){units, block_scales,
-                                block_scales + tj_scale_bytes(TILEJIT_MXFP4, TILEJIT_SCALES_ROWS, padded, k)};
+                                block_scales + tj_scale_bytes(TILEJIT_MXFP4, TILEJIT_SCALES_ROWS, rows, k)};
 }
 
 tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int64_t m) {

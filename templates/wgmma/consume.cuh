@@ -81,7 +81,7 @@ INLINE void consume(const Product &p, const Maps &maps, Pipeline &pipe) {
         // The tensor cores are idle now, and the producer has found the next tile long ago.
         if ((index += cluster_count()) >= scheduler.count()) break;
         pipe.full[slot.stage].wait(slot.parity);
-        tile = pipe.tiles[slot.stage], wide_rows = pipe.wide_rows[slot.stage];
+        tile = pipe.tiles[slot.stage], wide_rows = __any_sync(~0u, pipe.wide_rows[slot.stage]);
     }
     if constexpr (STAGED) wait_for_stores_to_read();
 }

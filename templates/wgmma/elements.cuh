@@ -1,6 +1,7 @@
 // The producer of elements: one warp drives TMA, which moves tokens and weights as they are stored.
 #pragma once
 
+#include "wgmma/row_units.cuh"
 #include "wgmma/scales.cuh"
 
 INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe) {

@@ -142,7 +142,7 @@ INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int en
 // Multiplies the team's part of a stage one quarter at a time, and gives `add` each partial sum with its quarter of the
 // stage, its row tile and part, and the reader's factors. This is rare, so it keeps to few registers and instructions.
 template <class Reader, class Add>
-INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, Add add) {
+INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int tile_tokens, Add add) {
 #pragma unroll 1
     for (int quarter = 4 * share.first_step; quarter < 4 * (share.first_step + TEAM_STEPS); ++quarter) {
         constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;
@@ -158,6 +158,8 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, Add add
             pin(fragments);
 #pragma unroll
             for (int part = 0; part < PARTS; ++part) {
+                if (part > 0 && part * WGMMA_M >= tile_tokens)
+                    break; // which also keeps ptxas to one set of partial sums
                 Partial partial;
                 wgmma_fence();
                 multiply_quarter<false>(partial, fragments, tokens + part * PART_ADDRESS, 0);
@@ -176,7 +178,7 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, Add add
 template <class Reader>
 INLINE void multiply_wide(Pipeline &pipe, int stage, Share share, Sums &sums) {
     if constexpr (RELATIVE) {
-        multiply_quarterwise<Reader>(pipe, stage, share,
+        multiply_quarterwise<Reader>(pipe, stage, share, BLOCK_M,
                                      [&](int, int r, int part, Partial &partial, const float(&factors)[2]) {
                                          add_partial(partial, factors, sums[r] + part * WGMMA_M / 2);
                                      });

@@ -51,22 +51,6 @@ static_assert(sizeof(Pipeline) <= SHARED_BYTES);
 enum : int { SCALE_WARPS = STAGES < 3 ? STAGES : 3 };
 enum : int { PRODUCER_ARRIVALS = 1 + (PREPARED ? SCALE_WARPS : SCALE_WORDS > 0) };
 
-// Whether some row of the tile has no unit: see fp8_rows.cuh.
-INLINE bool has_wide_rows(const Product &p, const Tile &tile) {
-    if constexpr (!TOKEN_UNITS && !EXPAND) return false;
-    const MatrixA a(p.a, tile.a_matrix);
-    const MatrixB b(p.b, tile.b_matrix);
-    const auto bits = [](const u8 *unit) { return *reinterpret_cast<const int *>(unit); };
-    int signs = 0;
-#pragma unroll
-    for (int i = 0; i < BLOCK_M && TOKEN_UNITS; i += 32)
-        signs |= bits(a.scale(tile.first_token + min(i + lane_index(), tile.tokens - 1), 0));
-#pragma unroll
-    for (int i = 0; i < BLOCK_N && EXPAND; i += 32)
-        signs |= bits(b.scale(weight_row(p, tile, (i + lane_index()) / 2, lane_index() % 2), 0));
-    return __any_sync(~0u, signs < 0);
-}
-
 // A place in the ring. Every role walks all of it.
 struct Slot {
     int stage = 0, parity = 0;
