@@ -135,14 +135,15 @@ class PairOutput {
         finish(p, tile, sums, gain, results, first_run, run_step);
 
         const int first = 8 * first_run + lane_index() % 4 * 2, tokens = 2 * pair < p.n ? tile.tokens - first : 0;
+        const int foreign = tile.foreign - first;
         u8 *out = p.out + tile.a_matrix * p.out_matrix_stride + (tile.first_token + first) * p.out_row_stride +
                   i64(pair) * PAIR_BYTES;
         const bool whole = 2 * pair + 1 < p.n;
         if (ACTIVATED || __all_sync(~0u, (whole || tokens <= 0) && (u64(out) | p.out_row_stride) % PAIR_BYTES == 0)) {
-            for_each_token(out, p.out_row_stride, 8 * run_step, tokens, results,
+            for_each_token(out, p.out_row_stride, 8 * run_step, foreign, tokens, results,
                            [](u8 *to, float2 x) { store_pair(to, x); });
         } else {
-            for_each_token(out, p.out_row_stride, 8 * run_step, tokens, results, [whole](u8 *to, float2 x) {
+            for_each_token(out, p.out_row_stride, 8 * run_step, foreign, tokens, results, [whole](u8 *to, float2 x) {
                 store_one(to, x.x);
                 if (whole) store_one(to + OUT_BYTES, x.y);
             });
@@ -155,12 +156,13 @@ class PairOutput {
     Column columns[2];
 
     template <int COUNT, class Write>
-    static INLINE void for_each_token(u8 *out, i64 stride, int step, int tokens, const float2 (&results)[COUNT],
-                                      Write write) {
+    static INLINE void for_each_token(u8 *out, i64 stride, int step, int foreign, int tokens,
+                                      const float2 (&results)[COUNT], Write write) {
         tokens = opaque(tokens), stride = opaque(stride);
 #pragma unroll
         for (int i = 0; i < COUNT; ++i) {
-            if (i / 2 * step + i % 2 < tokens) write(out, results[i]);
+            if (const int token = i / 2 * step + i % 2; token < tokens && (!GROUPED || token >= foreign))
+                write(out, results[i]);
             out += i % 2 ? (step - 1) * stride : stride;
         }
     }

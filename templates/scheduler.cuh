@@ -6,6 +6,7 @@
 struct Tile {
     int a_matrix, b_matrix;
     int first_token, tokens;
+    int foreign;    // the first few of those, which are another group's and are not stored
     int first_pair; // see epilogue.cuh
 };
 
@@ -54,6 +55,7 @@ class Scheduler {
         }
         tile.first_token = rows.x + tile_m * BLOCK_M;
         tile.tokens = min(BLOCK_M, rows.y - tile.first_token);
+        tile.foreign = 0;
         return true;
     }
 

@@ -4,10 +4,8 @@
 #include "codegen/family_quantize.h"
 #include "codegen/product.h"
 #include "format/arguments.h"
+#include "runtime/tensor_maps.h"
 #include "support/numbers.h"
-#include "templates/product_parameters.h"
-
-enum { PIECE = 16 }; /* bytes that the fast families read at once */
 
 typedef struct gemm_call {
     const tilejit_plan *plan;
@@ -23,31 +21,23 @@ static unsigned char *in_workspace(const gemm_call *call, int64_t offset) {
     return (unsigned char *)call->args.workspace + offset;
 }
 
-/* Strides that are never applied do not count. */
-static bool is_aligned(const void *data, int64_t rows, int64_t row_stride, int64_t matrices, int64_t matrix_stride,
-                       int alignment) {
-    return ((uintptr_t)data | (uint64_t)(rows > 1 ? row_stride : 0) | (uint64_t)(matrices > 1 ? matrix_stride : 0)) %
-               (unsigned)alignment ==
-           0;
-}
-
 /* The operand that the tile's family cannot read where it lies, or NULL. */
 static const char *misaligned(const tj_problem *problem, const tj_tile *tile, const tilejit_gemm_args *args) {
     if (tile->kernel == TJ_MMA) return NULL;
     const int64_t m = args->m, n = problem->n, batch = problem->batch, matrices = tj_b_matrices(problem);
     /* Tokens that are decoded on the way are read eight at a time. */
     const bool by_octets = tile->kernel == TJ_DIRECT || (tile->arrange == 1 && !tj_arranges_in_fp8(problem, tile));
-    const int a_piece = by_octets ? tj_formats[problem->a].bits : PIECE;
+    const int a_piece = by_octets ? tj_formats[problem->a].bits : TJ_PIECE;
     const bool reads_a = !problem->quantize_a || tj_quantizes_in_place(problem, tile);
-    if (reads_a && !is_aligned(args->a, m, args->a_row_stride, batch, args->a_batch_stride, a_piece)) return "a";
-    if (!is_aligned(args->b, n, args->b_row_stride, matrices, args->b_batch_stride, PIECE)) return "b";
+    if (reads_a && !tj_is_aligned(args->a, m, args->a_row_stride, batch, args->a_batch_stride, a_piece)) return "a";
+    if (!tj_is_aligned(args->b, n, args->b_row_stride, matrices, args->b_batch_stride, TJ_PIECE)) return "b";
 
     if (tile->kernel == TJ_WGMMA || problem->b != TILEJIT_NVFP4) return NULL;
     /* Two scales are read at once. */
-    if (!is_aligned(args->b_scale, n, args->b_scale_row_stride, matrices, args->b_scale_batch_stride, 2))
+    if (!tj_is_aligned(args->b_scale, n, args->b_scale_row_stride, matrices, args->b_scale_batch_stride, 2))
         return "b_scale";
     if (tile->kernel == TJ_GEMV && !problem->quantize_a &&
-        !is_aligned(args->a_scale, m, args->a_scale_row_stride, batch, args->a_scale_batch_stride, 2))
+        !tj_is_aligned(args->a_scale, m, args->a_scale_row_stride, batch, args->a_scale_batch_stride, 2))
         return "a_scale";
     return NULL;
 }
@@ -165,86 +155,19 @@ static tilejit_status rewrite_in_fp8(gemm_call *call, tj_step step, int64_t offs
     return TILEJIT_OK;
 }
 
-typedef struct tensor {
-    const unsigned char *data;
-    int element_bytes;
-    int64_t columns, rows, matrices, row_stride, matrix_stride;
-    int box_bytes, box_rows;
-} tensor;
-
-static tilejit_status encode_map(tensor t, CUtensorMap *map) {
-    /* The driver checks strides that are never applied, too. */
-    const int64_t row_stride = t.rows > 1 ? t.row_stride : tj_round_up(t.columns * t.element_bytes, PIECE);
-    const cuuint64_t sizes[] = {(cuuint64_t)t.columns, (cuuint64_t)t.rows, (cuuint64_t)t.matrices};
-    const cuuint64_t strides[] = {(cuuint64_t)row_stride, (cuuint64_t)(t.matrices > 1 ? t.matrix_stride : row_stride)};
-    const cuuint32_t box[] = {(cuuint32_t)(t.box_bytes / t.element_bytes), (cuuint32_t)t.box_rows, 1},
-                     steps[] = {1, 1, 1};
-    return TJ_CUDA(cuTensorMapEncodeTiled, map,
-                   t.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8, 3,
-                   (void *)t.data, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                   t.box_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-}
-
-/* The Maps of templates/wgmma/pipeline.cuh. */
-static tilejit_status encode_maps(const gemm_call *call, CUtensorMap maps[4]) {
-    const tj_tile *tile = &call->loaded->recipe.tile;
-    const tj_problem seen = tj_as_multiplied(call->problem, tile), *problem = &seen;
-    const tj_operand *a = &call->product.a, *b = &call->product.b;
-    const int token_bytes = tj_formats[tj_compute_format(problem, tile)].bits / 8;
-    TJ_TRY(encode_map((tensor){a->elements, token_bytes, tile->arrange ? a->row_stride / token_bytes : problem->k,
-                               call->product.m, problem->batch, a->row_stride, a->matrix_stride, 128, tile->block_m},
-                      &maps[0]));
-
-    /* A pair is two rows half of N apart for swiglu, and neighbours otherwise. */
-    const bool apart = problem->epilogue == TILEJIT_EPILOGUE_SWIGLU;
-    tensor half = {.data = b->elements,
-                   .element_bytes = 1,
-                   .columns = tj_round_up(tj_row_bytes(problem->b, problem->k), problem->prepare ? PIECE : 1),
-                   .rows = (problem->n + 1) / 2,
-                   .matrices = call->product.matrices,
-                   .row_stride = (apart ? 1 : 2) * b->row_stride,
-                   .matrix_stride = b->matrix_stride,
-                   .box_bytes = (int)tj_min(tj_row_bytes(problem->b, tile->block_k), 128),
-                   .box_rows = tile->block_n / 2};
-    TJ_TRY(encode_map(half, &maps[1]));
-    if (problem->n > 1) {
-        half.data += (apart ? problem->n / 2 : 1) * b->row_stride;
-        half.rows = problem->n / 2;
-    }
-    return encode_map(half, &maps[2]);
-}
-
-/* An output that TMA cannot write is stored straight from registers. */
-static tilejit_status encode_output_map(gemm_call *call, CUtensorMap *map) {
-    const tj_problem *problem = call->problem;
-    const tj_tile *tile = &call->loaded->recipe.tile;
-    tj_product *product = &call->product;
-    const int64_t columns = tj_out_columns(problem);
-    product->staged = tile->staged && columns % 8 == 0 &&
-                      is_aligned(product->out, product->m, product->out_row_stride, problem->batch,
-                                 product->out_matrix_stride, PIECE);
-    if (!product->staged) return TILEJIT_OK;
-    const int warpgroup_bytes = 8 * tile->block_n / tile->warps / (problem->epilogue ? 2 : 1);
-    return encode_map((tensor){product->out, 2, columns, product->m, problem->batch, product->out_row_stride,
-                               product->out_matrix_stride, (int)tj_min(warpgroup_bytes, 128), 8},
-                      map);
-}
-
 static tilejit_status multiply(gemm_call *call) {
     const tj_tile *tile = &call->loaded->recipe.tile;
     tj_product *product = &call->product;
     const int64_t tiles = (int64_t)product->tiles_m * product->tiles_n * call->problem->batch;
     tj_grid grid = {tiles * product->split, product->split};
-    CUtensorMap maps[4];
+    tj_tensor_maps maps;
     if (tile->kernel == TJ_WGMMA) {
-        TJ_TRY(encode_maps(call, maps));
-        TJ_TRY(encode_output_map(call, &maps[3]));
+        TJ_TRY(tj_encode_maps(call->problem, tile, product, &maps));
         /* Sums that have to be added up take the place of the stages, so such a block takes only one tile. */
         if (product->split == 1 && tile->warps_n == tile->warps && tiles <= INT32_MAX)
             grid.blocks = tj_min(tiles, (int64_t)tj_context_sms(call->plan->context) * tile->resident);
     }
-    return tj_launch(call->plan->context, call->loaded, TJ_STEP_MAIN, grid, (void *[]){product, maps}, call->stream);
+    return tj_launch(call->plan->context, call->loaded, TJ_STEP_MAIN, grid, (void *[]){product, &maps}, call->stream);
 }
 
 static tilejit_status launch_all(gemm_call *call) {

@@ -57,7 +57,7 @@ INLINE void consume(const Product &p, const Maps &maps, Pipeline &pipe) {
     Slot slot;
     Tile tile;
     u32 index = cluster_index();
-    if (!scheduler.find(index, tile)) return;
+    if (!find_tile(p, scheduler, index, tile)) return;
     wait_for_earlier_kernels();
     bool wide_rows = has_wide_rows(p, tile);
     while (true) {
@@ -73,7 +73,7 @@ INLINE void consume(const Product &p, const Maps &maps, Pipeline &pipe) {
         else
             multiply_tile_overlapped<Reader>(pipe, slot, steps, share, sums);
         if constexpr (!SPARE) make_outputs(p, tile, pair, outputs);
-        if (STAGED && p.staged)
+        if (STAGED && p.staged && !(GROUPED && tile.foreign))
             store_staged(p, tile, maps.out, pipe, pair, outputs, sums, A::GAIN * B::GAIN);
         else
             reduce_and_store<TEAMS>(p, tile, outputs, sums, A::GAIN * B::GAIN, &pipe);

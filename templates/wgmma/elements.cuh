@@ -6,29 +6,34 @@
 
 INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe) {
     // The one or two tiles that need a weight run at the same time.
-    const u64 policy = cache_policy(p.m <= i64(GROUPED ? p.matrices : 1) * 2 * BLOCK_M);
+    const bool weights_once = p.m <= i64(GROUPED ? p.matrices : 1) * 2 * BLOCK_M;
+
+    // A short tile leaves the rest of its stage's tokens as they are. They reach only sums that are never stored.
+    const auto is_short = [&](const Tile &tile) { return p.m - (GROUPED ? 0 : tile.first_token) < BLOCK_M; };
+
     const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
-        if constexpr (PREPARED) request_scales(p, tile, k_block, pipe, stage, policy);
-        pipe.full[stage].expect(sizeof pipe.tokens[0] + sizeof pipe.weights[0]);
+        if constexpr (PREPARED) request_scales(p, tile, k_block, pipe, stage);
+        const u32 tokens = is_short(tile) ? u32(p.m) % BLOCK_M : BLOCK_M;
+        pipe.full[stage].expect(tokens * STEPS * TOKEN_BYTES + sizeof pipe.weights[0]);
 #pragma unroll
         for (int i = 0; i < 2 * STEPS / BOX_STEPS; ++i)
             load_box(pipe.weights[stage][i / 2][i % 2], maps.weights[i % 2],
                      k_block * STEPS * WEIGHT_BYTES + i / 2 * BOX_BYTES, tile.first_pair, tile.b_matrix,
-                     pipe.full[stage], policy);
+                     pipe.full[stage], weights_once);
     };
     const auto load_tokens = [&](const Tile &tile, int stage, int k_block) {
         constexpr int BOXES = TOKEN_BYTES / 128;
 #pragma unroll
         for (int i = 0; i < STEPS * BOXES; ++i)
-            load_box(pipe.tokens[stage][i / BOXES][i % BOXES], maps.tokens, k_block * BLOCK_K + i * (STEP / BOXES),
-                     tile.first_token, tile.a_matrix, pipe.full[stage], cache_policy(false));
+            load_box(pipe.tokens[stage][i / BOXES][i % BOXES], maps.tokens[is_short(tile)],
+                     k_block * BLOCK_K + i * (STEP / BOXES), tile.first_token, tile.a_matrix, pipe.full[stage]);
     };
 
     const Scheduler scheduler(p);
     const Steps steps(p);
     u32 index = cluster_index();
     Tile tile;
-    if (!scheduler.find(index, tile)) return;
+    if (!find_tile(p, scheduler, index, tile)) return;
 
     // Settled weights start while earlier kernels still run. TMA works in order, so a block that starts late would keep
     // its first tokens waiting behind a whole ring of them; only `arrange` is sure to leave time for that.
@@ -55,7 +60,7 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
                 load_weights(tile, slot.stage, k_block), load_tokens(tile, slot.stage, k_block);
             }
         }
-        if (!scheduler.find(index += cluster_count(), tile)) return;
+        if (!find_tile(p, scheduler, index += cluster_count(), tile)) return;
         wide_rows = has_wide_rows(p, tile);
     }
 }

@@ -55,20 +55,26 @@ INLINE bool is_elected() {
 
 INLINE void prefetch_map(const TensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-// What the L2 does with the lines of a load. Those that are read once should go first, and not push out the others.
-INLINE u64 cache_policy(bool read_once) {
-    u64 first, normal;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
-    return read_once ? first : normal;
+// Lines that are read once should leave the L2 first, and not push out the others.
+INLINE u64 evict_first() {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
 }
 
-// What lies outside the tensor arrives as zeros.
-INLINE void load_box(void *to, const TensorMap &map, int column, int row, int matrix, Barrier &done, u64 policy) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                 "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
-                 "l"(&map), "r"(column), "r"(row), "r"(matrix), "r"(shared_address(&done)), "l"(policy)
-                 : "memory");
+// What lies outside the tensor arrives as zeros, and takes longer than what lies inside.
+INLINE void load_box(void *to, const TensorMap &map, int column, int row, int matrix, Barrier &done,
+                     bool once = false) {
+#define LOAD(hint, policy)                                                                                             \
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" hint                    \
+                 " [%0], [%1, {%2, %3, %4}], [%5]" policy ";" ::"r"(shared_address(to)),                               \
+                 "l"(&map), "r"(column), "r"(row), "r"(matrix), "r"(shared_address(&done)), "l"(evict_first())         \
+                 : "memory")
+    if (once)
+        LOAD(".L2::cache_hint", ", %6");
+    else
+        LOAD("", "");
+#undef LOAD
 }
 
 INLINE void store_box(const TensorMap &map, int column, int row, int matrix, const void *from) {
@@ -87,12 +93,11 @@ INLINE u32 swizzled(u32 row, u32 index) {
 }
 
 // Addresses and the size are multiples of 16.
-INLINE void load_bytes(void *to, const void *from, int bytes, Barrier &done, u64 policy) {
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
-            "r"(shared_address(to)),
-        "l"(from), "r"(bytes), "r"(shared_address(&done)), "l"(policy)
-        : "memory");
+INLINE void load_bytes(void *to, const void *from, int bytes, Barrier &done) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(&done))
+                 : "memory");
 }
 
 // Orders this thread's stores to shared memory before what TMA then does there.

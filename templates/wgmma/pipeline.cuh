@@ -29,7 +29,8 @@ enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N }; // of 16 rows, to a consumer 
 enum : int { OUT_BOX_BYTES = 32 * ROW_TILES * PAIR_BYTES < 128 ? 64 : 128 };
 
 struct Maps {
-    TensorMap tokens, weights[2]; // the first rows of all pairs, and the second
+    TensorMap tokens[2];  // in boxes of BLOCK_M rows, and of the rows that M leaves over
+    TensorMap weights[2]; // the first rows of all pairs, and the second
     TensorMap out;
 };
 
@@ -50,6 +51,16 @@ static_assert(sizeof(Pipeline) <= SHARED_BYTES);
 // More than STAGES would let a warp run two phases ahead of a barrier.
 enum : int { SCALE_WARPS = STAGES < 3 ? STAGES : 3 };
 enum : int { PRODUCER_ARRIVALS = 1 + (PREPARED ? SCALE_WARPS : SCALE_WORDS > 0) };
+
+// TMA is slow to fetch rows past M, so a group's tile that would reach there starts earlier.
+INLINE bool find_tile(const Product &p, const Scheduler &scheduler, u32 index, Tile &tile) {
+    if (!scheduler.find(index, tile)) return false;
+    if constexpr (GROUPED) {
+        tile.foreign = max(tile.first_token - max(p.m - BLOCK_M, 0), 0);
+        tile.first_token -= tile.foreign, tile.tokens += tile.foreign;
+    }
+    return true;
+}
 
 // A place in the ring. Every role walks all of it.
 struct Slot {

@@ -110,7 +110,7 @@ INLINE int rows_in_a_run(const Product &p, const Tile &tile) {
 }
 
 // Each strip lands in the first of the two slots that it decodes to. Past K the last strip repeats.
-INLINE void request_scales(const Product &p, const Tile &tile, int k_block, Pipeline &pipe, int stage, u64 policy) {
+INLINE void request_scales(const Product &p, const Tile &tile, int k_block, Pipeline &pipe, int stage) {
     const MatrixB b(p.b, tile.b_matrix);
     const u32 bytes = STRIP * rows_in_a_run(p, tile), last = (p.k - 1) / (STEP / 4 / max(SCALE_WORDS, 1));
     pipe.scales_arrived[stage].expect(STRIPS * ROW_RUNS * bytes);
@@ -118,8 +118,7 @@ INLINE void request_scales(const Product &p, const Tile &tile, int k_block, Pipe
     for (int i = 0; i < STRIPS * ROW_RUNS; ++i) {
         const u32 strip = i / ROW_RUNS, run = i % ROW_RUNS, column = min(k_block * STAGE_SCALES + STRIP * strip, last);
         load_bytes(pipe.scales[stage][2 * strip][run * RUN_ROWS],
-                   b.scale(weight_row(p, tile, 0, run), column / STRIP * STRIP), bytes, pipe.scales_arrived[stage],
-                   policy);
+                   b.scale(weight_row(p, tile, 0, run), column / STRIP * STRIP), bytes, pipe.scales_arrived[stage]);
     }
 }
 

@@ -35,10 +35,27 @@ def test_blocks_that_split_k_keep_no_state_and_wait_only_within_their_cluster(ti
         "emit", "a=bf16", "b=nvfp4", "m=8", "n=64", "k=8192", "--tile", tmp_path / "tile", "--as", "ptx"
     ).stdout
     assert "barrier.cluster" in ptx
-    zeroed = re.findall(r"^(?:\.visible )?\.global [^=\n]* (\w+)(?:\[\d+\])?;", ptx, re.MULTILINE)
-    assert [name for name in zeroed if len(re.findall(rf"\b{name}\b", ptx)) > 1] == []  # unused constants are listed
+    assert not re.search(r"^(\.\w+ )?\.global ", ptx, re.MULTILINE)
     synchronizing = re.findall(r"\s((?:atom|red|ld\.volatile|ld\.acquire|ld\.relaxed)\.\S*)", ptx)
     assert [instruction for instruction in synchronizing if ".shared" not in instruction] == []
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "a=nvfp4 b=nvfp4 m=1,64 n=4096 prepare=yes",
+        "a=bf16 quantize_a=mxfp4 b=mxfp4 m=8192 n=8192",
+        "op=moe a=bf16 quantize_a=nvfp4 b=nvfp4 groups=8 top_k=2 epilogue=swiglu m=1 n=512",
+    ],
+)
+def test_kernels_have_no_device_variables(tilejit, tmp_path, words):
+    """NVRTC makes one of each constexpr outside a function, and a module with any takes six times as long to load."""
+    cache = tmp_path / "kernels"
+    tilejit("warm", *words.split(), "k=4096", "--gpu", "h100", env={"TILEJIT_CACHE_DIR": str(cache)})
+    entries = [path.read_bytes() for path in cache.rglob("*") if path.is_file()]
+    cubins = [entry for entry in entries if b"\x7fELF" in entry]
+    assert len(cubins) > 2
+    assert not [cubin for cubin in cubins if b".nv.global" in cubin]
 
 
 def test_a_cubin_goes_through_the_cache(tilejit, tmp_path):

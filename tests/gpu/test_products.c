@@ -119,6 +119,25 @@ START_TEST(direct_tiles_quantize_as_the_two_steps_do) {
 }
 END_TEST
 
+/* mxfp4 weights on the FP8 tensor cores: with both kinds of tokens, expanded or not, stored and prepared. */
+static void check_fp8_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
+    int pair = 0;
+    while (tj_pairs[pair].a != (index % 2 ? TILEJIT_MXFP4 : TILEJIT_FP8_ROW) || tj_pairs[pair].b != TILEJIT_MXFP4)
+        ++pair;
+    tj_problem problem;
+    tj_tile tile;
+    do draw_legal_tile(random, tj_context_gpu(whole->context), TJ_WGMMA, pair, &problem, &tile);
+    while (tj_compute_format(&problem, &tile) != TILEJIT_FP8_ROW || tile.expand != index / 2 % 2 ||
+           problem.prepare != index / 4 % 2);
+    check_tile(whole, name, random, &problem, &tile);
+}
+
+START_TEST(mxfp4_in_fp8_is_within_the_bound_for_any_scales) {
+    survey whole = {.name = "fp8", .check = check_fp8_tile};
+    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
+}
+END_TEST
+
 /* A file's name begins with the format of both operands. */
 static void check_example(survey *whole, int64_t index, const char *name, tj_random *random) {
     const char *path = ((const glob_t *)whole->subject)->gl_pathv[index];
@@ -243,11 +262,13 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("products");
     for (int family = 0; family < TJ_QUANTIZE; ++family) {
         if (family == TJ_WGMMA && first_device().capability != 90)
-            printf("SKIPPED wgmma: this GPU is not sm_90\n");
+            printf("SKIPPED wgmma and fp8: this GPU is not sm_90\n");
         else
             tcase_add_loop_test(add_case(suite, tj_family_name((tj_family_id)family)), drawn_tiles_are_within_the_bound,
                                 family, family + 1);
     }
+    if (first_device().capability == 90)
+        tcase_add_test(add_case(suite, "fp8"), mxfp4_in_fp8_is_within_the_bound_for_any_scales);
     tcase_add_test(add_case(suite, "quantizing"), direct_tiles_quantize_as_the_two_steps_do);
     tcase_add_test(add_case(suite, "examples"), example_tiles_run_as_written);
     tcase_add_test(add_case(suite, "plans"), one_plan_serves_changing_m_and_any_alignment);

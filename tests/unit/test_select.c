@@ -11,6 +11,7 @@ static const char *const layers[] = {
     "a=bf16 quantize_a=mxfp4 b=mxfp4 n=2112 k=7168 prepare=yes m=1",
     "a=bf16 quantize_a=nvfp4 b=nvfp4 n=4096 k=53248 m=1",
     "a=bf16 quantize_a=fp8-row b=fp8-row n=4096 k=4096 m=1",
+    "a=fp8-row b=mxfp4 n=28672 k=8192 prepare=yes m=1",
     "a=bf16 b=nvfp4 b_layout=kn n=100 k=48 m=1",
 };
 
@@ -150,7 +151,7 @@ START_TEST(only_quantize_a_cannot_do_without_a_workspace) {
 }
 END_TEST
 
-START_TEST(the_workspace_is_at_most_a_16_bit_copy_of_a_and_has_room_for_the_fallback) {
+START_TEST(the_workspace_is_at_most_a_16_bit_copy_of_each_operand_and_has_room_for_the_fallback) {
     const tj_selector selector = selector_for("h100");
     for (int i = 0; i < TJ_COUNT(layers); ++i) {
         const tj_problem problem = problem_of(layers[i]);
@@ -158,7 +159,7 @@ START_TEST(the_workspace_is_at_most_a_16_bit_copy_of_a_and_has_room_for_the_fall
         for (int j = 0; j < TJ_COUNT(counts_of_rows); ++j) {
             const int64_t m = counts_of_rows[j], bytes = tj_workspace_of(&problem, tile_at(&selection, m), m).bytes;
             ck_assert_int_le(bytes, m <= 256 ? 32 << 20 : INT64_MAX);
-            ck_assert_int_le(bytes, 2 * m * tj_round_up(problem.k, 128) + 2048);
+            ck_assert_int_le(bytes, 2 * (m + (m > 256 ? problem.n : 0)) * tj_round_up(problem.k, 128) + 2048);
             ck_assert_int_ge(bytes, tj_workspace_of(&problem, &selection.fallback, m).bytes);
         }
         tj_selection_free(&selection);
@@ -203,7 +204,7 @@ Suite *test_suite(void) {
                     a_record_serves_its_range_and_another_in_it_adds_a_rung,
                     a_tile_serves_as_many_rows_as_max_workspace_has_room_for,
                     only_quantize_a_cannot_do_without_a_workspace,
-                    the_workspace_is_at_most_a_16_bit_copy_of_a_and_has_room_for_the_fallback,
+                    the_workspace_is_at_most_a_16_bit_copy_of_each_operand_and_has_room_for_the_fallback,
                     a_workspace_beyond_any_memory_does_not_overflow,
                     every_pair_and_layout_has_a_kernel_and_a_fallback_on_every_gpu);
 }
