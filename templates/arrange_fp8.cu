@@ -4,7 +4,7 @@
 #include "fp8_rows.cuh"
 #include "prepared.cuh"
 
-INLINE Chunk in_weight_order(const uint4 &codes, int scale) {
+INLINE Chunk shuffled_as_weights(const uint4 &codes, int scale) {
     if constexpr (!PREPARED) return {codes, scale};
     return {{prepared_word(codes, 0), prepared_word(codes, 1), prepared_word(codes, 2), prepared_word(codes, 3)},
             scale};
@@ -29,7 +29,7 @@ struct LoadedChunk {
         const u32 amax = amax_of<From, 32>(words);
         const Quantized16 front = quantizer.template quantize_16<From>(words, amax),
                           back = quantizer.template quantize_16<From>(words + From::BITS / 2, amax);
-        return in_weight_order({front.codes.x, front.codes.y, back.codes.x, back.codes.y}, front.scale);
+        return shuffled_as_weights({front.codes.x, front.codes.y, back.codes.x, back.codes.y}, front.scale);
     }
 };
 
@@ -41,7 +41,7 @@ struct LoadedChunk<void> {
         return {{*reinterpret_cast<const uint4 *>(a.byte(row, 16 * chunk)), *a.scale(row, chunk)}};
     }
 
-    INLINE Chunk get() const { return in_weight_order(chunk.codes, chunk.scale); }
+    INLINE Chunk get() const { return shuffled_as_weights(chunk.codes, chunk.scale); }
 };
 
 extern "C" __global__ __launch_bounds__(THREADS) void tilejit_arrange_fp8(const __grid_constant__ Product p,

@@ -7,7 +7,7 @@
 #include "staging.cuh"
 #include "warp_mma.cuh"
 
-enum : int { STEP = 128 }; // of K: a chunk of 32 elements for each lane of a quad
+enum : int { STEP = TJ_DIRECT_STEP };
 enum : int { WARPS_K = WARPS / WARPS_N };
 enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N, RUNS = (BLOCK_M + 7) / 8 }; // of one warp
 enum : int { ROUND = BLOCK_K / STEP };

@@ -1,11 +1,12 @@
 // Rewrites weights into the prepared layout, or back. It runs once for a layer, so formats and layouts are parameters,
 // and one kernel serves them all.
 //
-// Prepared rows are whole chunks of 16 bytes. In a chunk of FP4, byte i of word j of the original becomes nibbles j and
-// j + 4 of word i. A row's elements are padded with zeros, and its block scales with the last one.
+// Prepared rows are whole chunks of 16 bytes. prepared.cuh gives the order within those of FP4. A row's elements are
+// padded with zeros, and its block scales with the last one.
 
 #include "layouts.cuh"
 #include "prepare_parameters.h"
+#include "prepared.cuh"
 
 using Parameters = tj_prepare_parameters;
 
@@ -17,16 +18,10 @@ struct Chunk {
 
 template <bool INVERSE>
 INLINE Chunk reorder(const Chunk &from) {
-    Chunk to = {};
+    const uint4 words = {from.words[0], from.words[1], from.words[2], from.words[3]};
+    Chunk to;
 #pragma unroll
-    for (int element = 0; element < 32; ++element) {
-        const int i = element % 8 / 2, j = element / 8;
-        const int original = 4 * (element % 8), prepared = 4 * (j + 4 * (element % 2));
-        if constexpr (INVERSE)
-            to.words[j] |= (from.words[i] >> prepared & 15) << original;
-        else
-            to.words[i] |= (from.words[j] >> original & 15) << prepared;
-    }
+    for (int i = 0; i < 4; ++i) to.words[i] = INVERSE ? stored_word(words, i) : prepared_word(words, i);
     return to;
 }
 

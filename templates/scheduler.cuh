@@ -1,4 +1,4 @@
-// Hands out the tiles of a product. A batch and a grouped product differ from a plain one only here.
+// Hands out the tiles of a product. To the rest of a kernel, a batch or a grouped product is a list of tiles.
 #pragma once
 
 #include "operands.cuh"

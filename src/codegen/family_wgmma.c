@@ -3,9 +3,7 @@
 
 #include "support/numbers.h"
 
-#include <math.h>
-
-enum { STEP = 128, PRODUCER_THREADS = 128, MOST_STAGES = 16, BARRIER_BYTES = 56 };
+enum { STEP = 128, PRODUCER_THREADS = 128, MOST_STAGES = 16, STAGE_STATE_BYTES = 56 };
 
 static int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
 static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
@@ -14,7 +12,7 @@ static int compute_bits(const tj_problem *problem, const tj_tile *tile) {
     return tj_formats[tj_compute_format(problem, tile)].bits;
 }
 
-/* STEPWISE in consume.cuh. */
+/* STEPWISE in multiply.cuh. */
 static bool is_stepwise(const tj_problem *problem, const tj_tile *tile) {
     return compute_bits(problem, tile) == 8 ||
            (problem->b == TILEJIT_MXFP4 && tj_compute_format(problem, tile) != TILEJIT_BF16);
@@ -31,12 +29,12 @@ static int64_t token_bytes(const tj_problem *problem, const tj_tile *tile) {
     return (int64_t)tile->block_m * tile->block_k * compute_bits(problem, tile) / 8;
 }
 
-/* A stage's share of the Pipeline: tokens, weights, two bytes to a scale, and its barriers. */
+/* A stage's share of the Pipeline: tokens, weights, two bytes to a scale, and its barriers, tile and flags. */
 static int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int block = tj_formats[problem->b].block;
     const int64_t scales = block ? tile->block_n * tj_round_up(2 * tile->block_k / block, 16) : 16;
     return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales +
-           BARRIER_BYTES;
+           STAGE_STATE_BYTES;
 }
 
 /* The rest of the Pipeline. */
@@ -51,7 +49,7 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
         const int fragment_sets = rows * tile->block_k / teams(tile) > STEP ? 2 : 1;
         const int partial_sets = fragment_sets > 1 || wgmma_m(problem, tile) < tile->block_m ? 2 : 1;
         return rows * sums + partial_sets * wgmma_m(problem, tile) / 2 +
-               fragment_sets * 2 * compute_bits(problem, tile) + 20;
+               (fragment_sets + 1) * 2 * compute_bits(problem, tile) + 4;
     }
     const int reader = tile->arrange || (problem->prepare && problem->b == TILEJIT_MXFP4) ? 12 : 24;
     return rows * (sums + tile->decode_k / 2 + reader + 8 * tile->staged) + 28;
@@ -131,9 +129,7 @@ static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, t
     tj_default(&tile->split, 1);
     tj_default(&tile->resident, 1);
     if (!check_problem(problem, gpu, refusal) || !check_mode(problem, tile, refusal) ||
-
         !tj_check_multiple(tile, TJ_KEY(block_m), 8, 256, refusal) ||
-
         !tj_check_multiple(tile, TJ_KEY(warps), 4, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(warps_n), 4, 16, refusal) ||
         !tj_check_multiple(tile, TJ_KEY(block_n), 16 * tile->warps_n, 32 * tile->warps_n, refusal) ||
@@ -149,8 +145,8 @@ static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, t
     if (!tj_check_multiple(tile, TJ_KEY(stages), 1, MOST_STAGES, refusal) ||
         !tj_check_stages_fit(gpu, tile, stage, result_bytes(problem, tile), refusal))
         return false;
-    if (tile->split * teams(tile) > 1 &&
-        (int64_t)sizeof(float) * teams(tile) * tile->block_m * tile->block_n > tile->stages * (stage - BARRIER_BYTES))
+    if (tile->split * teams(tile) > 1 && (int64_t)sizeof(float) * teams(tile) * tile->block_m * tile->block_n >
+                                             tile->stages * (stage - STAGE_STATE_BYTES))
         return tj_refuse(refusal, TJ_KEY(stages),
                          "the sums of the parts of K do not fit in the stages. Use more, or do not divide K.");
     /* ptxas holds each wgmma to the count that the kernel starts with. */

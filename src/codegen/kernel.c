@@ -34,7 +34,7 @@ tj_kernel tj_main_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_
         }
         const tj_problem seen = tj_as_multiplied(problem, tile);
         code.prepare = seen.prepare && tj_formats[seen.b].block;
-        code.b = seen.b;
+        code.b = problem->b;
         code.out = problem->out;
         code.b_scales = seen.b_scales;
         code.b_layout = problem->b_layout;
@@ -70,7 +70,7 @@ void tj_kernel_describe(const tj_kernel *kernel, tj_buffer *text) {
         if (words[i].value) tj_buffer_printf(text, " %s=%s", words[i].key, words[i].value);
     tj_tile tile = kernel->tile;
     tile.kernel = tile.rep_m = tile.rep_n = tile.rep_k = TJ_UNSET;
-    if (tile.block_m == TJ_UNSET) return;
+    if (tile.block_m == TJ_UNSET && tile.expand != 1) return;
     tj_buffer_printf(text, " ");
     tj_tile_print(&tile, text);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/family.h"
+#include "templates/direct_parameters.h"
 
 enum { TJ_REGISTERS_PER_SM = 65536, TJ_MAX_SPLIT = 8 };
 
@@ -24,7 +25,6 @@ static inline bool tj_arranges_in_fp8(const tj_problem *problem, const tj_tile *
 }
 
 /* The elements of K that the blocks of a cluster deal out at a time. */
-enum { TJ_DIRECT_STEP = 128 };
 static inline int tj_split_step(const tj_tile *tile) {
     return tile->kernel == TJ_DIRECT ? TJ_DIRECT_STEP : tile->block_k;
 }

@@ -56,8 +56,13 @@ tilejit_status tj_rank_tiles(const tj_problem *problem, const tj_gpu *gpu, const
     return status;
 }
 
-static bool fits_workspace(const tj_selector *selector, const tj_problem *problem, const tj_tile *tile, int64_t m) {
+static bool is_under_cap(const tj_selector *selector, const tj_problem *problem, const tj_tile *tile, int64_t m) {
     return !selector->max_workspace || tj_workspace_of(problem, tile, m).bytes <= selector->max_workspace;
+}
+
+/* Unless it names such a tile, a server that only decodes never needs room for a copy of its weights. */
+static bool fits_workspace(const tj_selector *selector, const tj_problem *problem, const tj_tile *tile, int64_t m) {
+    return (tile->expand != 1 || m > 256) && is_under_cap(selector, problem, tile, m);
 }
 
 static tilejit_status refuse_workspace(const tj_selector *selector, int64_t m) {
@@ -177,8 +182,8 @@ static tilejit_status select_start(const tj_selector *selector, tj_problem *rang
 
 static tilejit_status select_one(const tj_selector *selector, const tj_problem *problem, tj_tile tile, int64_t last,
                                  tj_selection *selection) {
-    return fits_workspace(selector, problem, &tile, last) ? add_rung(selection, last, &tile)
-                                                          : refuse_workspace(selector, last);
+    return is_under_cap(selector, problem, &tile, last) ? add_rung(selection, last, &tile)
+                                                        : refuse_workspace(selector, last);
 }
 
 static tilejit_status select_all(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {

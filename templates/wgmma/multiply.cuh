@@ -147,7 +147,7 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int til
     for (int quarter = 4 * share.first_step; quarter < 4 * (share.first_step + TEAM_STEPS); ++quarter) {
         constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;
         const u32 tokens =
-            wgmma_address(pipe.tokens[stage][0][0][quarter / PER_BOX * BLOCK_M]) + quarter % PER_BOX * BYTES / 16;
+            wgmma_address(pipe.tokens[stage][quarter / 4][quarter % 4 / PER_BOX]) + quarter % PER_BOX * BYTES / 16;
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r) {
             Reader reader;

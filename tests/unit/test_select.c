@@ -167,6 +167,21 @@ START_TEST(the_workspace_is_at_most_a_16_bit_copy_of_each_operand_and_has_room_f
 }
 END_TEST
 
+START_TEST(not_even_a_record_expands_the_weights_for_256_rows) {
+    tj_records *records = records_of(
+        "version: 1\nrecords:\n"
+        "- {problem: {a: fp8-row, b: mxfp4, m: 256, n: 8192, k: 8192}, tile: {kernel: wgmma, expand: true}}\n"
+        "- {problem: {a: fp8-row, b: mxfp4, m: 320, n: 8192, k: 8192}, tile: {kernel: wgmma, expand: true}}\n");
+    tj_selector selector = selector_for("h100");
+    selector.records = records;
+    tj_selection selection = select_rows(&selector, problem_of("a=fp8-row b=mxfp4 m=1 n=8192 k=8192"), 1, 320);
+    ck_assert_int_ne(tile_at(&selection, 256)->expand, 1);
+    ck_assert_int_eq(tile_at(&selection, 257)->expand, 1);
+    tj_selection_free(&selection);
+    tj_records_free(records);
+}
+END_TEST
+
 START_TEST(a_workspace_beyond_any_memory_does_not_overflow) {
     const tj_problem problem = problem_of("a=bf16 quantize_a=fp8-row b=mxfp4 batch=4194304 m=1 n=16 k=8192");
     tj_tile tile = tj_tile_unset();
@@ -205,6 +220,6 @@ Suite *test_suite(void) {
                     a_tile_serves_as_many_rows_as_max_workspace_has_room_for,
                     only_quantize_a_cannot_do_without_a_workspace,
                     the_workspace_is_at_most_a_16_bit_copy_of_each_operand_and_has_room_for_the_fallback,
-                    a_workspace_beyond_any_memory_does_not_overflow,
+                    not_even_a_record_expands_the_weights_for_256_rows, a_workspace_beyond_any_memory_does_not_overflow,
                     every_pair_and_layout_has_a_kernel_and_a_fallback_on_every_gpu);
 }
