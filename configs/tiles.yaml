@@ -35,7 +35,7 @@ tiles:
   # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
   - {<<: *hopper, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_N: 128, BLOCK_K: 128}
   - {<<: *hopper, BLOCK_M: [128, 160], BLOCK_N: 192, BLOCK_K: 128, warps: 12}
-  - {<<: *hopper, BLOCK_M: 128, BLOCK_N: 256, BLOCK_K: 128, arrange: false}
+  - {<<: *hopper, BLOCK_M: 128, BLOCK_N: 256, BLOCK_K: 128}
   - {kernel: wgmma, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: 256, BLOCK_N: 128, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: true, expand: true}

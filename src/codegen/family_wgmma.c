@@ -3,6 +3,8 @@
 
 #include "support/numbers.h"
 
+#include <math.h>
+
 enum { STEP = 128, PRODUCER_THREADS = 128, MOST_STAGES = 16, STAGE_STATE_BYTES = 56 };
 
 static int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
@@ -52,7 +54,7 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
                (fragment_sets + 1) * 2 * compute_bits(problem, tile) + 4;
     }
     const int reader = tile->arrange || (problem->prepare && problem->b == TILEJIT_MXFP4) ? 12 : 24;
-    return rows * (sums + tile->decode_k / 2 + reader + 8 * tile->staged) + 28;
+    return rows * (sums + tile->decode_k / 2 + reader + 8 * tile->staged + (problem->groups && rows > 1 ? 12 : 0)) + 28;
 }
 
 /* Loading scales takes more than driving TMA. */
@@ -169,57 +171,61 @@ static tj_resources resources(const tj_problem *given, const tj_tile *tile) {
 
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
 static double decode_cycles(const tj_problem *problem, const tj_tile *tile) {
-    if (!tj_formats[problem->b].block) return 13.8;
-    if (is_stepwise(problem, tile)) return tile->arrange ? 22.8 : 31.7;
-    if (tile->arrange || problem->prepare) return 26.4;
-    return problem->b == TILEJIT_NVFP4 ? 40.3 : 39.4;
+    if (!tj_formats[problem->b].block) return 10.8;
+    if (is_stepwise(problem, tile)) return tile->arrange ? 23.5 : 27.5;
+    if (tile->arrange || problem->prepare) return 21.9;
+    return 33.2;
 }
 
 /* For one block's part of K. Each of an SM's four schedulers gets a quarter of the words. The tensor cores take
- * register bandwidth from the decode, and so does adding up stepwise sums; few warps hide less of their latencies. */
+ * register bandwidth from the decode, and so does adding up stepwise sums; few warps hide less of their latencies. Even
+ * what overlaps takes power, and so lowers the clock. */
 static double main_loop_cycles(const tj_problem *problem, const tj_tile *tile, const tj_product_work *work) {
     const bool fp8 = compute_bits(problem, tile) == 8;
-    const double tensor = (double)tile->block_m / (fp8 ? 4.87 : 2);
+    const double tensor = (double)tile->block_m / (fp8 ? 5.41 : 2.12);
     const int parts = tile->block_m / wgmma_m(problem, tile);
-    const double adding = is_stepwise(problem, tile) ? 0.581 * tensor + 4.73 * parts : 0.372 * tensor;
-    const double issue = (decode_cycles(problem, tile) + adding) * (1 + 0.414 / work->scheduler_warps);
-    return tile->block_n * work->k / 1024 * tj_overlapped(tensor, issue) +
-           (fp8 ? 163.0 : 96.7) * work->k / tile->block_k;
+    const double adding = is_stepwise(problem, tile) ? 0.656 * tensor + 3.1 * parts : 0.268 * tensor;
+    const double issue = (decode_cycles(problem, tile) + adding) * (1 + 0.685 / work->scheduler_warps);
+    return tile->block_n * work->k / 1024 * (tj_overlapped(tensor, issue) + 0.092 * decode_cycles(problem, tile)) +
+           (fp8 ? 76.4 : 71.5) * work->k / tile->block_k;
 }
 
 /* From a tile's last instruction to its last store. */
 static double ending_us(const tj_tile *tile) {
     const double area = (double)tile->block_m * tile->block_n / 16384;
-    return 0.054 + (tile->staged ? 0.628 : 0.541) * area + (teams(tile) > 1 ? 0.192 + 1.49 * area * teams(tile) : 0) +
-           (tile->split > 1 ? 0.191 + 0.511 * area + (0.046 + 0.499 * area) * tile->split : 0);
+    return 0.414 + 0.756 * area + (teams(tile) > 1 ? 0.231 + 1.57 * area * teams(tile) : 0) +
+           (tile->split > 1 ? 0.476 + 0.155 * area + (0.032 + 0.768 * area) * tile->split : 0);
 }
 
 /* The launches before the product. */
 static double passes_us(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const double row_us = (double)problem->batch * (double)problem->k / (gpu->memory_gb_per_s * 1000);
+    const double row_us = (double)problem->batch * (double)problem->k / (gpu->memory_gb_per_s * 1e3);
     const double tokens_us = (double)problem->m * row_us;
-    const double arrange_us = tj_arranges_in_fp8(problem, tile) ? 3.03 + 2.89 * tokens_us : 1.68 + 3.26 * tokens_us;
-    return (tile->arrange ? arrange_us : 0) + (tile->expand ? 1.91 + 17 * (double)problem->n * row_us / 10 : 0);
+    const double arrange_us = tj_arranges_in_fp8(problem, tile) ? 2.06 + 4.24 * tokens_us : 1.44 + 4.33 * tokens_us;
+    return (tile->arrange ? arrange_us : 0) + (tile->expand ? 0.783 + 1.7 * (double)problem->n * row_us : 0);
 }
 
-/* The constants are fitted to timings of the short list on an H100, for the choice among tiles that they lead to. */
+/* The constants are fitted to timings of the short list on an H100 and an H200, for the choice among tiles that they
+ * lead to. */
 static double cost(const tj_problem *given, const tj_gpu *gpu, const tj_tile *tile) {
     const tj_problem seen = tj_as_multiplied(given, tile), *problem = &seen;
     const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double stages = work.k / tile->block_k;
 
     /* SMs that have less to do leave the others more power and bandwidth. */
-    const double turns = work.turns + 0.498 * (work.mean_turns - work.turns);
+    double turns = work.turns + 0.27 * (work.mean_turns - work.turns);
+    /* Blocks that start beside a pass crowd onto the SMs that it has left. */
+    if (tile->arrange && work.turns < tile->resident) turns += 0.457 * (tile->resident - work.turns);
     const bool persistent = tile->split == 1 && teams(tile) == 1;
-    const double compute_us = turns * main_loop_cycles(problem, tile, &work) / (gpu->clock_ghz * 1000) +
-                              work.waves * ending_us(tile) + 1.5 * (persistent ? 1 : work.waves);
-    const double intake_us = work.turns * stages * (double)stage_bytes(problem, tile) / (66.3 * 1000);
-    const double refill_us = work.waves * stages * 1.46 / (tile->stages - 1);
-    /* Memory likes long runs of a row, and waits while a block that could not start early does. */
-    const double memory_us = work.memory_us * (1 + 21.3 / (double)tj_row_bytes(problem->b, tile->block_k)) +
-                             (tile->resident > 1 ? 0 : 0.053);
-    return work.launch_us + passes_us(given, gpu, tile) + (work.starts_early ? 0.041 : 0.41) + 0.217 * ending_us(tile) +
-           tj_overlapped(memory_us, tj_overlapped(compute_us, tj_overlapped(refill_us, intake_us)));
+    const double compute_us = turns * main_loop_cycles(problem, tile, &work) / (gpu->clock_ghz * 1e3) +
+                              work.waves * ending_us(tile) - 0.149 * (work.waves - 1) * tile->staged +
+                              0.983 * (persistent ? 1 : work.waves);
+    const double intake_us = work.turns * stages * (double)stage_bytes(problem, tile) / 74.2e3;
+    const double refill_us = work.waves * stages * 1.25 / (tile->stages - 1);
+    /* Memory likes long runs of a row. */
+    const double memory_us = work.memory_us * (1 + 23.7 / (double)tj_row_bytes(problem->b, tile->block_k));
+    return work.launch_us + passes_us(given, gpu, tile) + (work.starts_early ? 0.017 : 0.372) +
+           tj_overlapped(memory_us, tj_overlapped(compute_us, fmax(refill_us, intake_us)));
 }
 
 const tj_family tj_wgmma_family = {"wgmma", resolve, resources, cost};
