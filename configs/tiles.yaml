@@ -38,7 +38,7 @@ tiles:
   - {<<: *hopper, BLOCK_M: 128, BLOCK_N: 256, BLOCK_K: 128}
   - {kernel: wgmma, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: 256, BLOCK_N: 128, staged: true, arrange: [false, true]}
-  - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: true, expand: true}
+  - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: [false, true], expand: true}
   - {kernel: wgmma, BLOCK_M: 144, BLOCK_N: 192, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: 128, BLOCK_N: 256, staged: true, arrange: false}
 

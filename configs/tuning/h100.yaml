@@ -1,2 +1,51 @@
+# From `tilejit tune` on benchmarks/workloads with prepare=yes, on an H100 80GB HBM3: the winners that beat the cost model by 2%.
 version: 1
-records: []
+records:
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, m: 16, n: 8192, k: 8192}
+  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 512, stages: 3, warps: 8, rep_m: 1, rep_n: 1, rep_k: 8, split: 2, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 13.763
+  default_us: 14.747
+  kernels: 2
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, m: 16, n: 6144, k: 4096}
+  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 512, stages: 3, warps: 8, rep_m: 1, rep_n: 1, rep_k: 8, split: 2, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 7.051
+  default_us: 7.275
+  kernels: 2
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, m: 64, n: 6144, k: 4096}
+  tile: {kernel: wgmma, BLOCK_M: 64, BLOCK_N: 64, BLOCK_K: 256, stages: 5, warps: 8, rep_m: 1, rep_n: 1, rep_k: 4, split: 1, resident: 1, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 9.400
+  default_us: 9.943
+  kernels: 2
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, m: 1, n: 5760, k: 2880}
+  tile: {kernel: direct, BLOCK_M: 1, BLOCK_N: 16, BLOCK_K: 4096, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 32, split: 1, resident: 4, warps_n: 1}
+  us: 5.049
+  default_us: 5.374
+  kernels: 2
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, m: 16, n: 5760, k: 2880}
+  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 256, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 2, split: 3, resident: 3, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 5.935
+  default_us: 6.474
+  kernels: 2
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, m: 64, n: 5760, k: 2880}
+  tile: {kernel: wgmma, BLOCK_M: 64, BLOCK_N: 64, BLOCK_K: 256, stages: 5, warps: 8, rep_m: 1, rep_n: 1, rep_k: 2, split: 1, resident: 1, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 8.263
+  default_us: 8.568
+  kernels: 2
+- gpu: h100
+  problem: {op: gemm, a: fp8-row, b: mxfp4, out: bf16, prepare: yes, m: 16, n: 8192, k: 8192}
+  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 512, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 4, split: 2, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 128, expand: false}
+  us: 15.765
+  default_us: 17.057
+  kernels: 2
+- gpu: h100
+  problem: {op: gemm, a: bf16, quantize_a: mxfp4, b: mxfp4, out: bf16, b_scales: aiter, prepare: yes, m: 4, n: 2880, k: 512}
+  tile: {kernel: direct, BLOCK_M: 8, BLOCK_N: 32, BLOCK_K: 512, stages: 1, warps: 8, rep_m: 1, rep_n: 1, rep_k: 4, split: 1, resident: 2, warps_n: 2}
+  us: 1.863
+  default_us: 1.939
+  kernels: 2

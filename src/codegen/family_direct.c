@@ -80,7 +80,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
 
 /* For 1024 elements of tokens. */
 static double stage_cycles(const tj_problem *problem, const tj_tile *tile) {
-    return tj_direct_quantizes(problem, tile) ? 36 : 18.8;
+    return tj_direct_quantizes(problem, tile) ? 36 : 17.5;
 }
 
 /* The pass for the amax of each token, which nothing overlaps. An SM takes in 60 KB in a µs from the L2, and a block
@@ -90,29 +90,29 @@ static double row_scales_us(const tj_problem *problem, const tj_tile *tile, cons
     const bool shares = tile->split > 1 && work->tokens * (double)problem->k > TJ_MOST_READ_WHOLE;
     const double bytes = 2 * work->tokens * (shares ? work->k : (double)problem->k);
     const double batches = ceil(bytes / (16.0 * TJ_AMAX_LOADS * 32 * tile->warps));
-    return fmax(work->turns * bytes / 60e3, work->waves * 0.442 * batches) + (shares ? work->waves * 0.631 : 0);
+    return fmax(work->turns * bytes / 60e3, work->waves * 0.421 * batches) + (shares ? work->waves * 0.628 : 0);
 }
 
 /* The constants are fitted with those of the wgmma family. */
 static double cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const tj_product_work work = tj_product_work_of(problem, gpu, tile);
     const double cycles_per_us = gpu->clock_ghz * 1e3;
-    const double word_cycles = (tj_formats[problem->b].block ? 6.37 : 7.71) + 0.821 * runs(tile) * planes(problem);
+    const double word_cycles = (tj_formats[problem->b].block ? 4.69 : 5.25) + 1.18 * runs(tile) * planes(problem);
     /* The scheduler with the most warps decides. */
     const double uneven = (double)tj_round_up(tile->warps, 4) / tile->warps;
     const double decode_us =
-        uneven * tile->block_n * work.k / 1024 * word_cycles * (1 + 9.87 / work.scheduler_warps) / cycles_per_us;
+        uneven * tile->block_n * work.k / 1024 * word_cycles * (1 + 13.3 / work.scheduler_warps) / cycles_per_us;
     const double stage_us = work.tokens * work.k / 1024 * stage_cycles(problem, tile) / cycles_per_us;
 
     /* A block waits for memory once in each lap of its ring, and in each round of tokens. */
     const double laps = ceil(work.k / STEP / warps_k(tile) / tile->stages), rounds = ceil(work.k / tile->block_k);
-    const double waiting_us = (work.starts_early ? 0.212 : 1.2) + 0.696 * laps + 0.268 * rounds +
-                              10.0 * stage_us / tile->warps + (tile->split > 1 ? 0.319 + 0.115 * tile->split : 0);
+    const double waiting_us = (work.starts_early ? 0.273 : 1.18) + 0.619 * laps + 0.32 * rounds +
+                              10.7 * stage_us / tile->warps + (tile->split > 1 ? 0.246 + 0.15 * tile->split : 0);
     /* Blocks do not persist, so each later wave of a grouped product waits for the offsets again. The other
      * blocks of the SM hide some of that. */
-    const double later_waves_us = (work.waves - 1) * (problem->groups ? 1.69 / tile->resident : 0);
+    const double later_waves_us = (work.waves - 1) * (problem->groups ? 1.64 / tile->resident : 0);
     return work.launch_us + row_scales_us(problem, tile, &work) +
-           tj_overlapped(work.memory_us + 1.14,
+           tj_overlapped(1.09 * work.memory_us + 0.871,
                          work.turns * (decode_us + stage_us) + work.waves * waiting_us + later_waves_us);
 }
 

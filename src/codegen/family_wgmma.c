@@ -171,10 +171,10 @@ static tj_resources resources(const tj_problem *given, const tj_tile *tile) {
 
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
 static double decode_cycles(const tj_problem *problem, const tj_tile *tile) {
-    if (!tj_formats[problem->b].block) return 10.8;
-    if (is_stepwise(problem, tile)) return tile->arrange ? 23.5 : 27.5;
-    if (tile->arrange || problem->prepare) return 21.9;
-    return 33.2;
+    if (!tj_formats[problem->b].block) return 7.83;
+    if (is_stepwise(problem, tile)) return tile->arrange ? 21.4 : 28.3;
+    if (tile->arrange || problem->prepare) return 22.8;
+    return 34.6;
 }
 
 /* For one block's part of K. Each of an SM's four schedulers gets a quarter of the words. The tensor cores take
@@ -182,27 +182,27 @@ static double decode_cycles(const tj_problem *problem, const tj_tile *tile) {
  * what overlaps takes power, and so lowers the clock. */
 static double main_loop_cycles(const tj_problem *problem, const tj_tile *tile, const tj_product_work *work) {
     const bool fp8 = compute_bits(problem, tile) == 8;
-    const double tensor = (double)tile->block_m / (fp8 ? 5.41 : 2.12);
+    const double tensor = (double)tile->block_m / (fp8 ? 6.31 : 2.14);
     const int parts = tile->block_m / wgmma_m(problem, tile);
-    const double adding = is_stepwise(problem, tile) ? 0.656 * tensor + 3.1 * parts : 0.268 * tensor;
-    const double issue = (decode_cycles(problem, tile) + adding) * (1 + 0.685 / work->scheduler_warps);
-    return tile->block_n * work->k / 1024 * (tj_overlapped(tensor, issue) + 0.092 * decode_cycles(problem, tile)) +
-           (fp8 ? 76.4 : 71.5) * work->k / tile->block_k;
+    const double adding = is_stepwise(problem, tile) ? 0.9 * tensor + 2.98 * parts : 0.304 * tensor;
+    const double issue = (decode_cycles(problem, tile) + adding) * (1 + 0.588 / work->scheduler_warps);
+    return tile->block_n * work->k / 1024 * (tj_overlapped(tensor, issue) + 0.051 * decode_cycles(problem, tile)) +
+           (fp8 ? 110.0 : 72.5) * work->k / tile->block_k;
 }
 
 /* From a tile's last instruction to its last store. */
 static double ending_us(const tj_tile *tile) {
     const double area = (double)tile->block_m * tile->block_n / 16384;
-    return 0.414 + 0.756 * area + (teams(tile) > 1 ? 0.231 + 1.57 * area * teams(tile) : 0) +
-           (tile->split > 1 ? 0.476 + 0.155 * area + (0.032 + 0.768 * area) * tile->split : 0);
+    return 0.522 + 0.778 * area + (teams(tile) > 1 ? 0.274 + 1.5 * area * teams(tile) : 0) +
+           (tile->split > 1 ? 0.527 + 0.141 * area + (0.023 + 0.741 * area) * tile->split : 0);
 }
 
 /* The launches before the product. */
 static double passes_us(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const double row_us = (double)problem->batch * (double)problem->k / (gpu->memory_gb_per_s * 1e3);
     const double tokens_us = (double)problem->m * row_us;
-    const double arrange_us = tj_arranges_in_fp8(problem, tile) ? 2.06 + 4.24 * tokens_us : 1.44 + 4.33 * tokens_us;
-    return (tile->arrange ? arrange_us : 0) + (tile->expand ? 0.783 + 1.7 * (double)problem->n * row_us : 0);
+    const double arrange_us = tj_arranges_in_fp8(problem, tile) ? 2.26 + 4.18 * tokens_us : 1.51 + 4.58 * tokens_us;
+    return (tile->arrange ? arrange_us : 0) + (tile->expand ? 1.38 + 1.7 * (double)problem->n * row_us : 0);
 }
 
 /* The constants are fitted to timings of the short list on an H100 and an H200, for the choice among tiles that they
@@ -213,18 +213,18 @@ static double cost(const tj_problem *given, const tj_gpu *gpu, const tj_tile *ti
     const double stages = work.k / tile->block_k;
 
     /* SMs that have less to do leave the others more power and bandwidth. */
-    double turns = work.turns + 0.27 * (work.mean_turns - work.turns);
+    double turns = work.turns + 0.32 * (work.mean_turns - work.turns);
     /* Blocks that start beside a pass crowd onto the SMs that it has left. */
-    if (tile->arrange && work.turns < tile->resident) turns += 0.457 * (tile->resident - work.turns);
+    if (tile->arrange && work.turns < tile->resident) turns += 0.449 * (tile->resident - work.turns);
     const bool persistent = tile->split == 1 && teams(tile) == 1;
     const double compute_us = turns * main_loop_cycles(problem, tile, &work) / (gpu->clock_ghz * 1e3) +
-                              work.waves * ending_us(tile) - 0.149 * (work.waves - 1) * tile->staged +
-                              0.983 * (persistent ? 1 : work.waves);
-    const double intake_us = work.turns * stages * (double)stage_bytes(problem, tile) / 74.2e3;
-    const double refill_us = work.waves * stages * 1.25 / (tile->stages - 1);
+                              work.waves * ending_us(tile) - 0.294 * (work.waves - 1) * tile->staged +
+                              0.928 * (persistent ? 1 : work.waves);
+    const double intake_us = work.turns * stages * (double)stage_bytes(problem, tile) / 75.3e3;
+    const double refill_us = work.waves * stages * 1.49 / (tile->stages - 1);
     /* Memory likes long runs of a row. */
-    const double memory_us = work.memory_us * (1 + 23.7 / (double)tj_row_bytes(problem->b, tile->block_k));
-    return work.launch_us + passes_us(given, gpu, tile) + (work.starts_early ? 0.017 : 0.372) +
+    const double memory_us = work.memory_us * (1 + 21.0 / (double)tj_row_bytes(problem->b, tile->block_k));
+    return work.launch_us + passes_us(given, gpu, tile) + (work.starts_early ? 0.013 : 0.362) +
            tj_overlapped(memory_us, tj_overlapped(compute_us, fmax(refill_us, intake_us)));
 }
 

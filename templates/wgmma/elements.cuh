@@ -5,8 +5,9 @@
 #include "wgmma/scales.cuh"
 
 INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe) {
-    // The one or two tiles that need a weight run at the same time.
-    const bool weights_once = p.m <= i64(GROUPED ? p.matrices : 1) * 2 * BLOCK_M;
+    // The one or two tiles that need a weight run at the same time. A line that two stages share must not leave early.
+    const bool whole_lines = BOX_BYTES == 128 && (u64(p.b.elements) | p.b.row_stride) % 128 == 0;
+    const bool weights_once = whole_lines && p.m <= i64(GROUPED ? p.matrices : 1) * 2 * BLOCK_M;
 
     // A short tile leaves the rest of its stage's tokens as they are. They reach only sums that are never stored.
     const auto is_short = [&](const Tile &tile) { return p.m - (GROUPED ? 0 : tile.first_token) < BLOCK_M; };

@@ -116,12 +116,13 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &r
 
     // Asking for the next stage and reading its weights take as long as a batch, so both overlap the last.
     slot.advance();
-    const bool arrived = pipe.full[slot.stage].has_ended(slot.parity), wide = has_wide_scales(pipe, slot.stage);
+    const bool arrived = pipe.full[slot.stage].has_ended(slot.parity);
+    const bool ready = B::MAY_BE_WIDE ? __all_sync(~0u, arrived && !pipe.wide[slot.stage]) : arrived;
     wgmma_wait<0>();
-    reader.load({pipe, slot.stage, share.first_step, share.pair});
+    if (ready) reader.load({pipe, slot.stage, share.first_step, share.pair});
     release(pipe, stage);
     add(BATCHES - 1);
-    return arrived && !wide;
+    return ready;
 }
 
 // Multiplies stages from `k_block` on, up to `end` or to one with a wide scale, which has then arrived.
