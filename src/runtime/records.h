@@ -20,10 +20,10 @@ int64_t tj_ladder_top(const tj_problem *problem);
 typedef struct tj_record {
     tj_problem problem; /* of one M */
     tj_tile tile;
+    int kernels;       /* the version of the kernels that were timed; 0 if unknown */
     char gpu[16];      /* a profile's name; empty for any GPU */
     double us;         /* 0 if not measured */
     double default_us; /* of the untuned choice, in the same run; 0 if not measured */
-    int kernels;       /* the version of the kernels that were timed; 0 if unknown */
 } tj_record;
 
 bool tj_record_serves(const tj_record *record, const tj_gpu *gpu);

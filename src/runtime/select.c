@@ -173,7 +173,7 @@ static tilejit_status select_start(const tj_selector *selector, tj_problem *rang
                                    tj_selection *selection) {
     const int64_t first = range->m_first;
     const tj_problem typical = tj_problem_at(range, tj_min(tj_ladder_last(first), tj_ladder_top(range)));
-    tj_tile usual;
+    tj_tile usual = tj_tile_unset();
     TJ_TRY(usual_tile(selector, &typical, legal, first, &usual));
     range->m = tj_min(range->m, tj_ladder_last(first));
     range->m = last_fitting(selector, range, &usual);
