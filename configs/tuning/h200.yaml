@@ -1,11 +1,12 @@
-# From `tilejit tune` on benchmarks/workloads with prepare=yes, on an H200: the winners that beat the cost model by 2%.
+# From `tilejit tune` on benchmarks/workloads with prepare=yes, on an H200:
+# the winners that beat the cost model by 2%.
 version: 1
 records:
 - gpu: h200
   problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, m: 1, n: 8192, k: 8192}
   tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 4, warps: 8, rep_m: 1, rep_n: 1, rep_k: 8, split: 2, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
   us: 11.635
-  default_us: 12.985
+  default_us: 12.688
   kernels: 2
 - gpu: h200
   problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, m: 16, n: 8192, k: 8192}
@@ -24,12 +25,6 @@ records:
   tile: {kernel: direct, BLOCK_M: 1, BLOCK_N: 16, BLOCK_K: 4096, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 64, split: 2, resident: 4, warps_n: 1}
   us: 11.380
   default_us: 11.676
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, m: 16, n: 6144, k: 4096}
-  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 512, stages: 3, warps: 4, rep_m: 1, rep_n: 1, rep_k: 8, split: 2, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 6.995
-  default_us: 7.149
   kernels: 2
 - gpu: h200
   problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, m: 64, n: 6144, k: 4096}

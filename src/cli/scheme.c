@@ -137,7 +137,8 @@ static tilejit_status read_without_method(const tj_json_section *config, const c
     if (json_object_size(config->object))
         tj_json_set_error(config, "quant_method", "missing. " REMEDY);
     else
-        tj_set_error("%s: the model is not quantized. " REMEDY, config->path);
+        tj_set_error("%s: the model is not quantized, or its hf_quant_config.json is not beside it. " REMEDY,
+                     config->path);
     return defer_error(&scheme->groups[0]);
 }
 

@@ -17,7 +17,7 @@ static const struct {
     [TJ_KEY(block_n)] = {"BLOCK_N", "BLOCK_SIZE_N", POSITIVE, "rows of b to a block"},
     [TJ_KEY(block_k)] = {"BLOCK_K", "BLOCK_SIZE_K", POSITIVE, "elements of K to a stage"},
     [TJ_KEY(stages)] = {"stages", "num_stages", POSITIVE, "depth of the load pipeline"},
-    [TJ_KEY(warps)] = {"warps", "num_warps", POSITIVE, "warps that compute; a producer warp is extra"},
+    [TJ_KEY(warps)] = {"warps", "num_warps", POSITIVE, "warps that compute; wgmma adds four that load"},
     [TJ_KEY(rep_m)] = {"rep_m", NULL, POSITIVE, "scale atoms to a stage along M; derived, or checked if given"},
     [TJ_KEY(rep_n)] = {"rep_n", NULL, POSITIVE, "scale atoms to a stage along N; derived, or checked if given"},
     [TJ_KEY(rep_k)] = {"rep_k", NULL, POSITIVE, "scale atoms to a stage along K; derived, or checked if given"},

@@ -146,3 +146,10 @@ def test_c_compiles(page):
         void fragments(void) {"""
     compiler = ["cc", "-std=c11", "-Wall", "-Werror", f"-I{ROOT / 'include'}", "-fsyntax-only", "-xc", "-"]
     subprocess.run(compiler, input=program + "".join(blocks(page, "c")) + "}", text=True, check=True)
+
+
+def test_the_image_gets_both_of_a_models_configs():
+    (text,) = blocks(ROOT / "docs" / "deploying.md", "dockerfile")
+    patterns = re.search(r"^COPY (.*) \./$", text, re.MULTILINE)[1].split()
+    for name in ("config.json", "hf_quant_config.json"):
+        assert any(Path(name).match(pattern) for pattern in patterns), name
