@@ -1,0 +1,38 @@
+# Layers and counts of rows that the cost model was not fitted to, and that have no record.
+problems:
+  - {a: bf16, b: nvfp4, prepare: yes, m: 1, n: 32768, k: 5120}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 2, n: 3584, k: 18944}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 3, n: 3584, k: 18944}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 7, n: 5376, k: 10752}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 12, n: 4096, k: 11008}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 16, n: 4096, k: 11008}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 20, n: 2048, k: 8192}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 30, n: 5376, k: 10752}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 40, n: 6912, k: 1152}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 57, n: 1792, k: 7168}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 72, n: 16384, k: 2048}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 100, n: 5376, k: 4096}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 150, n: 7424, k: 8192}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 200, n: 21504, k: 5376}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 300, n: 32768, k: 5120}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 450, n: 8192, k: 5376}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 700, n: 5376, k: 4096}
+  - {a: bf16, b: nvfp4, prepare: yes, m: 1500, n: 21504, k: 5376}
+  - {a: bf16, b: mxfp4, prepare: yes, m: 16, n: 2048, k: 8192}
+  - {a: bf16, b: mxfp4, prepare: yes, m: 200, n: 5120, k: 16384}
+  - {a: bf16, b: mxfp4, prepare: yes, m: 700, n: 1792, k: 7168}
+  - {a: bf16, b: mxfp4, prepare: yes, m: 72, n: 6912, k: 1152}
+  - {a: bf16, b: mxfp4, prepare: yes, m: 12, n: 11008, k: 4096}
+  - {a: bf16, b: mxfp4, prepare: yes, m: 30, n: 16384, k: 2048}
+  - {a: bf16, b: nvfp4, m: 7, n: 32768, k: 5120}
+  - {a: bf16, b: nvfp4, m: 150, n: 5120, k: 16384}
+  - {a: bf16, b: nvfp4, m: 40, n: 5376, k: 10752}
+  - {a: bf16, b: nvfp4, m: 3, n: 16384, k: 2048}
+  - {a: fp8-row, b: fp8-row, m: 100, n: 3584, k: 18944}
+  - {a: fp8-row, b: fp8-row, m: 20, n: 8192, k: 5376}
+  - {a: fp8-row, b: fp8-row, m: 1, n: 17920, k: 5120}
+  - {a: fp8-row, b: fp8-row, m: 1500, n: 17920, k: 5120}
+  - {a: fp8-row, b: mxfp4, prepare: yes, m: 57, n: 8192, k: 5376}
+  - {a: fp8-row, b: mxfp4, prepare: yes, m: 300, n: 5376, k: 4096}
+  - {a: bf16, quantize_a: mxfp4, b: mxfp4, prepare: yes, m: 2, n: 1792, k: 7168}
+  - {a: bf16, quantize_a: mxfp4, b: mxfp4, prepare: yes, m: 450, n: 16384, k: 2048}
