@@ -21,7 +21,7 @@ def fake_gpu(fakes, monkeypatch, tmp_path):
 
 def write_records(path, rows, **changes):
     problem = {"op": "quantize", "a": "bf16", "to": "mxfp4", "k": 64}
-    record = {"gpu": "h100", "tile": {"kernel": "quantize"}, "us": 2.0, "default_us": 3.0, "kernels": 1, **changes}
+    record = {"gpu": "h100", "tile": {"kernel": "quantize"}, "us": 2.0, "default_us": 3.0, "kernels": 2, **changes}
     path.write_text(json.dumps({"version": 1, "records": [{**record, "problem": {**problem, "m": m}} for m in rows]}))
     return path
 
@@ -62,7 +62,7 @@ def test_bench_goes_on_after_a_fault(tilejit, fake_gpu):
 
 
 def test_a_range_stands_for_the_ends_of_the_ladder(tilejit, fake_gpu):
-    assert rows_of(tilejit.json("bench", *QUANTIZER, "m=2..40", status=1)) == [4, 8, 16, 32, 40]
+    assert rows_of(tilejit.json("bench", *QUANTIZER, "m=2..40", status=1)) == [4, 8, 16, 24, 32, 40]
     assert rows_of(tilejit.json("bench", *QUANTIZER, "m=3000..", status=1)) == [3072, 3584, 4096, 5120, 6144, 8192]
 
 
@@ -91,7 +91,8 @@ def test_tune_goes_on_from_its_file_and_copies_that_to_the_cache(tilejit, fake_g
 
 
 @pytest.mark.parametrize(
-    ("changes", "options"), [({}, ["--again"]), ({"gpu": "h200"}, []), ({"kernels": None}, []), ({"us": None}, [])]
+    ("changes", "options"),
+    [({}, ["--again"]), ({"gpu": "h200"}, []), ({"kernels": None}, []), ({"kernels": 1}, []), ({"us": None}, [])],
 )
 def test_tune_does_not_go_on_from_a_record_that_does_not_hold(tilejit, fake_gpu, tmp_path, changes, options):
     out = write_records(tmp_path / "out.yaml", [1], **changes)
@@ -185,7 +186,7 @@ EXPERT_LAYER = ["op=moe", "a=bf16", "b=mxfp4", "groups=4", "top_k=2", "m=3", "n=
 def test_tuning_an_expert_layer_tunes_its_two_products(tilejit, fake_gpu, tmp_path):
     shared = {"a": "bf16", "b": "mxfp4", "groups": 4, "m": 6}
     products = [{**shared, "n": 128, "k": 256, "epilogue": "swiglu"}, {**shared, "n": 256, "k": 64}]
-    records = [{"gpu": "h100", "problem": each, "tile": TILE, "us": 2.0, "kernels": 1} for each in products]
+    records = [{"gpu": "h100", "problem": each, "tile": TILE, "us": 2.0, "kernels": 2} for each in products]
     (tmp_path / "tuning.yaml").write_text(json.dumps({"version": 1, "records": records}))
     lines = tilejit.json("tune", *EXPERT_LAYER, "-o", tmp_path / "tuning.yaml")
     assert all(
