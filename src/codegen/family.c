@@ -64,7 +64,7 @@ static bool resolve_in_family(const tj_problem *problem, const tj_gpu *gpu, tj_t
 
 /* The family whose refusal is most use for a tile that names none: the general one, unless a key points elsewhere. */
 static tj_family_id likely_family(const tj_tile *tile) {
-    if (!tj_check_no_wgmma_keys(tile, NULL)) return TJ_WGMMA;
+    if (tj_first_wgmma_key(tile) != TJ_UNSET) return TJ_WGMMA;
     return tile->block_n == 1 ? TJ_GEMV : TJ_MMA;
 }
 

@@ -48,9 +48,16 @@ bool tj_check_absent(const tj_tile *tile, int key, tj_refusal *refusal) {
     return tj_refuse(refusal, key, "%s has no such key. Leave it out.", tj_family_name(tile->kernel));
 }
 
+int tj_first_wgmma_key(const tj_tile *tile) {
+    static const int keys[] = {TJ_KEY(arrange), TJ_KEY(staged), TJ_KEY(decode_k), TJ_KEY(expand)};
+    for (int i = 0; i < TJ_COUNT(keys); i++)
+        if (tj_tile_get(tile, keys[i]) != TJ_UNSET) return keys[i];
+    return TJ_UNSET;
+}
+
 bool tj_check_no_wgmma_keys(const tj_tile *tile, tj_refusal *refusal) {
-    return tj_check_absent(tile, TJ_KEY(arrange), refusal) && tj_check_absent(tile, TJ_KEY(staged), refusal) &&
-           tj_check_absent(tile, TJ_KEY(decode_k), refusal) && tj_check_absent(tile, TJ_KEY(expand), refusal);
+    const int key = tj_first_wgmma_key(tile);
+    return key == TJ_UNSET || tj_check_absent(tile, key, refusal);
 }
 
 bool tj_check_split(const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal) {

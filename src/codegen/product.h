@@ -29,6 +29,9 @@ static inline int tj_split_step(const tj_tile *tile) {
     return tile->kernel == TJ_DIRECT ? TJ_DIRECT_STEP : tile->block_k;
 }
 
+/* The first key that the tile sets and only wgmma has, or TJ_UNSET. The tile need not have a family yet. */
+int tj_first_wgmma_key(const tj_tile *tile);
+
 static inline void tj_default(int *key, int value) {
     if (*key == TJ_UNSET) *key = value;
 }

@@ -80,6 +80,30 @@ START_TEST(a_refusal_has_file_line_key_and_a_remedy_that_works) {
 }
 END_TEST
 
+START_TEST(a_key_that_only_wgmma_has_chooses_it_or_gets_its_refusal) {
+    static const char *const tiles[] = {"arrange: true", "staged: true", "decode_k: 32", "expand: false"};
+    for (int i = 0; i < TJ_COUNT(tiles); ++i) {
+        ck_assert_int_eq(resolved(WEIGHT_ONLY, tiles[i]).kernel, TJ_WGMMA);
+        tj_tile tile;
+        ASSERT_FAILS(resolve(WEIGHT_ONLY, "a100", tiles[i], &tile), TILEJIT_ERROR_INVALID, "Use mma");
+    }
+}
+END_TEST
+
+START_TEST(any_key_alone_gets_a_family_or_a_refusal) {
+    static const char *const problems[] = {WEIGHT_ONLY, VECTOR, "op=quantize a=bf16 to=mxfp4 m=8 k=64"};
+    for (int i = 0; i < TJ_COUNT(problems); ++i) {
+        const tj_problem problem = problem_of(problems[i]);
+        for (int key = TJ_KEY(block_m); key < TJ_TILE_KEY_COUNT; ++key) {
+            tj_tile tile = tj_tile_unset();
+            tj_tile_set(&tile, key, 1);
+            const tilejit_status status = tj_tile_resolve(&problem, gpu_named("h100"), NULL, &tile);
+            ck_assert(status == TILEJIT_OK ? tile.kernel != TJ_UNSET : status == TILEJIT_ERROR_INVALID);
+        }
+    }
+}
+END_TEST
+
 START_TEST(repeats_are_derived_from_the_layouts_and_checked_when_given) {
     static const struct {
         const char *words;
@@ -240,6 +264,7 @@ END_TEST
 
 Suite *test_suite(void) {
     return SUITE_OF("families", a_refusal_has_file_line_key_and_a_remedy_that_works,
+                    a_key_that_only_wgmma_has_chooses_it_or_gets_its_refusal, any_key_alone_gets_a_family_or_a_refusal,
                     repeats_are_derived_from_the_layouts_and_checked_when_given,
                     every_key_of_a_family_shapes_its_kernel_but_split_which_shapes_the_launch,
                     a_kernel_does_not_depend_on_sizes, the_example_tiles_resolve_as_written,
