@@ -258,6 +258,8 @@ typedef struct tilejit_gemm_args {
 
     tilejit_format bias_format; /* default: out's */
     uint32_t flags;             /* tilejit_gemm_flags */
+
+    float gate_limit, up_limit; /* only for an epilogue that has limits; positive and finite */
 } tilejit_gemm_args;
 
 /* `options` may be NULL. */
@@ -338,6 +340,8 @@ typedef struct tilejit_moe_args {
     tilejit_format topk_weights_format;                   /* f32 (default), bf16 or f16 */
     tilejit_format gate_up_bias_format, down_bias_format; /* default: a's */
     uint32_t flags;                                       /* tilejit_gemm_flags, for both projections */
+
+    float gate_limit, up_limit; /* of the epilogue, as in tilejit_gemm_args */
 } tilejit_moe_args;
 
 /* The options apply to both products, and max_workspace to the whole layer. tilejit_plan_tile gives gate_up's tile. */

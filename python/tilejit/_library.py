@@ -5,7 +5,7 @@ import itertools
 import logging
 import os
 import sys
-from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_void_p
+from ctypes import c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -62,6 +62,7 @@ def _weights(name: str, bias: str) -> list[tuple[str, Any]]:
 
 
 _SIZE = _fields(c_size_t, "size")
+_LIMITS = _fields(c_float, "gate_limit up_limit")
 _WORKSPACE = _fields(c_void_p, "workspace") + _fields(c_size_t, "workspace_bytes")
 
 
@@ -122,6 +123,7 @@ class GemmArgs(Struct):
         *_WORKSPACE,
         ("bias_format", c_int32),
         ("flags", c_uint32),
+        *_LIMITS,
     )
 
 
@@ -151,6 +153,7 @@ class MoeArgs(Struct):
         *_WORKSPACE,
         *_fields(c_int32, "topk_weights_format gate_up_bias_format down_bias_format"),
         ("flags", c_uint32),
+        *_LIMITS,
     )
 
 

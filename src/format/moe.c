@@ -86,6 +86,8 @@ tilejit_gemm_args tj_projection_arguments(const tj_problem *layer, const tilejit
     product.workspace = tj_at(args->workspace, workspace.bytes);
     product.workspace_bytes = args->workspace_bytes - (size_t)workspace.bytes;
     product.flags = args->flags;
+    product.gate_limit = first ? args->gate_limit : 0;
+    product.up_limit = first ? args->up_limit : 0;
     if (!product.bias_format) product.bias_format = layer->a;
     /* A product would multiply by it even with nothing to quantize. */
     if (!tj_formats[layer->quantize_a].global_scale) product.a_global_scale = NULL;

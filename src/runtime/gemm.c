@@ -94,6 +94,8 @@ static tj_product describe(const tj_problem *problem, const tj_recipe *recipe, c
         .bias_type = bias_type_of(args->bias_format),
         .settled = (args->flags & TILEJIT_WEIGHTS_SETTLED) != 0,
         .b_peaks = problem->prepare ? tj_at(args->b, tj_prepared_of(problem).peaks) : NULL,
+        .gate_limit = args->gate_limit,
+        .up_limit = args->up_limit,
     };
 }
 

@@ -96,7 +96,7 @@ enum : int { OUT_BYTES = Out::BITS / 8, PAIR_BYTES = Epilogue::GATED ? OUT_BYTES
 
 // `to` is aligned to PAIR_BYTES.
 template <class T = Out, class E = Epilogue>
-INLINE void store_pair(u8 *to, float2 x) {
+INLINE void store_pair(const Product &p, u8 *to, float2 x) {
     static_assert(E::GATED || same_type<E, NoEpilogue>, "an activation without a gate would be left out");
     if constexpr (E::GATED)
         store_one(to, E::activate(x.x, x.y));
@@ -156,7 +156,7 @@ class PairOutput {
         if (Epilogue::GATED ||
             __all_sync(~0u, (whole || tokens <= 0) && (u64(out) | p.out_row_stride) % PAIR_BYTES == 0)) {
             for_each_token(out, p.out_row_stride, 8 * run_step, foreign, tokens, results,
-                           [](u8 *to, float2 x) { store_pair(to, x); });
+                           [&p](u8 *to, float2 x) { store_pair(p, to, x); });
         } else {
             for_each_token(out, p.out_row_stride, 8 * run_step, foreign, tokens, results, [whole](u8 *to, float2 x) {
                 store_one(to, x.x);

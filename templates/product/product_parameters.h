@@ -54,4 +54,5 @@ typedef struct tj_product {
     int staged;                   /* wgmma: TMA can write this output */
     int settled;                  /* b and its scales may be read before earlier kernels end */
     const unsigned char *b_peaks; /* of each row of all matrices, where FP4 weights are rounded: see peaks.cuh */
+    float gate_limit, up_limit;   /* of an epilogue that has them */
 } tj_product;

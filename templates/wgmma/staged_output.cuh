@@ -25,7 +25,7 @@ INLINE void store_staged(const Product &p, const Tile &tile, const TensorMap &ma
         u8 *const first[2] = {place(lane_index() % 4 * 2, (pair + 8 * r) * PAIR_BYTES),
                               place(lane_index() % 4 * 2 + 1, (pair + 8 * r) * PAIR_BYTES)};
 #pragma unroll
-        for (int i = 0; i < COUNT / 2; ++i) store_pair(first[i % 2] + i / 2 * 8 * OUT_BOX_BYTES, results[r][i]);
+        for (int i = 0; i < COUNT / 2; ++i) store_pair(p, first[i % 2] + i / 2 * 8 * OUT_BOX_BYTES, results[r][i]);
     }
     fence_before_tma();
     sync_group();
