@@ -92,11 +92,16 @@ typedef enum tilejit_scale_rule {
     TILEJIT_RULE_CEIL = 3
 } tilejit_scale_rule;
 
-/* A gated epilogue halves N: see tilejit_gating. */
+/* A gated epilogue halves N: see tilejit_gating. Those from SWIGLU_CLAMPED to GEGLU pair columns as SWIGLU does. */
 typedef enum tilejit_epilogue {
     TILEJIT_EPILOGUE_NONE = 0,
-    TILEJIT_EPILOGUE_SWIGLU = 1,    /* gate is column j, up is column N/2 + j */
-    TILEJIT_EPILOGUE_SWIGLU_OSS = 2 /* gate is column 2j, up is column 2j + 1, with gpt-oss's clamps */
+    TILEJIT_EPILOGUE_SWIGLU = 1,            /* gate is column j, up is column N/2 + j */
+    TILEJIT_EPILOGUE_SWIGLU_OSS = 2,        /* gate is column 2j, up is column 2j + 1, with gpt-oss's clamps */
+    TILEJIT_EPILOGUE_SWIGLU_CLAMPED = 3,    /* after limiting gate to gate_limit, and up to ±up_limit */
+    TILEJIT_EPILOGUE_SWIGLU_OSS_HALVES = 4, /* the arithmetic of SWIGLU_OSS */
+    TILEJIT_EPILOGUE_SITU = 5,              /* SWIGLU with tanh as a soft limit on both factors */
+    TILEJIT_EPILOGUE_GEGLU = 6,             /* GELU's tanh form of gate, times up */
+    TILEJIT_EPILOGUE_RELU2 = 7              /* max(x, 0)² of every column, so N stays */
 } tilejit_epilogue;
 
 /* With FAST, wherever that is quicker, a product quantizes a 16-bit a to fp8-row, rounds each scaled weight to E4M3,
@@ -142,6 +147,7 @@ typedef struct tilejit_epilogue_info {
     const char *name;
     tilejit_gating gating;
     int32_t reserved;
+    float gate_limit, up_limit; /* their defaults; 0 if it takes none */
 } tilejit_epilogue_info;
 
 typedef struct tilejit_scale_rule_info {
@@ -275,7 +281,8 @@ TILEJIT_API tilejit_status tilejit_reference_gemm(const tilejit_gemm *gemm, cons
 /* ---- Expert layers: out[t] = Σ topk_weights[t][j] · down_e(epilogue(gate_up_e(a[t]))), e = topk_ids[t][j] ---- */
 
 /* Two grouped products. gate_up is [groups, n, k] and rounds to a's type; down is [groups, k, n / 2] and rounds to
- * out's. Each adds its own bias. The weighted sum is in fp32, in the order of j. */
+ * out's. With an ungated epilogue, down is [groups, k, n]. Each adds its own bias. The weighted sum is in fp32, in the
+ * order of j. */
 typedef struct tilejit_moe {
     size_t size;
     int64_t min_m, max_m; /* tokens, as the rows of tilejit_gemm */

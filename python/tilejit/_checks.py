@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ._formats import FLOATS
+from ._library import LIMITED_EPILOGUES
 
 _SMALLEST_SCALE, _LARGEST_SCALE = torch.finfo(torch.float32).smallest_normal, torch.finfo(torch.float32).max
 
@@ -26,8 +27,29 @@ def as_tensor(argument: str, value: Tensor | float | None, device: torch.device)
     return value
 
 
+def _check_positive(argument: str, value: float) -> None:
+    if not _SMALLEST_SCALE <= value <= _LARGEST_SCALE:
+        raise ValueError(f"{argument}: it is {value}. It must be positive, finite, and in float32's normal range.")
+
+
 def as_scale(argument: str, value: Tensor | float | None, device: torch.device) -> Tensor | None:
     """A global scale or a bound. Quantizers divide by it in float32."""
-    if isinstance(value, (int, float)) and not _SMALLEST_SCALE <= value <= _LARGEST_SCALE:
-        raise ValueError(f"{argument}: it is {value}. It must be positive, finite, and in float32's normal range.")
+    if isinstance(value, (int, float)):
+        _check_positive(argument, value)
     return as_tensor(argument, value, device)
+
+
+def _limit_word(argument: str, epilogue: str | None, limit: float | None) -> str:
+    if limit is None:
+        return "0"
+    if not isinstance(limit, (int, float)):
+        raise TypeError(f"{argument}: expected a number, not {type(limit).__name__}")
+    if epilogue not in LIMITED_EPILOGUES:
+        raise ValueError(f"{argument}: it is only for the epilogues {' and '.join(LIMITED_EPILOGUES)}")
+    _check_positive(argument, limit)
+    return f"{limit}"
+
+
+def limit_words(epilogue: str | None, gate_limit: float | None, up_limit: float | None) -> tuple[str, str]:
+    """An epilogue's limits as strings that an operator can take, where 0 is the default."""
+    return _limit_word("gate_limit", epilogue, gate_limit), _limit_word("up_limit", epilogue, up_limit)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import _moe
 from ._calls import Calls, Description, Options, Output, Tensors, define, needs_dispatcher, refuse_backward
-from ._checks import as_scale, check_tensor
+from ._checks import as_scale, check_tensor, limit_words
 from ._formats import DTYPES, FLOATS, element_shape, layout_fields
 from ._library import (
     EFFORT_MEASURE,
@@ -42,6 +42,8 @@ class _Words(NamedTuple):
     scale_rule: str
     epilogue: str
     precision: str
+    gate_limit: str
+    up_limit: str
 
 
 def _read(options: Sequence[str]) -> tuple[_Words, Sequence[str]]:
@@ -98,6 +100,7 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
     batch, m = math.prod(leading), math.prod(x.shape[len(leading) : -1])
 
     call.args.m, call.empty = m, batch * m * n == 0
+    call.args.gate_limit, call.args.up_limit = float(words.gate_limit), float(words.up_limit)
     add_matrices(call, "a", "x", x, (batch, m, x.shape[-1]))
     if words.a:
         add_scales(call, "a_scale", "x", x_scale, words.a, words.a_scales, (batch, m, k))
@@ -203,6 +206,8 @@ def _arguments(
     scale_ub: Tensor | float | None = None,
     scale_rule: str | None = None,
     precision: str = "full",
+    gate_limit: float | None = None,
+    up_limit: float | None = None,
 ) -> tuple[Tensors, Options]:
     check_qtensor("w", w)
     a: tuple[Tensor | None, ...]
@@ -244,6 +249,7 @@ def _arguments(
         scale_rule or "",
         epilogue or "",
         precision,
+        *limit_words(epilogue, gate_limit, up_limit),
     )
     tensors = (*a, w.data, w.scale, w.global_scale, bias, offsets, out)
     return tensors, words if tile is None else words + tile_words(tile)
@@ -264,17 +270,18 @@ def gemm(
     scale_ub: Tensor | float | None = None,
     scale_rule: str | None = None,
     precision: str = "full",
+    gate_limit: float | None = None,
+    up_limit: float | None = None,
 ) -> Tensor:
     """x · wᵀ + bias, on the current stream of x's device.
 
     x is [..., K] and w is [N, K]; or both have the same leading dimensions; or x is [M, K], w is [G, N, K] and
     `offsets` gives each group's first row, then the end. `global_scale`, `scale_ub` and `scale_rule` go to
     `quantize_a`'s quantizer. `precision="fast"` lets both operands be rounded to FP8 where that is quicker.
+    `gate_limit` and `up_limit` replace the limits of an epilogue that has them.
     """
-    tensors, options = _arguments(
-        x, w, bias, out_dtype, quantize_a, epilogue, offsets, out, tile, global_scale, scale_ub, scale_rule, precision
-    )
-    return multiply(tensors, options)
+    keywords = global_scale, scale_ub, scale_rule, precision, gate_limit, up_limit
+    return multiply(*_arguments(x, w, bias, out_dtype, quantize_a, epilogue, offsets, out, tile, *keywords))
 
 
 def tune(x: Tensor | QTensor, w: QTensor, *args: Any, **kwargs: Any) -> dict[str, object] | None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ._calls import settle
-from ._checks import as_scale, as_tensor
+from ._checks import as_scale, as_tensor, limit_words
 from ._dialects import DEFAULT_DIALECTS, Layer, Source, with_input_scale, write_layer
 from ._formats import PREPARED, QUANTIZED
 from ._gemm import multiply
@@ -271,7 +271,7 @@ class Linear(Projection):
     may be changed at any time.
     """
 
-    precision = "full"  # of layers that were pickled without one
+    precision, limits = "full", limit_words(None, None, None)  # of layers that were pickled without them
 
     def __init__(
         self,
@@ -283,6 +283,8 @@ class Linear(Projection):
         scale_ub: Tensor | float | None = None,
         epilogue: str | None = None,
         precision: str = "full",
+        gate_limit: float | None = None,
+        up_limit: float | None = None,
     ) -> None:
         check_qtensor("weight", weight)
         if len(weight.shape) != 2:
@@ -292,6 +294,7 @@ class Linear(Projection):
             raise ValueError(f"weight: it has {weight.shape[0]} rows, and {epilogue} takes pairs of gate and up")
         super().__init__(weight, bias, quantize_a=quantize_a, input_scale=input_scale, scale_ub=scale_ub)
         self.epilogue, self.precision = epilogue or "", checked_precision(precision)
+        self.limits = limit_words(epilogue, gate_limit, up_limit)
         self.in_features, self.out_features = weight.shape[1], weight.shape[0] // columns
 
     @classmethod
@@ -319,7 +322,7 @@ class Linear(Projection):
         prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
         tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None
         operands = "", "rows", self.format, "rows", PREPARED
-        return multiply(tensors, (*operands, out, self.quantize_a, "", self.epilogue, self.precision))
+        return multiply(tensors, (*operands, out, self.quantize_a, "", self.epilogue, self.precision, *self.limits))
 
     def extra_repr(self) -> str:
         epilogue = f", epilogue={self.epilogue}" if self.epilogue else ""
@@ -332,10 +335,18 @@ class Experts(nn.Module):
     It takes float32 as `Linear` does. Its constructor is not public.
     """
 
-    precision = "full"
+    precision, limits = "full", limit_words(None, None, None)
 
-    def __init__(self, gate_up_proj: Projection, down_proj: Projection, epilogue: str = "swiglu") -> None:
+    def __init__(
+        self,
+        gate_up_proj: Projection,
+        down_proj: Projection,
+        epilogue: str = "swiglu",
+        gate_limit: float | None = None,
+        up_limit: float | None = None,
+    ) -> None:
         super().__init__()
+        self.limits = limit_words(epilogue, gate_limit, up_limit)
         if (gate_up_proj.format, gate_up_proj.quantize_a) != (down_proj.format, down_proj.quantize_a):
             raise ValueError("down_proj: its format and quantize_a must be gate_up_proj's")
         self.gate_up_proj, self.down_proj, self.epilogue = gate_up_proj, down_proj, epilogue
@@ -353,7 +364,8 @@ class Experts(nn.Module):
         (x, wide), gate_up = _activations(x), self.gate_up_proj
         tensors = x, topk_ids, topk_weights, *gate_up._operands(), *self.down_proj._operands()
         result = route(
-            tensors, (gate_up.format, "rows", PREPARED, gate_up.quantize_a, "", self.epilogue, self.precision)
+            tensors,
+            (gate_up.format, "rows", PREPARED, gate_up.quantize_a, "", self.epilogue, self.precision, *self.limits),
         )
         return result.float() if wide else result
 

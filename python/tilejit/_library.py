@@ -81,7 +81,7 @@ class LayoutInfo(Struct):
 
 
 class EpilogueInfo(Struct):
-    _fields_ = (*_SIZE, ("name", c_char_p), *_fields(c_int32, "gating reserved"))
+    _fields_ = (*_SIZE, ("name", c_char_p), *_fields(c_int32, "gating reserved"), *_LIMITS)
 
 
 class ScaleRuleInfo(Struct):
@@ -280,6 +280,7 @@ EPILOGUES, EPILOGUE_INFO = _read_table("epilogue", EpilogueInfo)
 SCALE_RULES, _ = _read_table("scale_rule", ScaleRuleInfo)
 QUANTIZERS = {name: FORMATS[name] for name, row in FORMAT_INFO.items() if row.scale_type or row.has_global_scale}
 GATED_EPILOGUES = tuple(name for name, row in EPILOGUE_INFO.items() if row.gating)
+LIMITED_EPILOGUES = tuple(name for name, row in EPILOGUE_INFO.items() if row.gate_limit)
 
 # An option that is left out is "", and takes its enum's default.
 FORMATS[""] = QUANTIZERS[""] = EPILOGUES[""] = SCALE_RULES[""] = 0

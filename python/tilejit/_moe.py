@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from ._calls import Calls, Description, Options, define, needs_dispatcher, refuse_backward
-from ._checks import as_scale, as_tensor, check_tensor
+from ._checks import as_scale, as_tensor, check_tensor, limit_words
 from ._formats import FLOATS, layout_fields
 from ._library import (
     EPILOGUES,
     FORMATS,
-    GATED_EPILOGUES,
     PRECISIONS,
     QUANTIZERS,
     SCALE_RULES,
@@ -41,12 +40,13 @@ def _add_projection(call: Description, name: str, tensors: Sequence[Any], option
 
 def _describe(tensors: Sequence[Any], options: Options) -> Description:
     x, ids, routing = tensors[:3]
-    format, scales, layout, quantize_a, scale_rule, epilogue, precision = options
+    format, scales, layout, quantize_a, scale_rule, epilogue, precision, gate_limit, up_limit = options
     call = Description("moe", x.device)
     groups, n, k = _add_projection(call, "gate_up", tensors[3:9], options)
     down_shape = _add_projection(call, "down", tensors[9:], options)
-    if down_shape != (groups, k, n // 2):
-        raise ValueError(f"w_down: its shape is {list(down_shape)}, and w_gate_up needs {[groups, k, n // 2]}")
+    width = n // columns_per_output(epilogue)
+    if down_shape != (groups, k, width):
+        raise ValueError(f"w_down: its shape is {list(down_shape)}, and w_gate_up needs {[groups, k, width]}")
     if not x.dim() or x.shape[-1] != k:
         raise ValueError(f"x: its shape is {list(x.shape)}, and w_gate_up's K is {k}")
     m = math.prod(x.shape[:-1])
@@ -59,6 +59,7 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
         matrix = rows(tensor, (m, tensor.shape[-1]))
         call.add("a" if argument == "x" else argument, argument, matrix, row=matrix.stride(0))
     call.args.m, call.empty = m, not x.numel()
+    call.args.gate_limit, call.args.up_limit = float(gate_limit), float(up_limit)
     call.args.topk_id_bytes = ids.element_size()
     call.args.topk_weights_format = FORMATS[FLOATS[routing.dtype]]
     call.outputs["out"] = (tuple(x.shape), x.dtype)
@@ -117,11 +118,14 @@ def moe(
     scale_ub: Tensor | float | None = None,
     scale_rule: str | None = None,
     precision: str = "full",
+    gate_limit: float | None = None,
+    up_limit: float | None = None,
 ) -> Tensor:
     """Sends each token of x [..., H] through its experts, and sums their results by `topk_weights` [..., top_k].
 
-    `w_gate_up` is [experts, 2·I, H] and `w_down` is [experts, H, I]. An id of -1 adds nothing. `precision` is `gemm`'s.
-    The other keyword-only arguments quantize each projection's input; an input scale is the quantizer's global scale.
+    `w_gate_up` is [experts, 2·I, H], or [experts, I, H] with an ungated epilogue, and `w_down` is [experts, H, I]. An
+    id of -1 adds nothing. `precision` and the limits are `gemm`'s. The other keyword-only arguments quantize each
+    projection's input; an input scale is the quantizer's global scale.
     """
     check_tensor("x", x, (torch.bfloat16, torch.float16))
     check_qtensor("w_gate_up", w_gate_up)
@@ -129,8 +133,8 @@ def moe(
     form = (w_gate_up.format, w_gate_up.scales, w_gate_up.layout)
     if (w_down.format, w_down.scales, w_down.layout) != form:
         raise ValueError(f"w_down: its format and layouts must be w_gate_up's: {', '.join(form)}")
-    if columns_per_output(epilogue) == 1:
-        raise ValueError(f"epilogue: an expert layer needs {' or '.join(GATED_EPILOGUES)}")
+    if not enum("epilogue", epilogue, EPILOGUES):
+        raise ValueError("epilogue: an expert layer needs an activation between its two products")
 
     tensors: list[Tensor | None] = [x, topk_ids, topk_weights]
     scale_ub = as_scale("scale_ub", scale_ub, x.device)
@@ -140,4 +144,5 @@ def moe(
     ):
         tensors += [w.data, w.scale, w.global_scale, as_tensor(f"{name}_bias", bias, x.device)]
         tensors += [as_scale(f"{name}_input_scale", input_scale, x.device), scale_ub]
-    return route(tensors, (*form, input_quantizer(w_gate_up.format, quantize_a), scale_rule or "", epilogue, precision))
+    quantizer = input_quantizer(w_gate_up.format, quantize_a), scale_rule or ""
+    return route(tensors, (*form, *quantizer, epilogue, precision, *limit_words(epilogue, gate_limit, up_limit)))

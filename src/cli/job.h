@@ -29,6 +29,8 @@ typedef struct tj_job {
     const tj_safetensors *input;
     const tj_operand_tensors *weights; /* from a checkpoint, one for each product; NULL to take them from `input` */
 
+    tj_limits limits; /* from words; 0 where there is none */
+
     tj_problem problem;
     tilejit_gemm_args gemm;
     tilejit_quantize_args quantize;

@@ -227,7 +227,8 @@ static tilejit_status bind_gemm(tj_job *job) {
     TJ_TRY(settle_sizes(job, &in.a.elements, &in.b.elements));
     TJ_TRY(tj_problem_normalize(problem));
 
-    job->gemm = (tilejit_gemm_args){.size = sizeof job->gemm, .m = problem->m};
+    job->gemm = (tilejit_gemm_args){
+        .size = sizeof job->gemm, .m = problem->m, .gate_limit = job->limits.gate, .up_limit = job->limits.up};
     TJ_TRY(bind_inputs(job, &in));
     const tj_shape out = tj_shape_append(tj_shape_drop(in.a.elements.shape, 1), tj_out_columns(problem));
     return tj_job_write(job, "out", tj_dtype_of_elements(problem->out), out, (void *)&job->gemm.out);

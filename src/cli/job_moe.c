@@ -57,7 +57,11 @@ static tilejit_status bind_tokens(tj_job *job, tj_tensor *a) {
     TJ_TRY(tj_job_settle(job, TJ_PROBLEM_TOP_K, &layer->top_k, &ids, tj_size_from_end(ids.shape, 1)));
 
     tilejit_moe_args *args = &job->moe;
-    *args = (tilejit_moe_args){.size = sizeof *args, .m = layer->m, .topk_id_bytes = tj_dtypes[ids.dtype].bytes};
+    *args = (tilejit_moe_args){.size = sizeof *args,
+                               .m = layer->m,
+                               .topk_id_bytes = tj_dtypes[ids.dtype].bytes,
+                               .gate_limit = job->limits.gate,
+                               .up_limit = job->limits.up};
     TJ_TRY(tj_job_read(job, a, (void *)&args->a));
     TJ_TRY(tj_job_read(job, &ids, (void *)&args->topk_ids));
     return tj_job_read_floats(job, &weights, (void *)&args->topk_weights);

@@ -104,6 +104,8 @@ static bool quantizes(const tj_job *job) { return job->problem.op == TJ_OP_QUANT
 
 static tilejit_status bind_quantizer(tj_job *job) {
     if (job->weights) return TJ_INVALID("--weight: a quantizer takes no weights. Put its tensors in --in.");
+    if (job->limits.gate != 0 || job->limits.up != 0)
+        return TJ_INVALID("gate_limit, up_limit: a quantizer has no epilogue to take them.");
     return quantizes(job) ? bind_quantize(job) : bind_dequantize(job);
 }
 

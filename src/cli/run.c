@@ -94,6 +94,24 @@ static tilejit_status write_outputs(const tj_job *job, const char *path) {
     return tj_safetensors_write(path, outputs, count);
 }
 
+static tilejit_status parse_limit(const char *word, const char *text, float *limit) {
+    double value = 0;
+    if (*limit != 0) return TJ_INVALID("%.200s: this limit is given twice.", word);
+    if (tj_parse_real(text, &value) != TILEJIT_OK) return TJ_INVALID("%.200s: %s", word, tilejit_last_error());
+    *limit = (float)value;
+    return *limit > 0 ? TILEJIT_OK : TJ_INVALID("%.200s: a limit must be positive.", word);
+}
+
+/* An epilogue's limits are words too, though they are arguments of the call and no part of its problem. */
+static tilejit_status add_word(state *run, const char *word) {
+    const size_t length = strcspn(word, "=");
+    char key[32] = "";
+    if (word[length] && length < sizeof key) memcpy(key, word, length);
+    if (tj_same_name(key, "gate_limit")) return parse_limit(word, word + length + 1, &run->job.limits.gate);
+    if (tj_same_name(key, "up_limit")) return parse_limit(word, word + length + 1, &run->job.limits.up);
+    return tj_pattern_add_word(&run->words, word);
+}
+
 static tilejit_status run_with(const tj_invocation *invocation, state *run) {
     const char *input = NULL, *output = NULL, *weight = tj_option_text(invocation, "--weight");
     int device = 0;
@@ -104,7 +122,7 @@ static tilejit_status run_with(const tj_invocation *invocation, state *run) {
     tj_job *job = &run->job;
     job->words = &run->words;
     job->input = &run->input;
-    for (int i = 0; i < invocation->count; i++) TJ_TRY(tj_pattern_add_word(&run->words, invocation->arguments[i]));
+    for (int i = 0; i < invocation->count; i++) TJ_TRY(add_word(run, invocation->arguments[i]));
     TJ_TRY(tj_pattern_apply(&run->words, &job->problem));
     const tj_operation *operation = operations[job->problem.op];
 
@@ -133,7 +151,8 @@ const tj_command tj_run_command = {
     .usage = "[key=value ...] --in FILE -o FILE",
     .summary = "Run one product, quantizer or expert layer on safetensors files.",
     .details =
-        "Sizes and types come from the tensors, and key=value words give the rest.\n\n"
+        "Sizes and types come from the tensors, and key=value words give the rest. gate_limit= and up_limit= replace\n"
+        "the limits of an epilogue that has them.\n\n"
         "  op=gemm        reads a, a_scale, a_global_scale, b, b_scale, b_global_scale, bias, offsets and\n"
         "                 scale_ub; writes out\n"
         "  op=quantize    reads x, global_scale, scale_ub and valid_rows; writes q, scale and global_scale\n"

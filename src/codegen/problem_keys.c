@@ -70,7 +70,11 @@ static const struct {
     [TJ_PROBLEM_M] = {"m", AT(m), SIZE, 0, .help = "rows of a; 1..8192 is every M in that range, and 1.. has no end"},
 };
 
-const tj_names tj_problem_keys = TJ_NAMES(keys);
+/* `run` takes these, as arguments of its one call. */
+static const char *const limits[] = {"gate_limit", "up_limit", NULL};
+
+const tj_names tj_problem_keys = {
+    .names = &keys[0].name, .stride = sizeof keys[0], .count = TJ_COUNT(keys), .foreign = limits};
 
 /* Appends every name in the table. A key that is left out is 0, so the first is the default. */
 static void list_choices(const tj_names *choices, tj_buffer *text) {

@@ -3,6 +3,7 @@
 #include "format/matrix.h"
 #include "support/sized.h"
 
+#include <float.h>
 #include <inttypes.h>
 
 /* One dimension of an array. A list of them runs from the innermost outwards. */
@@ -187,6 +188,23 @@ static tilejit_status check_bias(const tj_problem *problem, tilejit_gemm_args *a
     return check_address("bias", args->bias, alignment);
 }
 
+/* `usual` is the epilogue's own limit, or 0 if it has none. */
+static inline tilejit_status check_limit(const char *name, tilejit_epilogue epilogue, float usual, float *limit) {
+    if (*limit == 0) {
+        *limit = usual;
+        return TILEJIT_OK;
+    }
+    if (usual == 0)
+        return TJ_INVALID("%s: the epilogue %s takes no limits. Leave it out.", name, tj_epilogues[epilogue].name);
+    if (*limit >= FLT_MIN && *limit <= FLT_MAX) return TILEJIT_OK;
+    return TJ_INVALID("%s: it is %g. It must be positive, finite, and in f32's normal range.", name, *limit);
+}
+
+static inline tilejit_status check_limits(tilejit_epilogue epilogue, float *gate, float *up) {
+    TJ_TRY(check_limit("gate_limit", epilogue, tj_epilogues[epilogue].limits.gate, gate));
+    return check_limit("up_limit", epilogue, tj_epilogues[epilogue].limits.up, up);
+}
+
 tilejit_status tj_gemm_arguments(const tj_problem *problem, const tilejit_gemm_args *given, tilejit_gemm_args *args) {
     if (problem->op != TJ_OP_GEMM) return TJ_INVALID("plan: it is not a product's. Make it with tilejit_plan_gemm.");
     TJ_TRY(tj_sized_copy("tilejit_gemm_args", given, args, sizeof *args));
@@ -196,6 +214,7 @@ tilejit_status tj_gemm_arguments(const tj_problem *problem, const tilejit_gemm_a
     TJ_TRY(check_a(problem, args));
     TJ_TRY(check_b(problem, args));
     TJ_TRY(check_bias(problem, args));
+    TJ_TRY(check_limits(problem->epilogue, &args->gate_limit, &args->up_limit));
 
     if (args->offsets && !problem->groups) return TJ_INVALID("offsets: the product has no groups. Set groups.");
     if (!args->offsets && problem->groups && args->m) return TJ_INVALID("offsets: a grouped product needs them");
@@ -320,6 +339,7 @@ tilejit_status tj_moe_arguments(const tj_problem *problem, const tilejit_moe_arg
     TJ_TRY(tj_sized_copy("tilejit_moe_args", given, args, sizeof *args));
     TJ_TRY(check_m(problem, args->m));
     TJ_TRY(check_routing(problem, args));
+    TJ_TRY(check_limits(problem->epilogue, &args->gate_limit, &args->up_limit));
     const int64_t a = alignment_of(problem->a), out = alignment_of(problem->out);
     TJ_TRY(check_rows((array){"a", args->a, a, problem->k * a, false}, args->m, &args->a_row_stride));
     return check_rows((array){"out", args->out, out, problem->k * out, true}, args->m, &args->out_row_stride);

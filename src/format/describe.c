@@ -58,7 +58,9 @@ tilejit_status tilejit_describe_weight_layout(tilejit_weight_layout layout, tile
 
 tilejit_status tilejit_describe_epilogue(tilejit_epilogue epilogue, tilejit_epilogue_info *info) {
     if ((unsigned)epilogue >= TJ_EPILOGUE_COUNT) return TJ_INVALID("epilogue: %d is not an epilogue", (int)epilogue);
-    const tilejit_epilogue_info known = {.name = tj_epilogues[epilogue].name, .gating = tj_epilogues[epilogue].gating};
+    const tj_epilogue *row = &tj_epilogues[epilogue];
+    const tilejit_epilogue_info known = {
+        .name = row->name, .gating = row->gating, .gate_limit = row->limits.gate, .up_limit = row->limits.up};
     return give("tilejit_epilogue_info", &known, sizeof known, info);
 }
 

@@ -5,17 +5,23 @@
 
 #include <stdbool.h>
 
+/* Run-time arguments of some activations. */
+typedef struct tj_limits {
+    float gate, up;
+} tj_limits;
+
 typedef struct tj_epilogue {
     const char *name, *device_type;
     tilejit_gating gating;
     /* One output. An ungated epilogue gets its column as `gate`, and ignores `up`. `error` is added to the sigmoid,
-     * or whatever else a GPU only approximates. NULL leaves the column as it is. */
-    double (*activate)(double gate, double up, double error);
-    /* The gate at which the result has its one extreme, which bounds on errors must look at. */
-    double turning_point;
+     * and is half of the share by which a tanh is off. NULL leaves the column as it is.
+     *
+     * The result is monotonic in up. In gate it turns at most once, between TJ_LOWEST_TURN and 0. */
+    double (*activate)(double gate, double up, tj_limits limits, double error);
+    tj_limits limits; /* the defaults; 0 if it takes none */
 } tj_epilogue;
 
-enum { TJ_EPILOGUE_COUNT = TILEJIT_EPILOGUE_SWIGLU_OSS + 1 };
+enum { TJ_EPILOGUE_COUNT = TILEJIT_EPILOGUE_RELU2 + 1, TJ_LOWEST_TURN = -2 };
 
 extern const tj_epilogue tj_epilogues[TJ_EPILOGUE_COUNT];
 

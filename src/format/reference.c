@@ -85,17 +85,35 @@ static tj_expected expected_sum(const tj_problem *problem, const tilejit_gemm_ar
                          accumulation_error(problem) * (magnitude * fabs(finish.scale) + fabs(finish.bias))};
 }
 
+static tj_limits limits_of(const tilejit_gemm_args *args) { return (tj_limits){args->gate_limit, args->up_limit}; }
+
+/* The gate from `low` to `high` at which the activation turns, or else one of the interval's other points. */
+static double turning_point(const tj_epilogue *epilogue, tj_limits limits, double low, double high) {
+    if (!(low < 0 && high > TJ_LOWEST_TURN)) return low;
+    low = fmax(low, TJ_LOWEST_TURN);
+    high = fmin(high, 0);
+    while (high - low > 0x1p-16) {
+        const double third = (high - low) / 3;
+        if (epilogue->activate(low + third, 1, limits, 0) < epilogue->activate(high - third, 1, limits, 0))
+            high -= third;
+        else
+            low += third;
+    }
+    return low;
+}
+
 /* The worst case is at an end of each input's interval, or at the activation's turning point. */
-static tj_expected expected_activation(const tj_epilogue *epilogue, tj_expected gate, tj_expected up) {
+static tj_expected expected_activation(const tj_epilogue *epilogue, tj_limits limits, tj_expected gate,
+                                       tj_expected up) {
     static const double approximation_error = 0x1p-13;
     const double low = gate.value - gate.tolerance, high = gate.value + gate.tolerance;
-    const double gates[] = {low, high, fmin(fmax(epilogue->turning_point, low), high)};
-    tj_expected result = {epilogue->activate(gate.value, up.value, 0), 0};
+    const double gates[] = {low, high, turning_point(epilogue, limits, low, high)};
+    tj_expected result = {epilogue->activate(gate.value, up.value, limits, 0), 0};
     for (int i = 0; i < TJ_COUNT(gates); i++)
         for (int up_sign = -1; up_sign <= 1; up_sign += 2)
             for (int sign = -1; sign <= 1; sign += 2) {
                 const double value =
-                    epilogue->activate(gates[i], up.value + up_sign * up.tolerance, sign * approximation_error);
+                    epilogue->activate(gates[i], up.value + up_sign * up.tolerance, limits, sign * approximation_error);
                 result.tolerance = fmax(result.tolerance, fabs(value - result.value));
             }
     return result;
@@ -114,7 +132,7 @@ tj_expected tj_reference_output(const tj_problem *problem, const tilejit_gemm_ar
     tj_expected result = sums[0];
     double rounded = fabs(result.value);
     if (epilogue->activate) {
-        result = expected_activation(epilogue, sums[0], sums[1]);
+        result = expected_activation(epilogue, limits_of(args), sums[0], sums[1]);
         rounded = fabs(result.value) + result.tolerance;
     }
     result.tolerance += tj_unit_roundoff(problem->out) * rounded + type_of(problem->out)->smallest;
@@ -170,7 +188,7 @@ static void multiply_panel(const tj_problem *problem, const tilejit_gemm_args *a
         }
         for (int64_t i = 0; i < rows; i++) {
             double value = results[0][i];
-            if (epilogue->activate) value = epilogue->activate(value, results[1][i], 0);
+            if (epilogue->activate) value = epilogue->activate(value, results[1][i], limits_of(args), 0);
             tj_store_float(problem->out, value,
                            out + (panel.begin + i) * args->out_row_stride + tj_row_bytes(problem->out, column));
         }

@@ -127,7 +127,9 @@ static tilejit_status expect_outputs_with(tj_sample *sample, int64_t step, row a
                                     .b_scale = b.scales,
                                     .b_scale_row_stride = row_size(problem->b, problem->k),
                                     .b_global_scale = operands->b.global_scale ? &operands->b.global_scale : NULL,
-                                    .bias_format = problem->out};
+                                    .bias_format = problem->out,
+                                    .gate_limit = tj_epilogues[problem->epilogue].limits.gate,
+                                    .up_limit = tj_epilogues[problem->epilogue].limits.up};
 
     const int64_t matrix = b_matrix_of(operands, sample->rows[sampled_row]);
     for (int64_t i = first; i < tj_min(first + OUTPUTS_TO_A_STEP, sample->column_count); ++i) {

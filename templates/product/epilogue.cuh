@@ -4,36 +4,8 @@
 // output, which make one store, or the gate and the up of one column, which meet without leaving the thread.
 #pragma once
 
+#include "product/activations.cuh"
 #include "product/scheduler.cuh"
-
-INLINE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
-
-// These keep a NaN, unlike fminf and fmaxf.
-INLINE float at_most(float x, float limit) { return x > limit ? limit : x; }
-INLINE float at_least(float x, float limit) { return x < limit ? limit : x; }
-
-// An epilogue has two properties:
-//   GATED         activate(gate, up) makes one column of a pair of rows
-//   HALVES_APART  the rows of a pair are N / 2 apart, and not neighbours
-
-struct NoEpilogue {
-    enum : bool { GATED = false, HALVES_APART = false };
-};
-
-struct Swiglu {
-    enum : bool { GATED = true, HALVES_APART = true };
-
-    static INLINE float activate(float gate, float up) { return gate * sigmoid(gate) * up; }
-};
-
-struct SwigluOss {
-    enum : bool { GATED = true, HALVES_APART = false };
-
-    static INLINE float activate(float gate, float up) {
-        gate = at_most(gate, 7);
-        return gate * sigmoid(1.702f * gate) * (at_least(at_most(up, 7), -7) + 1);
-    }
-};
 
 // Which of `rows` rows is this half of a pair.
 INLINE int row_of_pair(int pair, int half, int rows) {
@@ -91,15 +63,23 @@ INLINE void store_one(u8 *to, float value) {
         *reinterpret_cast<u16 *>(to) = T::pack(value, 0);
 }
 
+// A gated activation waits until the pair is stored.
+template <class E = Epilogue>
+INLINE float activate_if_ungated(float x) {
+    if constexpr (E::GATED)
+        return x;
+    else
+        return E::activate(x);
+}
+
 // What a pair leaves in a row of the output.
 enum : int { OUT_BYTES = Out::BITS / 8, PAIR_BYTES = Epilogue::GATED ? OUT_BYTES : 2 * OUT_BYTES };
 
 // `to` is aligned to PAIR_BYTES.
 template <class T = Out, class E = Epilogue>
 INLINE void store_pair(const Product &p, u8 *to, float2 x) {
-    static_assert(E::GATED || same_type<E, NoEpilogue>, "an activation without a gate would be left out");
     if constexpr (E::GATED)
-        store_one(to, E::activate(x.x, x.y));
+        store_one(to, E::activate(p, x.x, x.y));
     else if constexpr (T::BITS == 32)
         *reinterpret_cast<float2 *>(to) = x;
     else
@@ -119,7 +99,7 @@ class PairOutput {
         for (int half = 0; half < 2; ++half) columns[half] = Column(p, tile.b_matrix, weight_row(p, tile, index, half));
     }
 
-    // Both columns of each of the thread's tokens, before any activation. A warp calls this together.
+    // Both columns of each of the thread's tokens, before a gated activation. A warp calls this together.
     template <int COUNT>
     INLINE void finish(const Product &p, const Tile &tile, const float (&sums)[COUNT], float gain,
                        float2 (&results)[COUNT / 2], int first_run = 0, int run_step = 1) const {
@@ -134,8 +114,9 @@ class PairOutput {
         for (int i = 0; i < COUNT / 2; ++i) {
             float factor = factors[i / 8];
             if constexpr (A::ROW_SCALE) factor = __shfl_sync(~0u, factor, i / 2 % 4 * 8 + lane_index() % 4 * 2 + i % 2);
-            results[i] = {__fmaf_rn(sums[i / 2 * 4 + i % 2] * factor, left.scale, left.bias),
-                          __fmaf_rn(sums[i / 2 * 4 + i % 2 + 2] * factor, right.scale, right.bias)};
+            results[i] = {
+                activate_if_ungated(__fmaf_rn(sums[i / 2 * 4 + i % 2] * factor, left.scale, left.bias)),
+                activate_if_ungated(__fmaf_rn(sums[i / 2 * 4 + i % 2 + 2] * factor, right.scale, right.bias))};
         }
     }
 

@@ -58,6 +58,10 @@ def project(layer, name, expert, x):
 def activate(epilogue, y):
     if epilogue == "swiglu":
         return [gate * up / (1 + math.exp(-gate)) for gate, up in zip(y[: N // 2], y[N // 2 :], strict=True)]
+    if epilogue == "swiglu-clamped":
+        return activate(
+            "swiglu", [min(gate, 0.5) for gate in y[: N // 2]] + [max(min(up, 2), -2) for up in y[N // 2 :]]
+        )
     pairs = [(min(gate, 7), max(min(up, 7), -7)) for gate, up in zip(y[::2], y[1::2], strict=True)]
     return [gate * (up + 1) / (1 + math.exp(-1.702 * gate)) for gate, up in pairs]
 
@@ -88,6 +92,14 @@ def test_the_reference_follows_the_definition(run_layer, layer, epilogue):
     out = run_layer(layer, f"epilogue={epilogue}", "out=f32")
     assert out.shape == [len(IDS), K]
     assert out.values() == pytest.approx(expected(layer, epilogue), rel=1e-6, abs=1e-5)
+
+
+def test_words_give_an_epilogue_its_limits(run_layer, layer):
+    out = run_layer(layer, "epilogue=swiglu-clamped", "gate_limit=0.5", "up_limit=2", "out=f32")
+    assert out.values() == pytest.approx(expected(layer, "swiglu-clamped"), rel=1e-6, abs=1e-5)
+    assert "gate_limit: the epilogue swiglu takes no limits" in run_layer(layer, "gate_limit=3", status=2)
+    for word in ("up_limit=0", "up_limit=-1", "up_limit=nan", "up_limit=ten"):
+        assert word in run_layer(layer, "epilogue=situ", word, status=2)
 
 
 def test_prepared_projections_give_the_same_bits(run_layer, layer):

@@ -104,6 +104,7 @@ void layer_data_draw(const layer_spec *spec, size_t workspace_bytes, layer_data 
                              .topk_weights_format = spec->weights,
                              .workspace_bytes = workspace_bytes,
                              .flags = spec->ragged ? 0 : TILEJIT_WEIGHTS_SETTLED};
+    if (tj_epilogues[layer->epilogue].limits.gate != 0) args.gate_limit = 3; /* up keeps its default */
     args.a = place_rows(&build, layer->k, tj_row_bytes(layer->a, 1), &args.a_row_stride);
     for (int64_t i = 0; i < layer->m * layer->k; ++i)
         tj_store_float(layer->a, tj_random_normal(&data->random),

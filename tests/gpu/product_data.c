@@ -155,6 +155,10 @@ static void place_extras(builder *build) {
         args->bias = place(build, "bias", matrices * matrix, alignment);
         trim_array(&build->data->bounds, matrix - tj_row_bytes(format, problem->n));
     }
+    if (tj_epilogues[problem->epilogue].limits.gate != 0 && !one_in(random, 3)) {
+        args->gate_limit = ldexpf(1.25F, draw_int(random, -2, 4));
+        args->up_limit = ldexpf(1.5F, draw_int(random, -2, 4));
+    }
     if (problem->groups) args->offsets = place(build, "offsets", (problem->groups + 1) * size, size);
 }
 

@@ -36,6 +36,8 @@ static layer_spec layers[] = {
     {LAYER(130, 4, 2, 256, 128, BF16, MXFP4, .quantize_a = TILEJIT_MXFP4), 4, TILEJIT_BF16, .bias = TILEJIT_BF16},
     {LAYER(2, 1, 1, 192, 320, F16, MXFP4, .quantize_a = TILEJIT_FP8_ROW, OSS), 4, TILEJIT_F32, .bias = TILEJIT_F16},
     {LAYER(70, 9, 6, 160, 144, BF16, FP8_ROW, .quantize_a = TILEJIT_FP8_ROW), 8, TILEJIT_F32, .calibrated = true},
+    {LAYER(20, 4, 2, 96, 128, BF16, NVFP4, .epilogue = TILEJIT_EPILOGUE_RELU2), 4, TILEJIT_F32, .bias = TILEJIT_BF16},
+    {LAYER(20, 4, 2, 128, 96, BF16, MXFP4, .epilogue = TILEJIT_EPILOGUE_SITU), 4, TILEJIT_F32, .ragged = true},
     {LAYER(90, 5, 2, 192, 288, BF16, NVFP4, FAST), 4, TILEJIT_F32, .per_row = true},
     {LAYER(40, 7, 3, 128, 160, F16, MXFP4, OSS, FAST), 8, TILEJIT_F32, .bias = TILEJIT_F16},
     {LAYER(50, 3, 2, 160, 144, BF16, FP8_ROW, .quantize_a = TILEJIT_FP8_ROW, FAST), 4, TILEJIT_F32, .calibrated = true},

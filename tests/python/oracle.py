@@ -57,7 +57,31 @@ def swiglu_oss(y):
     return gate * torch.sigmoid(1.702 * gate) * (up + 1)
 
 
-EPILOGUES = {"none": lambda y: y, "swiglu": swiglu, "swiglu-oss": swiglu_oss}
+def swiglu_clamped(y, gate_limit=10, up_limit=10):
+    gate, up = y.chunk(2, -1)
+    return torch.nn.functional.silu(gate.clamp(max=gate_limit)) * up.clamp(-up_limit, up_limit)
+
+
+def situ(y, gate_limit=4, up_limit=25):
+    gate, up = y.chunk(2, -1)
+    return gate_limit * torch.tanh(gate / gate_limit) * torch.sigmoid(gate) * up_limit * torch.tanh(up / up_limit)
+
+
+def geglu(y):
+    gate, up = y.chunk(2, -1)
+    return torch.nn.functional.gelu(gate, approximate="tanh") * up
+
+
+EPILOGUES = {
+    "none": lambda y: y,
+    "swiglu": swiglu,
+    "swiglu-oss": swiglu_oss,
+    "swiglu-clamped": swiglu_clamped,
+    "swiglu-oss-halves": lambda y: swiglu_oss(torch.stack(y.chunk(2, -1), -1).flatten(-2)),
+    "situ": situ,
+    "geglu": geglu,
+    "relu2": lambda y: y.relu() ** 2,
+}
 
 
 def error(result, expected):

@@ -70,6 +70,26 @@ def test_every_pair_multiplies_with_every_epilogue(device, a, b, epilogue):
     assert_close(tilejit.gemm(x, w, epilogue=epilogue), EPILOGUES[epilogue](product(x, w)))
 
 
+@pytest.mark.parametrize("limits", [{}, {"gate_limit": 1.5}, {"gate_limit": 20, "up_limit": 0.75}])
+@pytest.mark.parametrize("epilogue", _library.LIMITED_EPILOGUES)
+def test_limits_replace_an_epilogues_own(device, epilogue, limits):
+    x, w = 16 * randn(5, 128, device=device), weights(64, 128, device=device)
+    expected = EPILOGUES[epilogue](product(x, w), **limits)
+    assert_close(tilejit.gemm(x, w, epilogue=epilogue, **limits), expected)
+    assert_close(tilejit.Linear(w, epilogue=epilogue, **limits)(x), expected)
+    compiled = torch.compile(tilejit.gemm, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(x, w, epilogue=epilogue, **limits), expected)
+
+
+@pytest.mark.parametrize(("epilogue", "limits"), [("relu2", {}), ("situ", {"gate_limit": 0.5, "up_limit": 1})])
+def test_an_expert_layer_takes_limits_and_an_ungated_epilogue(device, epilogue, limits):
+    x, gate_up = randn(3, 64), weights(2, 64, 64)
+    hidden = EPILOGUES[epilogue](product(x, gate_up)[1], **limits).bfloat16()
+    down = weights(2, 64, hidden.shape[-1])
+    arguments = [value.to(device) for value in (x, gate_up, down, torch.ones(3, 1).int(), torch.ones(3, 1))]
+    assert_close(tilejit.moe(*arguments, epilogue, **limits), product(hidden, down)[1])
+
+
 SLICES = {
     "leading dimensions": lambda x: x[:, :, :128].contiguous(),
     "one dimension": lambda x: x[1, 2, :128],
@@ -208,6 +228,10 @@ MISTAKES = [
     ("out", ValueError, lambda: tilejit.gemm(X, W, out=randn(64, 4).T)),
     ("out", TypeError, lambda: tilejit.gemm(X, W, out=randn(4, 64), out_dtype=torch.float32)),
     ("epilogue", ValueError, lambda: tilejit.gemm(X, W, epilogue="gelu")),
+    ("epilogue", ValueError, lambda: tilejit.moe(X, EXPERTS, EXPERTS, IDS, ROUTING, "none")),
+    ("gate_limit", ValueError, lambda: tilejit.gemm(X, W, epilogue="swiglu", gate_limit=7)),
+    ("up_limit", ValueError, lambda: tilejit.gemm(X, W, epilogue="situ", up_limit=0)),
+    ("up_limit", TypeError, lambda: tilejit.gemm(X, W, epilogue="situ", up_limit=torch.ones(()))),
     ("quantize_a", ValueError, lambda: tilejit.gemm(X, W, quantize_a="mxfp4")),
     ("global_scale", ValueError, lambda: tilejit.gemm(X, W, global_scale=2.0)),
     ("offsets", ValueError, lambda: tilejit.gemm(X, EXPERTS, offsets=torch.tensor([0, 4]))),
