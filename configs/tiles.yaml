@@ -23,7 +23,7 @@ tiles:
 
   # Hopper, where memory is the bound.
   - &hopper {kernel: wgmma, BLOCK_M: [8, 16, 24, 32], BLOCK_N: 64, BLOCK_K: 512, warps: 8, arrange: [false, true],
-             split: [1, 2, 3, 4]}
+             split: [1, 2, 3, 4], stream_k: [false, true], reorder: [false, true]}
   - {<<: *hopper, BLOCK_K: 256, warps: 4, resident: [2, 3], split: [1, 2, 4]}
   - {<<: *hopper, BLOCK_M: [8, 16], warps: 4, resident: 2, split: [1, 2, 4]}
   - {<<: *hopper, BLOCK_M: [8, 16, 24], BLOCK_N: 128}
@@ -36,23 +36,23 @@ tiles:
   - {<<: *hopper, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_N: 128, BLOCK_K: 128}
   - {<<: *hopper, BLOCK_M: [128, 160], BLOCK_N: 192, BLOCK_K: 128, warps: 12}
   - {<<: *hopper, BLOCK_M: 128, BLOCK_N: 256, BLOCK_K: 128}
-  - {kernel: wgmma, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: true, arrange: [false, true]}
-  - {kernel: wgmma, BLOCK_M: 256, BLOCK_N: 128, staged: true, arrange: [false, true]}
-  - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: [false, true], expand: true}
-  - {kernel: wgmma, BLOCK_M: 144, BLOCK_N: 192, staged: true, arrange: [false, true]}
-  - {kernel: wgmma, BLOCK_M: 128, BLOCK_N: 256, staged: true, arrange: false}
+  - {kernel: wgmma, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: true, arrange: [false, true], stream_k: [false, true]}
+  - {kernel: wgmma, BLOCK_M: 256, BLOCK_N: 128, staged: true, arrange: [false, true], stream_k: [false, true]}
+  - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: [false, true], expand: true, stream_k: [false, true]}
+  - {kernel: wgmma, BLOCK_M: 144, BLOCK_N: 192, staged: true, arrange: [false, true], stream_k: [false, true]}
+  - {kernel: wgmma, BLOCK_M: 128, BLOCK_N: 256, staged: true, arrange: false, stream_k: [false, true]}
 
   # Hopper, with precision=fast.
   - &fast {kernel: wgmma, fast: true, BLOCK_M: [32, 48, 64, 96, 128], BLOCK_N: 64, BLOCK_K: 256, warps: 8,
-           split: [1, 2, 3, 4]}
+           split: [1, 2, 3, 4], stream_k: [false, true], reorder: [false, true]}
   - {<<: *fast, BLOCK_M: [32, 48, 64], warps: 4, resident: [2, 3], split: [1, 2, 4]}
   - {<<: *fast, BLOCK_M: [32, 48, 64, 80, 96, 112, 128, 160], BLOCK_N: 128}
   - {<<: *fast, BLOCK_M: [48, 64, 96], BLOCK_N: 192, warps: 12}
   - {<<: *fast, BLOCK_M: [48, 64, 96, 128], BLOCK_N: 256, BLOCK_K: 128, warps: 16}
   - {<<: *fast, BLOCK_M: [192, 224, 256], BLOCK_N: 128, BLOCK_K: 128}
   - {<<: *fast, BLOCK_M: [128, 160, 192], BLOCK_N: 192, BLOCK_K: 128, warps: 12}
-  - {kernel: wgmma, fast: true, BLOCK_M: [128, 144, 160, 192, 224, 256], BLOCK_N: 128, staged: true}
-  - {kernel: wgmma, fast: true, BLOCK_M: [144, 176], BLOCK_N: 192, staged: true}
+  - {kernel: wgmma, fast: true, BLOCK_M: [128, 144, 160, 192, 224, 256], BLOCK_N: 128, staged: true, stream_k: [false, true]}
+  - {kernel: wgmma, fast: true, BLOCK_M: [144, 176], BLOCK_N: 192, staged: true, stream_k: [false, true]}
 
   # Other GPUs, and the layouts that only mma reads.
   - {kernel: mma, BLOCK_M: [16, 32], BLOCK_N: 64, BLOCK_K: 256, stages: 3, warps: 4, split: [1, 2, 4]}

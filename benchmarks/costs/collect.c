@@ -149,7 +149,7 @@ static tilejit_status time_tile(collection *run, const job *at, int index, doubl
     const double estimate_us = tj_tile_cost(&request.problem, &run->device.gpu, &request.tile);
     tj_reply reply;
     TJ_TRY(tj_worker_ask(&run->worker, &request, tj_worker_deadline(LEAST_PATIENCE, estimate_us), &reply));
-    *us = reply.score.us;
+    *us = tj_ranked(reply.score).us;
     return TILEJIT_OK;
 }
 

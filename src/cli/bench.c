@@ -38,9 +38,9 @@ static tilejit_status order_tile(benchmark *bench, const tj_problem *problem, co
 }
 
 /* Orders what the worker's plan will load. A kernel that does not compile is reported when that plan is made. */
-static tilejit_status choose_and_order(benchmark *bench, const tj_problem *problem, tj_tile *chosen) {
+static tilejit_status choose_and_order(benchmark *bench, const tj_problem *problem, bool gathers, tj_tile *chosen) {
     const tj_selector selector = {&bench->device.gpu, bench->records, bench->has_tile ? &bench->tile : NULL,
-                                  bench->has_tile ? &bench->origin : NULL, .max_workspace = 0};
+                                  bench->has_tile ? &bench->origin : NULL, .gathers = gathers};
     tj_selection selection = {0};
     tilejit_status status = tj_select(&selector, problem, &selection);
     if (status == TILEJIT_OK) {
@@ -52,10 +52,14 @@ static tilejit_status choose_and_order(benchmark *bench, const tj_problem *probl
     return status;
 }
 
+/* `chosen` becomes gate_up's tile, unless the layer has one of its own. */
 static tilejit_status order_projections(benchmark *bench, const tj_problem *layer, tj_tile *chosen) {
     const tj_problem gate_up = tj_projection_problem(layer, TJ_GATE_UP), down = tj_projection_problem(layer, TJ_DOWN);
-    TJ_TRY(tj_projection_status(TJ_DOWN, choose_and_order(bench, &down, chosen)));
-    return tj_projection_status(TJ_GATE_UP, choose_and_order(bench, &gate_up, chosen));
+    tj_tile tile;
+    TJ_TRY(tj_projection_status(TJ_DOWN, choose_and_order(bench, &down, false, &tile)));
+    TJ_TRY(tj_projection_status(TJ_GATE_UP, choose_and_order(bench, &gate_up, true, &tile)));
+    if (chosen->kernel == TJ_UNSET) *chosen = tile;
+    return TILEJIT_OK;
 }
 
 static void load_cublas(benchmark *bench) {
@@ -79,7 +83,7 @@ static tilejit_status compile_all(benchmark *bench) {
     bool has_product = false;
     for (int i = 0; i < bench->workload.count; ++i) {
         const tj_problem *problem = &bench->workload.problems[i];
-        TJ_TRY(choose_and_order(bench, problem, &bench->chosen[i]));
+        TJ_TRY(choose_and_order(bench, problem, false, &bench->chosen[i]));
         if (problem->op == TJ_OP_MOE) TJ_TRY(order_projections(bench, problem, &bench->chosen[i]));
         has_product |= problem->op != TJ_OP_QUANTIZE;
     }
@@ -142,7 +146,7 @@ static tilejit_status bench_problem(benchmark *bench, int index) {
     const tj_tile *tile = &bench->chosen[index];
     const tj_problem largest = problem->op == TJ_OP_MOE ? tj_projection_problem(problem, TJ_GATE_UP) : *problem;
     const tj_request request = {TJ_TASK_SCORE,        *problem,    SEED, bench->has_tile, bench->tile,
-                                .timing.after = true, .cool = true};
+                                .cool = true};
     const double patience = tj_worker_deadline(LEAST_PATIENCE, tj_tile_cost(&largest, &bench->device.gpu, tile));
     tj_reply reply;
     const tilejit_status status = tj_worker_ask(&bench->worker, &request, patience, &reply);

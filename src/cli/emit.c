@@ -44,7 +44,8 @@ static tilejit_status choose_kernel(const tj_invocation *invocation, emission *e
         return TJ_INVALID("emit takes one problem, and this is %d. Give one value for each key.", e->workload.count);
     tj_problem *problem = &e->workload.problems[0];
     if (!problem->m) problem->m_first = problem->m = 1; /* no rows launch nothing, so the nearest M stands in */
-    if (problem->op == TJ_OP_MOE) *problem = tj_projection_problem(problem, TJ_GATE_UP);
+    const bool is_layer = problem->op == TJ_OP_MOE;
+    if (is_layer) *problem = tj_projection_problem(problem, TJ_GATE_UP);
 
     tj_tile tile;
     tj_tile_origin origin;
@@ -53,7 +54,7 @@ static tilejit_status choose_kernel(const tj_invocation *invocation, emission *e
     const char *const *folders = tj_cache_folders(e->cache, &count);
     TJ_TRY(tile_file ? tj_tile_load(tile_file, &tile, &origin)
                      : tj_records_open(&gpu, tj_environment("TILEJIT_TUNING"), folders, count, &e->records));
-    const tj_selector selector = {&gpu, e->records, tile_file ? &tile : NULL, tile_file ? &origin : NULL, 0};
+    const tj_selector selector = {&gpu, e->records, tile_file ? &tile : NULL, tile_file ? &origin : NULL, .gathers = is_layer};
     TJ_TRY(tj_select(&selector, problem, &e->selection));
 
     for (int i = 0; i < e->selection.count; i++) {

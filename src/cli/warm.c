@@ -90,6 +90,7 @@ static tilejit_status need_projections(warming *w, tj_selector selector, const t
     selector.max_workspace = tj_projection_max_workspace(layer, selector.max_workspace);
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++) {
         const tj_problem product = tj_projection_problem(layer, projection);
+        selector.gathers = projection == TJ_GATE_UP;
         TJ_TRY(tj_projection_status(projection, need_problem(w, &selector, &product)));
     }
     return TILEJIT_OK;

@@ -59,10 +59,13 @@ void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source) {
     tj_buffer_printf(source, "\n");
     if (kernel->generation) tj_buffer_printf(source, "#define TILEJIT_ARCH %d\n", kernel->generation);
     write_types(kernel, source);
-    for (int key = TJ_KEY(block_m); key < TJ_TILE_KEY_COUNT; key++)
-        if (tj_tile_get(&kernel->tile, key) != TJ_UNSET)
-            write_constant(tj_tile_key_name(key), tj_tile_get(&kernel->tile, key), source);
-    if (kernel->tile.fast == TJ_UNSET) write_constant("FAST", false, source);
+    for (int key = TJ_KEY(block_m); key < TJ_TILE_KEY_COUNT; key++) {
+        const int value = tj_tile_get(&kernel->tile, key);
+        if (value != TJ_UNSET)
+            write_constant(tj_tile_key_name(key), value, source);
+        else if (key >= TJ_FIRST_OPTIONAL_SWITCH && key != TJ_KEY(stream_k)) /* which only shapes the launch */
+            write_constant(tj_tile_key_name(key), false, source);
+    }
     write_constant("GROUPED", (int)kernel->problem.groups, source);
     write_constant("PREPARED", kernel->problem.prepare, source);
     write_constant("THREADS", kernel->resources.threads, source);

@@ -86,7 +86,8 @@ static bool resolve_in_family(const tj_problem *problem, const tj_gpu *gpu, tj_t
     const tj_family *family = tj_family_of(tile);
     if (!check_operation(problem, tile, refusal)) return false;
     if (family->accepts && !family->accepts(problem, gpu, refusal)) return false;
-    if (!tile->fast) tile->fast = TJ_UNSET;
+    for (int key = TJ_FIRST_OPTIONAL_SWITCH; key < TJ_TILE_KEY_COUNT; key++)
+        if (!tj_tile_get(tile, key)) tj_tile_set(tile, key, TJ_UNSET);
     if (!check_formats(problem, tile, refusal) || !check_keys(tile, refusal)) return false;
     if (!check_precision(problem, tile, refusal)) return false;
     tile->a_first = TJ_UNSET; /* every family puts b first */

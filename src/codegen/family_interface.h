@@ -52,6 +52,8 @@ typedef struct tj_family {
     void (*passes)(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, tj_kernel kernels[TJ_STEP_COUNT]);
     /* The workspace that they need, given the rows of all matrices of a and of b. */
     tj_passes (*pass_bytes)(const tj_problem *problem, const tj_tile *tile, tj_passes rows);
+    /* More workspace, without which a call of `m` rows is only slower. */
+    int64_t (*spare_bytes)(const tj_problem *problem, const tj_tile *tile, int64_t m);
     /* Appends its part of its kernel's generated header. */
     void (*write_header)(const tj_kernel *kernel, tj_buffer *source);
     /* Whether a tile that names no family looks written for this one, whose refusal is then the one to show. */

@@ -12,8 +12,10 @@ typedef enum tj_step {
     TJ_STEP_PASS_A,   /* a family's pass that rewrites a into the workspace */
     TJ_STEP_PASS_B,   /* the same for b */
     TJ_STEP_MAIN,
-    TJ_STEP_ROUTE, /* an expert layer has only these two: its products have recipes of their own */
+    TJ_STEP_ROUTE, /* an expert layer has only the steps from here on: its products have recipes of their own */
     TJ_STEP_COMBINE,
+    TJ_STEP_FEW_GATE_UP, /* with very few tokens, these two take the place of all others */
+    TJ_STEP_FEW_DOWN,
     TJ_STEP_COUNT
 } tj_step;
 

@@ -44,6 +44,14 @@ static inline int tj_lane_scale_bytes(tilejit_format format) {
 tj_kernel tj_product_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, tj_method method,
                             tj_resources resources);
 
+/* The tiles along M of one matrix, or a bound on those of all groups together. */
+static inline int64_t tj_tiles_along_m(const tj_problem *problem, const tj_tile *tile, int64_t m) {
+    if (!problem->groups) return tj_ceil_div(m, tile->block_m);
+    /* Each group that has rows can add one partial tile. */
+    const int64_t busy_groups = tj_min(problem->groups, m);
+    return busy_groups + (m - busy_groups) / tile->block_m;
+}
+
 /* The tiles of all matrices. With groups it is a bound. */
 static inline int64_t tj_tile_count(const tj_product_call *call) {
     return (int64_t)call->product.tiles_m * call->product.tiles_n * call->problem->batch;

@@ -19,6 +19,7 @@ static inline bool tj_is_aligned(const void *data, int64_t rows, int64_t row_str
 typedef struct tj_grid {
     int64_t blocks; /* along x; more than CUDA allows is an error */
     int cluster;    /* blocks to a cluster; 0 or 1 for none */
+    int threads;    /* of a block, if fewer than its kernel's; else 0 */
 } tj_grid;
 
 /* Matrices as TMA sees them, and the box that it copies at a time. */
@@ -40,6 +41,8 @@ typedef struct tj_product_call {
     const tj_kernel *kernels;       /* one for each tj_step */
     tj_product product;             /* the first parameter of every kernel. A pass changes it to name its result */
     unsigned char *pass_a, *pass_b; /* the workspace that the family asked for */
+    unsigned char *spare;           /* and its `spare_bytes`, or NULL if the caller gave too few */
+    int a_rows;                     /* of each matrix: product.m, unless it has `sources` */
     int sms;                        /* the device's real count, which may shape a grid but never a kernel */
 
     tilejit_status (*launch)(const struct tj_product_call *call, tj_step step, tj_grid grid, void **parameters);

@@ -1,5 +1,6 @@
 #include "codegen/recipe.h"
 
+#include "codegen/few_tokens.h"
 #include "codegen/quantizer.h"
 #include "format/moe.h"
 
@@ -22,12 +23,20 @@ static void add_layer_kernels(const tj_problem *layer, const tj_gpu *gpu, tj_ker
     kernels[TJ_STEP_COMBINE] = tj_kernel_make("combine", gpu, &code, NULL, (tj_resources){.threads = COMBINE_THREADS});
 }
 
+static void add_few_tokens_kernels(const tj_problem *layer, const tj_gpu *gpu, tj_recipe *recipe) {
+    const tj_problem gate_up = tj_projection_problem(layer, TJ_GATE_UP);
+    recipe->method = tj_method_of(&gate_up, &recipe->tile);
+    recipe->kernels[TJ_STEP_FEW_GATE_UP] = tj_few_tokens_kernel(layer, gpu, TJ_GATE_UP);
+    recipe->kernels[TJ_STEP_FEW_DOWN] = tj_few_tokens_kernel(layer, gpu, TJ_DOWN);
+}
+
 tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     tj_recipe recipe;
     memset(&recipe, 0, sizeof recipe);
     recipe.tile = *tile;
     if (problem->op == TJ_OP_MOE) {
         add_layer_kernels(problem, gpu, recipe.kernels);
+        if (tile->kernel != TJ_UNSET) add_few_tokens_kernels(problem, gpu, &recipe);
         return recipe;
     }
     recipe.method = tj_method_of(problem, tile);
@@ -50,7 +59,10 @@ static int64_t reserve(tj_workspace *workspace, int64_t bytes) {
 }
 
 tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int64_t m) {
-    if (problem->op == TJ_OP_MOE) return (tj_workspace){.bytes = tj_moe_workspace_of(problem, m).bytes};
+    if (problem->op == TJ_OP_MOE) {
+        const int64_t bytes = tj_moe_workspace_of(problem, m).bytes;
+        return (tj_workspace){.spare = bytes, .bytes = bytes};
+    }
     /* A plan with no max_m asks about more rows than any memory holds. */
     const int64_t most_rows = INT64_MAX / 16 / (problem->k + MOST_ROW_PADDING);
     const tj_passes rows = {.a = tj_min(m * problem->batch, most_rows),
@@ -73,5 +85,6 @@ tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int
         workspace.pass_a = reserve(&workspace, bytes.a);
         workspace.pass_b = reserve(&workspace, bytes.b);
     }
+    workspace.spare = reserve(&workspace, family->spare_bytes ? family->spare_bytes(problem, tile, m) : 0);
     return workspace;
 }

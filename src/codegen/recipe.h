@@ -12,6 +12,8 @@ typedef struct tj_recipe {
 
 static inline bool tj_recipe_has(const tj_recipe *recipe, int step) { return recipe->kernels[step].template_name[0]; }
 
+static inline bool tj_serves_few_tokens(const tj_recipe *recipe) { return tj_recipe_has(recipe, TJ_STEP_FEW_DOWN); }
+
 /* `tile` is resolved. */
 tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);
 
@@ -19,6 +21,7 @@ tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_
 typedef struct tj_workspace {
     int64_t global_scale, quantized, quantized_scales;
     int64_t pass_a, pass_b;
+    int64_t spare; /* a call can do without what lies from here on */
     int64_t bytes;
 } tj_workspace;
 

@@ -26,7 +26,12 @@ typedef struct tj_tile {
     int staged;   /* wgmma: results go through shared memory and TMA, while the next tile is multiplied */
     int decode_k; /* wgmma: elements of K that are decoded for one batch of instructions */
     int expand;   /* wgmma: a first pass rewrites FP4 weights with power-of-two scales as E4M3 */
-    int fast;     /* it rounds as precision=fast allows. Resolving leaves it out where it is false */
+
+    /* Resolving leaves these switches out where they are false. */
+    int fast;     /* it rounds as precision=fast allows */
+    int stream_k; /* wgmma: the blocks share the steps of K of the last tiles evenly */
+    int reorder;  /* wgmma: the producers rewrite FP8 tokens in shared memory, in the order of b */
+    int gather;   /* wgmma: tokens are copied row by row, and so may be any rows of a */
 } tj_tile;
 
 enum { TJ_TILE_KEY_COUNT = sizeof(tj_tile) / sizeof(int) };
@@ -38,6 +43,7 @@ enum { TJ_TILE_KEY_COUNT = sizeof(tj_tile) / sizeof(int) };
  * `resident`. */
 #define TJ_KEY_BIT(field) (1U << TJ_KEY(field))
 #define TJ_COMMON_KEYS ((TJ_KEY_BIT(split) - 1) | TJ_KEY_BIT(resident))
+#define TJ_FIRST_OPTIONAL_SWITCH TJ_KEY(fast)
 #define TJ_ALL_KEYS ((1U << TJ_TILE_KEY_COUNT) - 1)
 
 /* Where a tile was written, for errors. */
@@ -54,7 +60,8 @@ int tj_tile_get(const tj_tile *tile, int key);
 void tj_tile_set(tj_tile *tile, int key, int value);
 bool tj_same_tile(const tj_tile *first, const tj_tile *second);
 
-static inline bool tj_is_fast_tile(const tj_tile *tile) { return tile->fast > 0; }
+static inline bool tj_is_on(int optional_switch) { return optional_switch > 0; }
+static inline bool tj_is_fast_tile(const tj_tile *tile) { return tj_is_on(tile->fast); }
 
 /* The keys that are not left out, as a set. */
 unsigned tj_tile_keys_set(const tj_tile *tile);

@@ -39,6 +39,7 @@ tj_moe_workspace tj_moe_workspace_of(const tj_problem *layer, int64_t m) {
     tj_moe_workspace workspace = {0};
     workspace.offsets = reserve(&workspace, layer->groups + 1, sizeof(int32_t));
     workspace.rows = reserve(&workspace, rows, sizeof(int32_t));
+    workspace.sources = reserve(&workspace, rows, sizeof(int32_t));
     workspace.wide = reserve(&workspace, rows * layer->k, tj_row_bytes(layer->out, 1));
     workspace.hidden = reserve(&workspace, rows * tj_out_columns(layer), tj_row_bytes(layer->a, 1));
     return workspace;

@@ -18,6 +18,7 @@ tj_problem tj_projection_problem(const tj_problem *layer, tj_projection projecti
 typedef struct tj_moe_workspace {
     int64_t offsets; /* int32 [groups + 1] */
     int64_t rows;    /* int32 [m, top_k]: each choice's row, or -1 */
+    int64_t sources; /* int32 [m · top_k]: each row's token, where gate_up gathers them */
     int64_t wide;    /* rows of k: gate_up's input, and then down's output */
     int64_t hidden;  /* gate_up's output */
     int64_t bytes;   /* what follows is the products' */

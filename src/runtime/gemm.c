@@ -1,9 +1,11 @@
 /* tilejit_execute_gemm: from a call's arguments to the launches of a recipe. */
-#include "runtime/quantize.h"
+#include "runtime/gemm.h"
 
+#include "codegen/product.h"
 #include "codegen/quantizer.h"
 #include "format/arguments.h"
 #include "format/matrix.h"
+#include "runtime/quantize.h"
 #include "runtime/tensor_maps.h"
 
 typedef struct gemm_call {
@@ -11,6 +13,7 @@ typedef struct gemm_call {
     const tj_problem *problem;
     const tj_loaded_recipe *loaded;
     tilejit_gemm_args args;
+    tj_product_setting setting;
     tj_workspace workspace;
     void *stream;
 } gemm_call;
@@ -42,6 +45,15 @@ static misalignment find_misaligned(const tj_problem *problem, const tj_method *
     return (misalignment){NULL, 0};
 }
 
+bool tj_product_is_aligned(const tj_problem *problem, const tj_method *method, const tilejit_gemm_args *args) {
+    return !find_misaligned(problem, method, args).array;
+}
+
+bool tj_product_gathers(const tilejit_plan *plan, const tilejit_gemm_args *args) {
+    const tj_recipe *recipe = &tj_plan_rung_for(plan, args->m)->loaded.recipe;
+    return tj_is_on(recipe->tile.gather) && tj_product_is_aligned(&plan->problem, &recipe->method, args);
+}
+
 static tilejit_status refuse_misaligned(const tilejit_plan *plan, const tj_tile *tile, misalignment found) {
 #define CAUSE "%s: a %s tile needs its address and strides to be multiples of %d bytes. Align them, or "
     const char *family = tj_family_name(tile->kernel);
@@ -58,17 +70,8 @@ static int bias_type_of(tilejit_format format) {
     return types[tj_formats[format].element];
 }
 
-/* The tiles along M of one matrix, or a bound on those of all groups together. */
-static int64_t tiles_along_m(const tj_problem *problem, const tj_tile *tile, int64_t m) {
-    if (!problem->groups) return tj_ceil_div(m, tile->block_m);
-    /* Each group that has rows can add one partial tile. */
-    const int64_t busy_groups = tj_min(problem->groups, m);
-    return busy_groups + (m - busy_groups) / tile->block_m;
-}
-
-static tj_product describe(const tj_problem *problem, const tj_recipe *recipe, const tilejit_gemm_args *args) {
-    const tj_tile *tile = &recipe->tile;
-    const int64_t split = tj_max(tile->split, 1), steps = tj_ceil_div(problem->k, recipe->method.split_step);
+tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, const tj_method *method, const tilejit_gemm_args *args) {
+    const int64_t split = tj_max(tile->split, 1), steps = tj_ceil_div(problem->k, method->split_step);
     return (tj_product){
         .a = {args->a, args->a_scale, args->a_row_stride, args->a_batch_stride, args->a_scale_row_stride,
               args->a_scale_batch_stride},
@@ -86,7 +89,7 @@ static tj_product describe(const tj_problem *problem, const tj_recipe *recipe, c
         .n = (int)problem->n,
         .k = (int)problem->k,
         .matrices = (int)tj_b_matrices(problem),
-        .tiles_m = (int)tiles_along_m(problem, tile, args->m),
+        .tiles_m = (int)tj_tiles_along_m(problem, tile, args->m),
         .tiles_n = (int)tj_ceil_div(problem->n, tile->block_n),
         .split = (int)split,
         .steps = (int)(steps / split),
@@ -99,14 +102,16 @@ static tj_product describe(const tj_problem *problem, const tj_recipe *recipe, c
     };
 }
 
+static int64_t a_rows(const gemm_call *call) { return call->setting.sources ? call->setting.a_rows : call->args.m; }
+
 /* From here on the product's a is the quantized one in the workspace, unless the next kernel quantizes for itself. */
 static tilejit_status quantize_a(const gemm_call *call, tj_product *product) {
-    const tj_problem quantizer = tj_quantize_a_problem(call->problem);
+    const tj_problem sized = tj_problem_at(call->problem, a_rows(call)), quantizer = tj_quantize_a_problem(&sized);
     const tilejit_gemm_args *args = &call->args;
     const bool global = tj_formats[quantizer.to].global_scale;
     tilejit_quantize_args quantize = {
         .size = sizeof quantize,
-        .m = args->m,
+        .m = a_rows(call),
         .x = (void *)args->a,
         .x_row_stride = args->a_row_stride,
         .x_batch_stride = args->a_batch_stride,
@@ -149,22 +154,28 @@ static tilejit_status launch_all(gemm_call *call) {
     tj_product_call product_call = {.problem = problem,
                                     .tile = &recipe->tile,
                                     .kernels = recipe->kernels,
-                                    .product = describe(problem, recipe, &call->args),
+                                    .product = tj_describe_product(problem, &recipe->tile, &recipe->method, &call->args),
                                     .pass_a = in_workspace(call, call->workspace.pass_a),
                                     .pass_b = in_workspace(call, call->workspace.pass_b),
+                                    .a_rows = (int)a_rows(call),
                                     .sms = tj_context_sms(call->plan->context),
                                     .launch = launch_step,
                                     .encode_map = tj_encode_map,
                                     .runtime = call};
+    if (tj_is_whole_workspace(call->workspace, call->args.workspace, call->args.workspace_bytes))
+        product_call.spare = in_workspace(call, call->workspace.spare);
+    product_call.product.sources = call->setting.sources;
+    product_call.product.offsets_settled = call->setting.offsets_settled;
+    product_call.product.settled |= call->setting.offsets_settled;
     /* Rows of no elements still have row scales, which the product reads. */
     if (problem->quantize_a && (problem->k || tj_has_row_scales(problem->quantize_a)))
         TJ_TRY(quantize_a(call, &product_call.product));
     return tj_family_of(&recipe->tile)->launch(&product_call);
 }
 
-tilejit_status tilejit_execute_gemm(const tilejit_plan *plan, const tilejit_gemm_args *args, void *stream) {
-    if (!plan) return TJ_INVALID("plan: it is NULL");
-    gemm_call call = {.plan = plan, .problem = &plan->problem, .stream = stream};
+tilejit_status tj_execute_product(const tilejit_plan *plan, const tilejit_gemm_args *args, tj_product_setting setting,
+                                  void *stream) {
+    gemm_call call = {.plan = plan, .problem = &plan->problem, .setting = setting, .stream = stream};
     TJ_TRY(tj_gemm_arguments(call.problem, args, &call.args));
     const tj_loaded_recipe *loaded = NULL;
     TJ_TRY(tj_execute_begin(plan, TJ_OP_GEMM, call.args.m, call.args.workspace, call.args.workspace_bytes, &loaded));
@@ -180,4 +191,9 @@ tilejit_status tilejit_execute_gemm(const tilejit_plan *plan, const tilejit_gemm
     const tilejit_status status = launch_all(&call);
     tj_context_leave(pushed);
     return status;
+}
+
+tilejit_status tilejit_execute_gemm(const tilejit_plan *plan, const tilejit_gemm_args *args, void *stream) {
+    if (!plan) return TJ_INVALID("plan: it is NULL");
+    return tj_execute_product(plan, args, (tj_product_setting){0}, stream);
 }

@@ -3,36 +3,16 @@
 #include "support/log.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdatomic.h>
 
 enum { WORKSPACE_ALIGNMENT = 256 };
-
-/* The cheapest of a product's loaded recipes that serves `m` rows with no workspace, or NULL. */
-static const tj_loaded_recipe *cheapest_without_workspace(const tilejit_plan *plan, int64_t m) {
-    const tj_problem problem = tj_problem_at(&plan->problem, m);
-    const tj_gpu *gpu = tj_context_gpu(plan->context);
-    const tj_loaded_recipe *best = NULL;
-    double least = INFINITY;
-    for (int i = 0; i < plan->count + plan->has_fallback; i++) {
-        const tj_loaded_recipe *loaded = i < plan->count ? &plan->rungs[i].loaded : &plan->fallback;
-        tj_tile tile = loaded->recipe.tile;
-        if (tj_recipe_workspace(&problem, &loaded->recipe, m) || !tj_tile_try(&problem, gpu, &tile)) continue;
-        const double us = tj_tile_cost(&problem, gpu, &tile);
-        if (us < least) {
-            least = us;
-            best = loaded;
-        }
-    }
-    return best;
-}
 
 static void warn_of_missing_workspace(int64_t m, int64_t needed) {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     if (atomic_flag_test_and_set(&warned)) return;
     tj_log(TILEJIT_LOG_WARN,
-           "a call of %" PRId64 " rows gave no workspace, so it runs a slower tile than the one that needs %" PRId64
-           " bytes. Give it tilejit_plan_workspace's bytes, or plan with max_workspace = 1.",
+           "a call of %" PRId64 " rows runs slower than it could, since it gave no workspace of %" PRId64
+           " aligned bytes. Give it tilejit_plan_workspace's bytes, or plan with max_workspace = 1.",
            m, needed);
 }
 
@@ -47,24 +27,23 @@ tilejit_status tj_execute_begin(const tilejit_plan *plan, tj_op op, int64_t m, c
                           plan->problem.m_first, plan->problem.m);
     *loaded = &rung->loaded;
 
-    const int64_t needed =
-        tj_recipe_workspace(&plan->problem, &rung->loaded.recipe, m) + tj_projections_workspace(plan, m);
-    if (needed == 0) return TILEJIT_OK;
-
-    /* Which tiles need a workspace changes with the records and the cost model. A caller who never gave one goes on. */
-    const bool gave_none = !workspace || !workspace_bytes;
-    const tj_loaded_recipe *other = gave_none && op == TJ_OP_GEMM ? cheapest_without_workspace(plan, m) : NULL;
-    if (other) {
-        warn_of_missing_workspace(m, needed);
-        *loaded = other;
-        return TILEJIT_OK;
-    }
-    if (!workspace || workspace_bytes < (size_t)needed)
+    const tj_workspace own = tj_workspace_of(&plan->problem, &rung->loaded.recipe.tile, m);
+    const int64_t needed = own.spare + tj_projections_workspace(plan, m);
+    const size_t given = workspace ? workspace_bytes : 0;
+    if (needed > 0 && !given && rung->without_workspace) {
+        *loaded = rung->without_workspace;
+    } else if (given < (size_t)needed) {
         return TJ_INVALID("workspace: %" PRId64 " rows need %" PRId64 " bytes, not %zu. Ask tilejit_plan_workspace.", m,
-                          needed, workspace ? workspace_bytes : 0);
-    if ((uintptr_t)workspace % WORKSPACE_ALIGNMENT)
+                          needed + own.bytes - own.spare, given);
+    } else if (needed > 0 && (uintptr_t)workspace % WORKSPACE_ALIGNMENT) {
         return TJ_INVALID("workspace: it must be aligned to %d bytes", WORKSPACE_ALIGNMENT);
+    }
+    if (own.bytes && !tj_is_whole_workspace(own, workspace, workspace_bytes)) warn_of_missing_workspace(m, own.bytes);
     return TILEJIT_OK;
+}
+
+bool tj_is_whole_workspace(tj_workspace wanted, const void *workspace, size_t workspace_bytes) {
+    return workspace && workspace_bytes >= (size_t)wanted.bytes && (uintptr_t)workspace % WORKSPACE_ALIGNMENT == 0;
 }
 
 tilejit_status tj_launch(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_step step, tj_grid grid,
@@ -85,7 +64,7 @@ tilejit_status tj_launch(const tilejit_context *context, const tj_loaded_recipe 
         .gridDimX = (unsigned)grid.blocks,
         .gridDimY = 1,
         .gridDimZ = 1,
-        .blockDimX = (unsigned)resources->threads,
+        .blockDimX = (unsigned)(grid.threads ? grid.threads : resources->threads),
         .blockDimY = 1,
         .blockDimZ = 1,
         .sharedMemBytes = (unsigned)resources->shared_bytes,

@@ -7,6 +7,7 @@
 #include "support/parallel.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 /* The rungs' recipes, then the fallback's. */
@@ -109,7 +110,7 @@ static tilejit_status stand_in(tilejit_plan *plan, const tj_plan_request *reques
 
 static tilejit_status choose_recipes_for(tilejit_plan *plan, const tj_plan_request *request, const tj_gpu *gpu,
                                          const tj_records *records) {
-    const tj_selector selector = {gpu, records, request->tile, request->origin, request->max_workspace};
+    const tj_selector selector = {gpu, records, request->tile, request->origin, request->max_workspace, request->gathers};
     tj_selection selection;
     TJ_TRY(tj_select(&selector, &plan->problem, &selection));
 
@@ -156,6 +157,27 @@ static tilejit_status take_former_choices(tilejit_plan *plan, const tj_plan_requ
     return status;
 }
 
+/* Which tiles need a workspace changes with the records and the cost model, and a caller who never gave one must go on.
+ * This is the cheapest of the plan's recipes that such a call can run in place of a rung's. */
+static const tj_loaded_recipe *without_workspace(tilejit_plan *plan, const tj_plan_rung *rung) {
+    const tj_problem problem = tj_problem_at(&plan->problem, tj_min(rung->m_last, tj_ladder_top(&plan->problem)));
+    if (!tj_workspace_of(&problem, &rung->loaded.recipe.tile, problem.m).spare) return &rung->loaded;
+    const tj_gpu *gpu = tj_context_gpu(plan->context);
+    const tj_loaded_recipe *best = NULL;
+    double least = INFINITY;
+    for (int i = 0; i < plan->count + plan->has_fallback; i++) {
+        tj_tile tile = recipe_at(plan, i)->recipe.tile;
+        tile.stream_k = TJ_UNSET;
+        if (tj_workspace_of(&problem, &tile, problem.m).bytes || !tj_tile_try(&problem, gpu, &tile)) continue;
+        const double us = tj_tile_cost(&problem, gpu, &tile);
+        if (us < least) {
+            least = us;
+            best = recipe_at(plan, i);
+        }
+    }
+    return best;
+}
+
 static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
     TJ_TRY(choose_recipes(plan, request));
     tilejit_status status = load_all(plan, request);
@@ -166,6 +188,7 @@ static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
     for (tj_plan_rung *rung = plan->rungs; rung < plan->rungs + plan->count; rung++) {
         rung->workspace_below = workspace;
         workspace = tj_max(workspace, tj_recipe_workspace(&plan->problem, &rung->loaded.recipe, rung->m_last));
+        if (plan->problem.op == TJ_OP_GEMM) rung->without_workspace = without_workspace(plan, rung);
         tj_tile_print(&rung->loaded.recipe.tile, &rung->tile_text);
         TJ_TRY(tj_buffer_status(&rung->tile_text));
     }
@@ -183,6 +206,8 @@ static tilejit_status fill_preparer(tilejit_plan *plan, const tj_plan_request *r
 static tilejit_status fill_layer(tilejit_plan *plan, const tj_plan_request *request) {
     TJ_TRY(choose_recipes(plan, request));
     TJ_TRY(load_all(plan, request));
+    tj_tile_print(&plan->rungs[0].loaded.recipe.tile, &plan->rungs[0].tile_text);
+    TJ_TRY(tj_buffer_status(&plan->rungs[0].tile_text));
 
     tj_plan_request inner = *request;
     inner.layer = &plan->problem;
@@ -190,6 +215,7 @@ static tilejit_status fill_layer(tilejit_plan *plan, const tj_plan_request *requ
     inner.max_workspace = tj_projection_max_workspace(&plan->problem, request->max_workspace);
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++) {
         const tj_problem product = tj_projection_problem(&plan->problem, projection);
+        inner.gathers = projection == TJ_GATE_UP;
         TJ_TRY(tj_projection_status(projection,
                                     tj_plan_create(plan->context, &product, &inner, &plan->projections[projection])));
     }
@@ -247,7 +273,7 @@ size_t tilejit_plan_workspace(const tilejit_plan *plan, int64_t m) {
 
 const char *tilejit_plan_tile(const tilejit_plan *plan, int64_t m) {
     const tj_plan_rung *rung = plan ? tj_plan_rung_for(plan, m) : NULL;
-    if (rung && plan->problem.op == TJ_OP_MOE)
+    if (rung && plan->problem.op == TJ_OP_MOE && !tj_serves_few_tokens(&rung->loaded.recipe))
         return tilejit_plan_tile(plan->projections[TJ_GATE_UP], m * plan->problem.top_k);
     return rung ? tj_buffer_text(&rung->tile_text) : NULL;
 }

@@ -14,6 +14,7 @@ typedef struct tj_plan_rung {
     int64_t m_last;
     int64_t workspace_below; /* the most that any earlier rung needs */
     tj_loaded_recipe loaded;
+    const tj_loaded_recipe *without_workspace; /* of the plan, for a call that gives none; NULL if all need one */
     tj_buffer tile_text;
 } tj_plan_rung;
 
@@ -36,6 +37,7 @@ typedef struct tj_plan_request {
     /* For a product of an expert layer: what the caller asked for, and so what `warm` has to be given. */
     const tj_problem *layer;
     int64_t layer_max_workspace;
+    bool gathers; /* as in tj_selector */
 } tj_plan_request;
 
 /* `problem` is normalized. Nothing is measured here, whatever the effort: tj_plan_with_effort does that first. */

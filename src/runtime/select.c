@@ -1,5 +1,6 @@
 #include "runtime/select.h"
 
+#include "codegen/few_tokens.h"
 #include "support/array.h"
 #include "support/embedded.h"
 #include "support/numbers.h"
@@ -259,9 +260,24 @@ static tilejit_status select_one(const tj_selector *selector, const tj_problem *
     return add_rung(selection, last, &tile);
 }
 
+static tilejit_status select_for_layer(const tj_selector *selector, const tj_problem *layer, int64_t last,
+                                       tj_selection *selection) {
+    const int64_t few = selector->tile ? 0 : tj_min(tj_few_tokens(layer, selector->gpu), last);
+    if (few >= tj_max(layer->m_first, 1)) TJ_TRY(select_one(selector, layer, tj_few_tokens_tile(), few, selection));
+    return few < last ? select_one(selector, layer, tj_tile_unset(), last, selection) : TILEJIT_OK;
+}
+
+static void gather_where_possible(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {
+    for (int i = 0; i < selection->count; i++) {
+        tj_tile tile = selection->rungs[i].tile;
+        tile.gather = !getenv("NO_GATHER");
+        if (tj_tile_try(problem, selector->gpu, &tile)) selection->rungs[i].tile = tile;
+    }
+}
+
 static tilejit_status select_all(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {
     const int64_t last = tj_max(problem->m, 1);
-    if (problem->op == TJ_OP_MOE) return select_one(selector, problem, tj_tile_unset(), last, selection);
+    if (problem->op == TJ_OP_MOE) return select_for_layer(selector, problem, last, selection);
     if (selector->tile) {
         tj_tile tile = *selector->tile;
         TJ_TRY(tj_tile_resolve(problem, selector->gpu, selector->origin, &tile));
@@ -269,6 +285,7 @@ static tilejit_status select_all(const tj_selector *selector, const tj_problem *
     }
 
     TJ_TRY(select_by_ranges(selector, problem, last, selection));
+    if (selector->gathers) gather_where_possible(selector, problem, selection);
     if (tj_is_quantizer(problem)) return TILEJIT_OK; /* it takes any pointer itself */
 
     /* One fallback serves every shape. */

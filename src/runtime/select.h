@@ -25,10 +25,11 @@ typedef struct tj_selector {
     const tj_tile *tile;          /* as written, to use for every M; may be NULL */
     const tj_tile_origin *origin; /* of `tile`; may be NULL */
     int64_t max_workspace;        /* 0 sets no limit */
+    bool gathers;                 /* the problem is a layer's gate_up, whose tiles gather their tokens if they can */
 } tj_selector;
 
-/* Covers problem->m_first to problem->m. An expert layer gets one rung with no tile, for its own kernels: each of its
- * products is selected for as a problem of its own. */
+/* Covers problem->m_first to problem->m. An expert layer gets a rung with no tile, for its own kernels: each of its
+ * products is selected for as a problem of its own. Before it may come one with tj_few_tokens_tile. */
 tilejit_status tj_select(const tj_selector *selector, const tj_problem *problem, tj_selection *selection);
 void tj_selection_free(tj_selection *selection);
 

@@ -53,6 +53,7 @@ static tilejit_status load_entrant(void *shared, int64_t index) {
 static tilejit_status score(contest *at, const tj_tile *tile, tj_timing timing, tj_score *result) {
     TJ_TRY(at->lost);
     const tilejit_status status = tj_trial_score_tile(at->trial, tile, timing, result);
+    *result = tj_ranked(*result);
     if (status == TILEJIT_ERROR_CUDA) at->lost = status;
     if (status == TILEJIT_ERROR_WRONG_RESULT) tj_log(TILEJIT_LOG_WARN, "dropped a tile: %s", tilejit_last_error());
     return status;

@@ -160,6 +160,8 @@ tilejit_status tj_rig_time(const tj_rig *rig, const tj_calls *calls, double *us)
     return time_graph(rig, calls, LEAST_CALLS, TJ_REPLAYS, us);
 }
 
+static int brief_calls(double call_us) { return (int)fmin(ceil(BRIEF_US / fmax(call_us, 1)), LEAST_CALLS); }
+
 tilejit_status tj_rig_time_briefly(const tj_rig *rig, const tj_calls *calls, double hopeless_us, double *us) {
     double single_us[2] = {0};
     TJ_TRY(TJ_CUDA(cuEventRecord, rig->events[0], rig->stream));
@@ -170,7 +172,7 @@ tilejit_status tj_rig_time_briefly(const tj_rig *rig, const tj_calls *calls, dou
     TJ_TRY(sorted_intervals(rig, TJ_COUNT(single_us), single_us));
     *us = single_us[0];
     if (*us > hopeless_us + LAUNCH_DOUBT_US && *us > 4 * LAUNCH_DOUBT_US) return TILEJIT_OK;
-    return time_graph(rig, calls, (int)fmin(ceil(BRIEF_US / fmax(*us, 1)), LEAST_CALLS), BRIEF_REPLAYS, us);
+    return time_graph(rig, calls, brief_calls(*us), BRIEF_REPLAYS, us);
 }
 
 typedef struct calls_after {
@@ -188,16 +190,26 @@ static tilejit_status touch_then_call(const void *user, int copy) {
     return both->calls ? both->calls->run(both->calls->user, copy) : TILEJIT_OK;
 }
 
-tilejit_status tj_rig_time_after(const tj_rig *rig, const tj_calls *calls, tj_copies written, double *us) {
+static tilejit_status time_after(const tj_rig *rig, const tj_calls *calls, tj_copies written, int least_calls,
+                                 int replays, double *us) {
     calls_after both = {.rig = rig, .calls = calls, .written = written};
     TJ_TRY(load_helper(rig->context, "touch", &both.touch));
     const tj_calls timed = {touch_then_call, &both, calls->copies};
     double together_us = 0, alone_us = 0;
-    TJ_TRY(tj_rig_time(rig, &timed, &together_us));
+    TJ_TRY(time_graph(rig, &timed, least_calls, replays, &together_us));
     both.calls = NULL;
-    TJ_TRY(tj_rig_time(rig, &timed, &alone_us));
+    TJ_TRY(time_graph(rig, &timed, LEAST_CALLS, replays, &alone_us));
     *us = together_us - alone_us;
     return TILEJIT_OK;
+}
+
+tilejit_status tj_rig_time_after(const tj_rig *rig, const tj_calls *calls, tj_copies written, double *us) {
+    return time_after(rig, calls, written, LEAST_CALLS, TJ_REPLAYS, us);
+}
+
+tilejit_status tj_rig_time_after_briefly(const tj_rig *rig, const tj_calls *calls, tj_copies written, double call_us,
+                                         double *us) {
+    return time_after(rig, calls, written, brief_calls(call_us), BRIEF_REPLAYS, us);
 }
 
 typedef struct floor_read {

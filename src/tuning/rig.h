@@ -64,5 +64,9 @@ typedef struct tj_copies {
  * other call: the time of both by tj_rig_time, less that of the small kernels alone. */
 tilejit_status tj_rig_time_after(const tj_rig *rig, const tj_calls *calls, tj_copies written, double *us);
 
+/* The same from about a millisecond of calls, each of which takes about `call_us`. */
+tilejit_status tj_rig_time_after_briefly(const tj_rig *rig, const tj_calls *calls, tj_copies written, double call_us,
+                                         double *us);
+
 /* The time of a plain launch that only reads `bytes`. */
 tilejit_status tj_rig_floor(const tj_rig *rig, int64_t bytes, double *us);

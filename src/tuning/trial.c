@@ -296,9 +296,10 @@ static tilejit_status check_result(tj_trial *trial, const tilejit_plan *plan, do
     trial->window_start = trial->window_end = 0;
     if (problem->op == TJ_OP_MOE) {
         const int64_t rows = problem->m * problem->top_k;
-        const tilejit_precision precisions[TJ_PROJECTION_COUNT] = {
-            [TJ_GATE_UP] = tj_plan_precision(plan->projections[TJ_GATE_UP], rows),
-            [TJ_DOWN] = tj_plan_precision(plan->projections[TJ_DOWN], rows)};
+        const bool few = tj_serves_few_tokens(&tj_plan_rung_for(plan, problem->m)->loaded.recipe);
+        tilejit_precision precisions[TJ_PROJECTION_COUNT];
+        for (int i = 0; i < TJ_PROJECTION_COUNT; ++i)
+            precisions[i] = few ? TILEJIT_PRECISION_FULL : tj_plan_precision(plan->projections[i], rows);
         return tj_layer_check(&trial->operands, precisions, read_result, read_workspace, trial, error);
     }
     const tilejit_precision precision = tj_plan_precision(plan, problem->m);
@@ -334,7 +335,10 @@ tilejit_status tj_trial_score(tj_trial *trial, const tilejit_plan *plan, tj_timi
     TJ_TRY(timing.brief ? tj_rig_time_briefly(rig, &calls, timing.hopeless_us, &us) : tj_rig_time(rig, &calls, &us));
     const array a = trial->a.elements;
     const tj_copies input = {address_of(trial, a, 0), a.stride, a.copies};
-    if (timing.after) TJ_TRY(tj_rig_time_after(rig, &calls, input, &score->after_us));
+    if (!timing.brief)
+        TJ_TRY(tj_rig_time_after(rig, &calls, input, &score->after_us));
+    else if (us <= timing.hopeless_us)
+        TJ_TRY(tj_rig_time_after_briefly(rig, &calls, input, us, &score->after_us));
     score->us = us;
     return TILEJIT_OK;
 }

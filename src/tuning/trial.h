@@ -15,14 +15,18 @@ const tj_operands *tj_trial_operands(const tj_trial *trial);
 typedef struct tj_timing {
     bool brief;
     double hopeless_us; /* with `brief`: see tj_rig_time_briefly */
-    bool after;         /* also gives after_us */
 } tj_timing;
 
 typedef struct tj_score {
     double error;    /* ‖out − ref‖ / ‖ref‖; NaN if the plan did not run */
     double us;       /* 0 unless the result is right */
-    double after_us; /* see tj_rig_time_after; 0 unless it was asked for */
+    double after_us; /* see tj_rig_time_after; 0 if `us` is, or is hopeless */
 } tj_score;
+
+/* The score with one time, by which tiles are ranked: the mean of its two. */
+static inline tj_score tj_ranked(tj_score score) {
+    return (tj_score){.error = score.error, .us = score.after_us > 0 ? (score.us + score.after_us) / 2 : score.us};
+}
 
 /* A score, with what it is the score of. */
 typedef struct tj_finding {

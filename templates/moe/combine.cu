@@ -2,12 +2,9 @@
 // a column, in the order of the choices, so every run gives the same bits.
 #include "config.cuh"
 
-#include "formats/floats.cuh"
-#include "moe/moe_parameters.h"
+#include "moe/choices.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/sync.cuh"
-
-using Parameters = tj_moe_parameters;
 
 enum : int { COLUMNS = TJ_MOE_PIECE * 8 / Out::BITS }; // of a thread
 enum : int { BATCH = 8 };                              // choices whose loads are in flight together
@@ -25,14 +22,8 @@ struct Choice {
     INLINE Choice(const Parameters &p, u32 token, u32 j) {
         if (j >= p.top_k) return;
         row = p.rows[token * p.top_k + j];
-        const u8 *weights = p.weights + token * p.weight_row_stride;
-        if (p.weight_type == TJ_WEIGHTS_F32) {
-            weight = reinterpret_cast<const float *>(weights)[j];
-        } else {
-            const u16 bits = reinterpret_cast<const u16 *>(weights)[j];
-            weight = p.weight_type == TJ_WEIGHTS_F16 ? F16::to_float(bits) : BF16::to_float(bits);
-        }
-        if (row < 0) weight = 0; // a skipped choice's may be anything, NaN included
+        weight = weight_of(p, token, j);
+        if (row < 0) weight = 0;
     }
 };
 

@@ -1,4 +1,4 @@
-/* What the host passes to an expert layer's route and combine kernels. Both C and CUDA compile this. Strides are in
+/* What the host passes to an expert layer's own kernels. Both C and CUDA compile this. Strides are in
  * bytes. A choice is one of a token's top_k ids, numbered token · top_k + j. */
 #pragma once
 
@@ -12,7 +12,8 @@ typedef struct tj_moe_parameters {
 
     int *offsets;        /* of each expert's rows */
     int *rows;           /* of each choice, or -1 */
-    unsigned char *wide; /* packed rows of k: what route gathers, and later what combine sums */
+    int *sources;        /* the token of each row, where gate_up gathers them; else null */
+    unsigned char *wide; /* packed rows of k: what route copies, and later what combine sums */
 
     unsigned m, k, top_k, experts;
     unsigned choices_per_block; /* route */

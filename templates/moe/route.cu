@@ -1,16 +1,13 @@
-// The first kernel of an expert layer: a stable counting sort of the choices by expert, and a gather of each choice's
-// token into its row. A block takes a run of choices, but counts all of them itself. That costs little beside moving
-// the tokens, and no block needs another's result, so one launch serves any M.
+// The first kernel of an expert layer: a stable counting sort of the choices by expert. It notes each row's token if
+// gate_up gathers them, and otherwise copies the token there. A block takes a run of choices, but counts all of them
+// itself, so no block needs another's result, and one launch serves any M.
 #include "config.cuh"
 
-#include "moe/moe_parameters.h"
+#include "moe/choices.cuh"
 #include "ptx/registers.cuh"
 #include "ptx/sync.cuh"
 
-using Parameters = tj_moe_parameters;
-
 enum : u32 { WARPS = THREADS / 32, EXPERTS_PER_THREAD = TJ_MOE_MOST_EXPERTS / THREADS };
-enum : u32 { SKIPPED = ~0u }; // as an expert and as a row
 
 // For each expert, its choices ahead of the block's run, and the rest. The former then becomes its next free row.
 __shared__ u32 counts[2][TJ_MOE_MOST_EXPERTS];
@@ -32,10 +29,10 @@ struct Choice {
         }
     }
 
-    // Ids are read as unsigned, which puts negative ones above every expert, as it does choices past the last.
+    // Choices past the last name no expert.
     template <class Id>
     INLINE Id id(const Parameters &p) const {
-        return token < p.m ? reinterpret_cast<const Id *>(p.ids + token * p.id_row_stride)[j] : ~Id(0);
+        return token < p.m ? id_of<Id>(p, token, j) : ~Id(0);
     }
 };
 
@@ -88,8 +85,7 @@ INLINE void find_free_rows(const Parameters &p) {
 // Gives rows to up to THREADS choices. Warps take turns, which keeps the order of an expert's choices.
 INLINE void place(const Parameters &p, u32 first, u32 choices) {
     const Choice choice(p, first + threadIdx.x);
-    const u64 id = p.id_bytes == 8 ? choice.id<u64>(p) : choice.id<u32>(p);
-    const u32 expert = threadIdx.x < choices && id < p.experts ? u32(id) : SKIPPED, warp = warp_index();
+    const u32 expert = threadIdx.x < choices ? expert_of(p, choice.token, choice.j) : SKIPPED, warp = warp_index();
 #pragma unroll 1
     for (u32 turn = 0; 32 * turn < choices; ++turn) {
         __syncthreads();
@@ -100,6 +96,7 @@ INLINE void place(const Parameters &p, u32 first, u32 choices) {
         if (expert != SKIPPED && rank == 0) counts[0][expert] = row + __popc(peers);
         placed[threadIdx.x] = row;
         if (threadIdx.x < choices) p.rows[first + threadIdx.x] = row;
+        if (p.sources && row != SKIPPED) p.sources[row] = choice.token;
     }
     __syncthreads();
 }
@@ -168,7 +165,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void tilejit_route(const __g
     wait_for_earlier_kernels();
 
     // With few tokens a warp has only one span, which is on its way during the sort.
-    if (first + span.choice < end) span.load(p);
+    if (!p.sources && first + span.choice < end) span.load(p);
     if (p.id_bytes == 8)
         count<u64>(p, first, own, step);
     else
@@ -181,6 +178,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void tilejit_route(const __g
     for (u32 round = first; round < end; round += THREADS) {
         const u32 choices = min(end - round, u32(THREADS));
         place(p, round, choices);
+        if (p.sources) continue;
 #pragma unroll 1
         for (u32 number = warp; number < choices * Span::per_token(p); number += WARPS, loaded = false) {
             if (!loaded) span.locate(p, round, number);

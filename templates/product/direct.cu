@@ -4,8 +4,8 @@
 
 #include "product/reduce.cuh"
 #include "product/row_scales.cuh"
+#include "product/slice.cuh"
 #include "product/staging.cuh"
-#include "product/warp_mma.cuh"
 
 enum : int { STEP = TJ_DIRECT_STEP };
 enum : int { WARPS_K = WARPS / WARPS_N };
@@ -29,70 +29,14 @@ INLINE constexpr int spans_in_flight() {
     return share < most ? share : most;
 }
 
-// One thread's share of a step: a chunk of each of its rows.
-struct Slice {
-    enum : int { LOADS = B::BITS / 4 };
-    uint4 words[2 * ROW_TILES][LOADS];
-    u32 scales[2 * ROW_TILES];
-
-    // Past K it reads the row's last chunk again, which meets the tokens' zeros.
-    INLINE void load(const Product &p, const MatrixB (&rows)[2 * ROW_TILES], int step) {
-        const u32 chunk = 4 * step + lane_index() % 4, last = u32(p.k) / (32 / LOADS) - 1;
-#pragma unroll
-        for (int r = 0; r < 2 * ROW_TILES; ++r) {
-#pragma unroll
-            for (int i = 0; i < LOADS; ++i) words[r][i] = load_once(rows[r].byte(0, 16 * min(LOADS * chunk + i, last)));
-            scales[r] = rows[r].chunk_scales(0, min(chunk, last));
-        }
-    }
-
-    INLINE void multiply(const Token *const (&tokens)[RUNS], int step_in_round,
-                         float (&sums)[ROW_TILES][4 * RUNS]) const {
-        u32 multipliers[2 * ROW_TILES], wide = 0;
-#pragma unroll
-        for (int r = 0; r < 2 * ROW_TILES; ++r) {
-            multipliers[r] = B::multipliers<Compute>(scales[r]);
-            wide |= B::wide_bits(multipliers[r]);
-        }
-        if (B::MAY_BE_WIDE && __any_sync(~0u, wide))
-            multiply<B::MAY_BE_WIDE>(multipliers, tokens, step_in_round, sums);
-        else
-            multiply<false>(multipliers, tokens, step_in_round, sums);
-    }
-
-    template <bool WIDE>
-    INLINE void multiply(const u32 *multipliers, const Token *const (&tokens)[RUNS], int step_in_round,
-                         float (&sums)[ROW_TILES][4 * RUNS]) const {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            TokenPairs pairs[RUNS];
-#pragma unroll
-            for (int j = 0; j < RUNS * PLANES; ++j) {
-                const uint4 v = tokens[j / PLANES]->octets[j % PLANES][i][4 * step_in_round + lane_index() % 4];
-                u32 *words = pairs[j / PLANES].planes[j % PLANES];
-                words[0] = v.x;
-                words[1] = v.y;
-                words[2] = v.z;
-                words[3] = v.w;
-            }
-#pragma unroll
-            for (int r = 0; r < ROW_TILES; ++r) {
-                u32 weights[2][4];
-#pragma unroll
-                for (int half = 0; half < 2; ++half)
-                    decode_weights<WIDE>(&words[2 * r + half][0].x, i, multipliers[2 * r + half], weights[half]);
-#pragma unroll
-                for (int run = 0; run < RUNS; ++run) multiply_octets(&sums[r][4 * run], weights, pairs[run]);
-            }
-        }
-    }
-};
-
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(const __grid_constant__ Product p) {
     extern __shared__ Token staged[];
     wait_for_offsets(p);
     Tile tile;
-    if (!Scheduler(p).find(cluster_index(), tile)) return;
+    if (!Scheduler(p).find(cluster_index(), tile)) {
+        wait_for_earlier_kernels(); // later kernels take this one's end for theirs too
+        return;
+    }
 
     const Steps steps(p);
     const MatrixB b(p.b, tile.b_matrix);
@@ -110,7 +54,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
     if constexpr (FINDS_ROW_SCALES) scales.clear();
 
     if (!p.settled) wait_for_earlier_kernels();
-    Slice ring[STAGES];
+    Slice<ROW_TILES> ring[STAGES];
 #pragma unroll
     for (int s = 0; s < STAGES; ++s)
         if (const int step = steps.first + warp_k + s * WARPS_K; step < steps.end) ring[s].load(p, rows, step);
@@ -139,7 +83,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
             for (int s = 0; s < STAGES; ++s) {
                 const int step = lap + s * WARPS_K;
                 if (step >= end) break;
-                ring[s].multiply(tokens, step - round, sums);
+                ring[s].multiply([&](int run, int i) { return tokens[run]->meeting_part(step - round, i); }, sums);
                 if (step + STAGES * WARPS_K < steps.end) ring[s].load(p, rows, step + STAGES * WARPS_K);
             }
         }

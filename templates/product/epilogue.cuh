@@ -168,7 +168,7 @@ class PairOutput {
         if constexpr (!A::ROW_SCALE) return 1;
         token = min(token, tile.tokens - 1);
         if constexpr (!same_type<Unquantized, void>) return own_scales[token];
-        return MatrixA(p.a, tile.a_matrix).row_scale(tile.first_token + token);
+        return MatrixA(p.a, tile.a_matrix).row_scale(row_of_token(p, tile.first_token + token));
     }
 };
 

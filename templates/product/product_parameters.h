@@ -55,4 +55,8 @@ typedef struct tj_product {
     int settled;                  /* b and its scales may be read before earlier kernels end */
     const unsigned char *b_peaks; /* of each row of all matrices, where FP4 weights are rounded: see peaks.cuh */
     float gate_limit, up_limit;   /* of an epilogue that has them */
+
+    /* Within an expert layer. */
+    const int *sources;  /* for a tile that gathers: the row of a that each token is; null for its own */
+    int offsets_settled; /* they too may be read before earlier kernels end */
 } tj_product;

@@ -13,13 +13,20 @@ struct Tile {
     int first_pair; // see epilogue.cuh
 };
 
-// A grouped product can do nothing until it has its offsets.
+// A grouped product can do nothing until it has its offsets. Settled ones were written by a kernel that has ended, but
+// so lately that the L1 may still hold what they were before. A fence drops that.
 INLINE void wait_for_offsets(const Product &p) {
-    if (GROUPED && 8 * threadIdx.x <= p.matrices) prefetch_to_l2(p.offsets + 8 * threadIdx.x);
-    if constexpr (GROUPED) wait_for_earlier_kernels();
+    if constexpr (!GROUPED) return;
+    if (8 * threadIdx.x <= p.matrices) prefetch_to_l2(p.offsets + 8 * threadIdx.x);
+    if (p.offsets_settled)
+        __threadfence();
+    else
+        wait_for_earlier_kernels();
 }
 
-// Every lane of a warp makes the same calls. With groups they read `offsets`, so earlier kernels must have ended.
+INLINE int row_of_token(const Product &p, int token) { return GATHER && p.sources ? p.sources[token] : token; }
+
+// Every lane of a warp makes the same calls. With groups they read `offsets`, and so come after wait_for_offsets().
 class Scheduler {
   public:
     INLINE explicit Scheduler(const Product &product) : p(product), tiles_m(product.tiles_m) {
@@ -36,8 +43,13 @@ class Scheduler {
     INLINE u32 count() const { return (GROUPED ? 1 : p.matrices) * tiles_m * p.tiles_n; }
 
     INLINE bool find(u32 index, Tile &tile) const {
-        const u32 per_matrix = tiles_m * p.tiles_n;
         if (index >= count()) return false;
+        tile = tile_at(index);
+        return true;
+    }
+
+    INLINE Tile tile_at(u32 index) const {
+        const u32 per_matrix = tiles_m * p.tiles_n;
         const u32 matrix = GROUPED || p.matrices == 1 ? 0 : index / per_matrix;
         index -= matrix * per_matrix;
 
@@ -50,6 +62,7 @@ class Scheduler {
             tile_n = index / height;
         }
 
+        Tile tile;
         tile.first_pair = tile_n * (BLOCK_N / 2);
         tile.a_matrix = tile.b_matrix = matrix;
         int2 rows = {0, p.m};
@@ -60,7 +73,7 @@ class Scheduler {
         tile.first_token = rows.x + tile_m * BLOCK_M;
         tile.tokens = min(BLOCK_M, rows.y - tile.first_token);
         tile.foreign = 0;
-        return true;
+        return tile;
     }
 
   private:
@@ -116,8 +129,7 @@ class Scheduler {
 struct Steps {
     int first, end;
 
-    INLINE explicit Steps(const Product &p) {
-        const int rank = rank_in_cluster();
+    INLINE explicit Steps(const Product &p, int rank = rank_in_cluster()) {
         first = rank * p.steps + min(rank, p.longer_ranks);
         end = first + p.steps + (rank < p.longer_ranks);
     }

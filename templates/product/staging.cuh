@@ -24,6 +24,18 @@ struct Token {
         return PREPARED ? piece * 4 * OCTETS : piece % TO_A_CHUNK * OCTETS * sizeof(Row) + piece / TO_A_CHUNK * 16;
     }
 
+    // What meets part i of this lane's chunk in a step of the round.
+    INLINE TokenPairs meeting_part(int step, int i) const {
+        TokenPairs pairs;
+#pragma unroll
+        for (int plane = 0; plane < PLANES; ++plane) {
+            const uint4 words = octets[plane][i][4 * step + lane_index() % 4];
+#pragma unroll
+            for (int j = 0; j < 4; ++j) pairs.planes[plane][j] = (&words.x)[j];
+        }
+        return pairs;
+    }
+
     static INLINE void store(u8 *place, const TokenPairs (&pairs)[OCTETS]) {
 #pragma unroll
         for (int plane = 0; plane < PLANES; ++plane, place += 4 * sizeof(Row)) {

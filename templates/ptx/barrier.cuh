@@ -21,6 +21,11 @@ struct Barrier {
                      : "memory");
     }
 
+    // Arrives once the copies that this thread has started with start_copy() have ended.
+    INLINE void arrive_after_copies() {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+    }
+
     INLINE bool has_ended(int parity) {
         u32 ended;
         asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"

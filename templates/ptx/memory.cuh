@@ -56,6 +56,12 @@ INLINE void start_copy(void *to, const void *from) {
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 
+// The same for 16 bytes, of which only the first `bytes` are read. The rest become zeros.
+INLINE void start_short_copy(void *to, const void *from, u32 bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
+                 : "memory");
+}
+
 // Makes a group of the copies that the thread has started since the last call, and waits for all groups but the latest
 // PENDING.
 template <int PENDING>
@@ -68,5 +74,12 @@ INLINE void load_matrices(u32 (&words)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(shared_address(row))
+                 : "memory");
+}
+
+// The reverse, from sm_90 on.
+INLINE void store_matrices(void *row, const u32 (&words)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
                  : "memory");
 }

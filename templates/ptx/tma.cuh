@@ -48,5 +48,5 @@ INLINE void load_bytes(void *to, const void *from, int bytes, Barrier &done) {
                  : "memory");
 }
 
-// Orders this thread's stores to shared memory before what TMA then does there.
+// Orders this thread's stores to shared memory before what TMA or wgmma then does there.
 INLINE void fence_before_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

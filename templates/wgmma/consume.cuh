@@ -4,17 +4,20 @@
 
 #include "product/reduce.cuh"
 #include "wgmma/fast_readers.cuh"
+#include "wgmma/parts.cuh"
 #include "wgmma/row_units.cuh"
 #include "wgmma/staged_output.cuh"
 
 template <class Format = B>
 INLINE auto make_reader() {
-    if constexpr (ROUNDED && ARRANGE)
+    if constexpr (ROUNDED && (ARRANGE || REORDER))
         return ArrangedTableReader<Format>();
     else if constexpr (ROUNDED)
         return NaturalTableReader<Format>();
     else if constexpr (FAST)
         return LateFP8Reader<Format>();
+    else if constexpr (REORDER)
+        return ReorderedReader();
     else if constexpr (RELATIVE)
         return RelativeReader();
     else if constexpr (Format::BITS == 8)
@@ -64,18 +67,19 @@ INLINE void multiply_tile_stepwise(Pipeline &pipe, Slot &slot, Steps steps, Shar
 }
 
 template <class Reader = decltype(make_reader())>
-INLINE void consume(const Product &p, const Maps &maps, Pipeline &pipe) {
+INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, Pipeline &pipe) {
     constexpr float gain = ROUNDED ? rounded_unit() : A::GAIN * B::GAIN;
     int pair = pair_of(warp_index(), lane_index());
     const int first_step = TEAMS > 1 ? warp_index() / WARPS_N * TEAM_STEPS : 0;
     const Share share = {pair, first_step, wgmma_address(pipe.tokens[0][first_step])};
     const Scheduler scheduler(p);
-    const Steps steps(p);
+    Jobs jobs(p, sharing, scheduler.count());
+    const Steps &steps = jobs.steps;
     Slot slot;
     Tile tile;
-    u32 index = cluster_index();
-    if (!find_tile(p, scheduler, index, tile)) return;
-    wait_for_earlier_kernels();
+    if (jobs.has_job()) tile = find_tile(p, scheduler, jobs.index);
+    wait_for_earlier_kernels(); // even with no job, since later kernels take this one's end for theirs too
+    if (!jobs.has_job()) return;
     bool wide_rows = has_wide_rows(p, tile);
     while (true) {
         PairOutput outputs[ROW_TILES];
@@ -89,15 +93,18 @@ INLINE void consume(const Product &p, const Maps &maps, Pipeline &pipe) {
         } else {
             multiply_tile_overlapped<Reader>(pipe, slot, steps, share, sums);
         }
-        if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
-        if (STAGED && p.staged && !(GROUPED && tile.foreign))
-            store_staged(p, tile, maps.out, pipe, pair, outputs, sums, gain);
-        else
-            reduce_and_store<TEAMS>(p, tile, outputs, sums, gain, &pipe);
+        if (!jobs.is_part(p) || add_parts(p, sharing, jobs, scheduler.count(), sums)) {
+            if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
+            // Staging takes the whole warpgroup, and each of its warps may or may not have come last with its part.
+            if (STAGED && p.staged && !(GROUPED && tile.foreign) && !jobs.is_part(p))
+                store_staged(p, tile, maps.out, pipe, pair, outputs, sums, gain);
+            else
+                reduce_and_store<TEAMS>(p, tile, outputs, sums, gain, &pipe);
+        }
 
         // The tensor cores are idle now, and the producer has found the next tile long ago.
-        index += cluster_count();
-        if (index >= scheduler.count()) break;
+        jobs.advance(p);
+        if (!jobs.has_job()) break;
         pipe.full[slot.stage].wait(slot.parity);
         tile = pipe.tiles[slot.stage];
         wide_rows = __any_sync(~0u, pipe.wide_rows[slot.stage]);

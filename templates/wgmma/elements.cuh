@@ -1,10 +1,11 @@
 // The producer of elements: one warp drives TMA, which moves tokens and weights as they are stored.
 #pragma once
 
+#include "wgmma/gather.cuh"
 #include "wgmma/scales.cuh"
 #include "wgmma/units.cuh"
 
-INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe) {
+INLINE void produce_elements(const Product &p, const Sharing &sharing, const Maps &maps, Pipeline &pipe) {
     // The one or two tiles that need a weight run at the same time. A line that two stages share must not leave early.
     const bool whole_lines = BOX_BYTES == 128 && (u64(p.b.elements) | p.b.row_stride) % 128 == 0;
     const bool weights_once = whole_lines && p.m <= i64(GROUPED ? p.matrices : 1) * 2 * BLOCK_M;
@@ -15,7 +16,9 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
     const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
         if constexpr (PREPARED) request_scales(p, tile, k_block, pipe, stage);
         const u32 tokens = is_short(tile) ? u32(p.m) % BLOCK_M : BLOCK_M;
-        pipe.full[stage].expect(tokens * STEPS * TOKEN_BYTES + sizeof pipe.weights[0]);
+        const u32 token_bytes = tokens * STEPS * TOKEN_BYTES;
+        if constexpr (REORDER && !GATHER) pipe.tokens_barrier(stage).expect(token_bytes);
+        pipe.full[stage].expect(sizeof pipe.weights[0] + (RELAYED ? 0 : token_bytes));
 #pragma unroll
         for (int i = 0; i < 2 * STEPS / BOX_STEPS; ++i) {
             const int box = i / 2, half = i % 2;
@@ -26,22 +29,23 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
     };
     const auto load_tokens = [&](const Tile &tile, int stage, int k_block) {
         constexpr int BOXES = TOKEN_BYTES / 128;
+        if constexpr (GATHER) return;
 #pragma unroll
         for (int i = 0; i < STEPS * BOXES; ++i)
             load_box(pipe.tokens[stage][i / BOXES][i % BOXES], maps.tokens[is_short(tile)],
-                     k_block * BLOCK_K + i * (STEP / BOXES), tile.first_token, tile.a_matrix, pipe.full[stage]);
+                     k_block * BLOCK_K + i * (STEP / BOXES), tile.first_token, tile.a_matrix, pipe.tokens_barrier(stage));
     };
 
     const Scheduler scheduler(p);
-    const Steps steps(p);
-    u32 index = cluster_index();
-    Tile tile;
-    if (!find_tile(p, scheduler, index, tile)) return;
+    Jobs jobs(p, sharing, scheduler.count());
+    if (!jobs.has_job()) return;
+    const Steps &steps = jobs.steps;
+    Tile tile = find_tile(p, scheduler, jobs.index);
 
     // Settled weights start while earlier kernels still run. TMA works in order, so a block that starts late would keep
     // its first tokens waiting behind a whole ring of them; only `arrange` is sure to leave time for that.
     constexpr int EARLY = ARRANGE ? STAGES : 2;
-    const int early = p.settled ? min(EARLY, steps.end - steps.first) : 0;
+    const int early = p.settled && !GATHER ? min(EARLY, steps.end - steps.first) : 0;
     if (is_elected())
 #pragma unroll 1
         for (int stage = 0; stage < early; ++stage) load_weights(tile, stage, steps.first + stage);
@@ -50,6 +54,8 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
 #pragma unroll 1
         for (int stage = 0; stage < early; ++stage) load_tokens(tile, stage, steps.first + stage);
     let_next_kernel_start();
+    Gatherer gatherer;
+    if constexpr (GATHER) gatherer.aim(p, tile);
 
     Slot slot = {early % STAGES, early / STAGES};
     bool wide_rows = false; // the consumers find their first tile themselves
@@ -66,9 +72,13 @@ INLINE void produce_elements(const Product &p, const Maps &maps, Pipeline &pipe)
                 load_weights(tile, slot.stage, k_block);
                 load_tokens(tile, slot.stage, k_block);
             }
+            if constexpr (GATHER) gatherer.load(p, tile, k_block, pipe, slot.stage);
         }
-        index += cluster_count();
-        if (!find_tile(p, scheduler, index, tile)) return;
+        jobs.advance(p);
+        if (!jobs.has_job()) break;
+        tile = find_tile(p, scheduler, jobs.index);
+        if constexpr (GATHER) gatherer.aim(p, tile);
         wide_rows = has_wide_rows(p, tile);
     }
+    if constexpr (GATHER) commit_and_wait_for_copies<0>();
 }

@@ -3,13 +3,8 @@
 
 #include "wgmma/fragments.cuh"
 
-INLINE void set_fragments(Quarter &fragments, int half, uint2 bytes) {
-    fragments[0][half] = bytes.x;
-    fragments[0][2 + half] = bytes.y;
-}
-
-// For tokens that round_tokens.cu has reordered: lane t takes all of chunk t, and so needs only its entries of the
-// table.
+// For tokens that round_tokens.cu or reorder.cuh has reordered: lane t takes all of chunk t, and so needs only its
+// entries of the table.
 template <class Format>
 struct ArrangedTableReader {
     static_assert(has_elements<Format, E2M1> && (Format::BLOCK == 16 || Format::BLOCK == 32));
@@ -30,15 +25,18 @@ struct ArrangedTableReader {
         }
     }
 
-    // A quarter's word has four elements of the chunk's first 16, and then four of the others.
+    // A quarter's word has four elements of the chunk's first 16, and then four of the others. With one scale to a
+    // chunk, any order would do.
     template <bool WIDE>
     INLINE void read(int quarter, Quarter &fragments) const {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const u32 *words = &chunks[half].x;
-            const u32 word = PREPARED
-                                 ? permute(words[quarter], 0, 0x3120)
-                                 : permute(words[quarter / 2], words[quarter / 2 + 2], quarter % 2 ? 0x7632 : 0x5410);
+            u32 word = words[quarter];
+            if constexpr (!PREPARED)
+                word = permute(words[quarter / 2], words[quarter / 2 + 2], quarter % 2 ? 0x7632 : 0x5410);
+            else if constexpr (!REORDER)
+                word = permute(word, 0, 0x3120);
             set_fragments(fragments, half, look_up_e2m1(word, magnitudes[half][0], magnitudes[half][BLOCKS - 1]));
         }
     }

@@ -11,6 +11,12 @@
 enum : int { FRAGMENTS = Compute::BITS / 8 };
 using Quarter = u32[FRAGMENTS][4];
 
+// Eight elements of E4M3.
+INLINE void set_fragments(Quarter &fragments, int half, uint2 bytes) {
+    fragments[0][half] = bytes.x;
+    fragments[0][2 + half] = bytes.y;
+}
+
 // One thread's pair of rows in one step.
 struct Rows {
     const Pipeline &pipe;
@@ -132,6 +138,9 @@ struct NaturalReader {
     }
 };
 
+// The eight magnitudes as E4M3, `drop` halvings below 64 times their size. A halving takes 8 from a byte.
+INLINE uint2 relative_magnitudes(u32 drop) { return {0x6C686000 - drop * 0x08080800, 0x7C787470 - drop * 0x08080808}; }
+
 // mxfp4 in f16 or E4M3, relative to the reference scales of relate_scales().
 struct RelativeReader {
     static_assert(!RELATIVE || same_type<Compute, F16> || same_type<Compute, E4M3>);
@@ -182,13 +191,48 @@ struct RelativeReader {
                     fragments[j / 2 % FRAGMENTS][j % 2 * 2 + half] =
                         F16::multiply(pairs[j], 0x78007800 - drop * 0x04000400);
             } else {
-                // The eight magnitudes as E4M3, where a halving takes 8 from a byte.
-                const uint2 bytes =
-                    look_up_e2m1(word, {0x6C686000 - drop * 0x08080800, 0x7C787470 - drop * 0x08080808});
-                fragments[0][half] = bytes.x;
-                fragments[0][2 + half] = bytes.y;
+                set_fragments(fragments, half, look_up_e2m1(word, relative_magnitudes(drop)));
             }
         }
+    }
+};
+
+// The same in E4M3, for tokens that reorder.cuh has reordered: lane t takes all of chunk t, and so needs one scale.
+struct ReorderedReader {
+    uint4 chunks[2];
+    uint2 magnitudes[2];
+    u32 references[2];
+
+    INLINE void load(const Rows &rows) {
+        const int t = lane_index() % 4;
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const FourScales related = rows.scales<FourScales>(half);
+            chunks[half] = rows.chunk(half, t);
+            magnitudes[half] = relative_magnitudes(permute(related.y, 0, 0x4440 + t));
+            references[half] = related.x;
+        }
+    }
+
+    // Every quarter has elements of all four blocks. So to keep their sums apart, turn 4b + q is quarter q of block b
+    // alone.
+    INLINE void bring_first(int turn) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            references[half] >>= turn / 4 * 8;
+#pragma unroll
+            for (int i = 1; i < 4; ++i) chunks[half].x = turn % 4 == i ? (&chunks[half].x)[i] : chunks[half].x;
+            if (lane_index() % 4 != turn / 4) chunks[half].x = 0;
+        }
+    }
+
+    INLINE float factor(int half) const { return e8m0_to_float(references[half]) * 0x1p-6f; }
+
+    template <bool WIDE>
+    INLINE void read(int quarter, Quarter &fragments) const {
+#pragma unroll
+        for (int half = 0; half < 2; ++half)
+            set_fragments(fragments, half, look_up_e2m1((&chunks[half].x)[quarter], magnitudes[half]));
     }
 };
 

@@ -17,7 +17,7 @@ using Partial = float[WGMMA_M / 2];
 // The first of a consumer thread's pairs of rows.
 INLINE int pair_of(int warp, int lane) {
     // Two quads that read whole chunks together must take rows whose swizzles lead to different banks.
-    constexpr bool INTERLEAVED = ARRANGE && !STEPWISE && BOX_BYTES == 128;
+    constexpr bool INTERLEAVED = ((ARRANGE && !STEPWISE) || REORDER) && BOX_BYTES == 128;
     const int quad = lane / 4;
     return warp % WARPS_N * 8 * ROW_TILES + (INTERLEAVED ? quad / 2 + quad % 2 * 4 : quad);
 }
@@ -175,8 +175,10 @@ INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int en
 // stage, its row tile and part, and the reader's factors. This is rare, so it keeps to few registers and instructions.
 template <class Reader, class Add>
 INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int tile_tokens, Add add) {
+    constexpr int TURNS = REORDER ? 16 : 4; // to a step: see ReorderedReader
 #pragma unroll 1
-    for (int quarter = 4 * share.first_step; quarter < 4 * (share.first_step + TEAM_STEPS); ++quarter) {
+    for (int turn = TURNS * share.first_step; turn < TURNS * (share.first_step + TEAM_STEPS); ++turn) {
+        const int quarter = turn / TURNS * 4 + turn % 4;
         constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;
         const u32 tokens =
             wgmma_address(pipe.tokens[stage][quarter / 4][quarter % 4 / PER_BOX]) + quarter % PER_BOX * BYTES / 16;
@@ -184,7 +186,7 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int til
         for (int r = 0; r < ROW_TILES; ++r) {
             Reader reader;
             reader.load({pipe, stage, quarter / 4, share.pair + 8 * r});
-            reader.bring_first(quarter % 4);
+            reader.bring_first(turn % TURNS);
             Quarter fragments;
             reader.template read<false>(0, fragments);
             pin(fragments);

@@ -3,6 +3,7 @@
 
 #include "product/epilogue.cuh"
 #include "ptx/tma.cuh"
+#include "wgmma/jobs.cuh"
 
 enum : int { STEP = 128 };             // elements of K
 enum : int { STEPS = BLOCK_K / STEP }; // in a stage
@@ -41,6 +42,9 @@ INLINE int scale_row(int pair, int half) { return row_of_pair(pair, half, BLOCK_
 enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N }; // of 16 rows, to a consumer warp
 enum : int { OUT_BOX_BYTES = 32 * ROW_TILES * PAIR_BYTES < 128 ? 64 : 128 };
 
+// Tokens that the producers of scales pass on: to reorder them, or to put a fence between gathering them and wgmma.
+enum : bool { RELAYED = REORDER || GATHER };
+
 struct Maps {
     TensorMap tokens[2];  // in boxes of BLOCK_M rows, and of the rows that M leaves over
     TensorMap weights[2]; // the first rows of all pairs, and the second
@@ -57,10 +61,13 @@ struct Pipeline {
     u8 results[RESULT_BOXES][RESULT_ROWS][OUT_BOX_BYTES]; // see staged_output.cuh
     FourScales scales[STAGES][SCALE_PLANES][SCALE_ROWS][2];
     Barrier full[STAGES], empty[STAGES];
-    Barrier scales_arrived[STAGES]; // of prepared weights, which are then decoded where they lie
-    Tile tiles[STAGES];             // where a stage is the first of its tile
+    Barrier arrived[1 + RELAYED][STAGES]; // what has yet to pass through the producers of scales
+    Tile tiles[STAGES];             // where a stage is the first of its job
     int wide_rows[STAGES];          // likewise: whether the tile has any
     int wide[STAGES];               // some scale of the stage is outside the range of the quick way to decode
+
+    INLINE Barrier &scales_barrier(int stage) { return arrived[0][stage]; } // for prepared ones
+    INLINE Barrier &tokens_barrier(int stage) { return RELAYED ? arrived[RELAYED][stage] : full[stage]; }
 };
 static_assert(sizeof(Pipeline) <= SHARED_BYTES);
 
@@ -70,17 +77,17 @@ enum : int { SCALE_WARPS = STAGES < 3 ? STAGES : 3 };
 // A stage is full when TMA has delivered it, and the warps that work on its scales have arrived. All of them share
 // prepared scales, and they take turns at others.
 enum : int { SCALE_ARRIVALS = PREPARED ? SCALE_WARPS : 1 };
-enum : int { PRODUCER_ARRIVALS = SCALE_WORDS == 0 ? 1 : 1 + SCALE_ARRIVALS };
+enum : int { PRODUCER_ARRIVALS = SCALE_WORDS == 0 && !RELAYED ? 1 : 1 + SCALE_ARRIVALS };
 
 // TMA is slow to fetch rows past M, so a group's tile that would reach there starts earlier.
-INLINE bool find_tile(const Product &p, const Scheduler &scheduler, u32 index, Tile &tile) {
-    if (!scheduler.find(index, tile)) return false;
-    if constexpr (GROUPED) {
+INLINE Tile find_tile(const Product &p, const Scheduler &scheduler, u32 index) {
+    Tile tile = scheduler.tile_at(index);
+    if constexpr (GROUPED && !GATHER) {
         tile.foreign = max(tile.first_token - max(p.m - BLOCK_M, 0), 0);
         tile.first_token -= tile.foreign;
         tile.tokens += tile.foreign;
     }
-    return true;
+    return tile;
 }
 
 // A place in the ring. Every role walks all of it.

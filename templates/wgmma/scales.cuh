@@ -2,7 +2,7 @@
 // the other layouts are too narrow for it, so there the warps take turns at loading a stage's scales themselves.
 #pragma once
 
-#include "wgmma/pipeline.cuh"
+#include "wgmma/reorder.cuh"
 
 enum : int { STAGE_SCALES = 4 * STAGE_WORDS }; // of a row
 
@@ -36,10 +36,13 @@ INLINE FourScales decode_scales(u32 bytes, u32 peak, u32 &wide) {
 }
 
 // `part` is a warp's own byte of the stage's flag.
-INLINE void announce_scales(Pipeline &pipe, int stage, int part, u32 wide) {
-    if constexpr (MAY_BE_WIDE) reinterpret_cast<u8 *>(&pipe.wide[stage])[part] = __any_sync(~0u, wide);
+INLINE void announce_scales(Pipeline &pipe, Slot slot, int part, u32 wide) {
+    if constexpr (RELAYED) pipe.tokens_barrier(slot.stage).wait(slot.parity);
+    if constexpr (REORDER) reorder_tokens(pipe, slot, part);
+    if constexpr (PREPARED || RELAYED) fence_before_tma();
+    if constexpr (MAY_BE_WIDE) reinterpret_cast<u8 *>(&pipe.wide[slot.stage])[part] = __any_sync(~0u, wide);
     __syncwarp();
-    if (lane_index() == 0) pipe.full[stage].arrive();
+    if (lane_index() == 0) pipe.full[slot.stage].arrive();
 }
 
 // ---- Scales as a checkpoint stores them ----
@@ -88,7 +91,7 @@ INLINE void fill_scales(const Product &p, const Tile &tile, int k_block, int col
                 decode_scales(items[i / WORDS][i % WORDS], peaks[i / WORDS], wide);
         }
     }
-    announce_scales(pipe, slot.stage, 0, wide);
+    announce_scales(pipe, slot, 0, wide);
 }
 
 // ---- Prepared scales ----
@@ -106,12 +109,12 @@ INLINE int rows_in_a_run(const Product &p, const Tile &tile) {
 INLINE void request_scales(const Product &p, const Tile &tile, int k_block, Pipeline &pipe, int stage) {
     const MatrixB b(p.b, tile.b_matrix);
     const u32 bytes = STRIP * rows_in_a_run(p, tile), last = (p.k - 1) / (STEP / 4 / max(SCALE_WORDS, 1));
-    pipe.scales_arrived[stage].expect(STRIPS * ROW_RUNS * bytes);
+    pipe.scales_barrier(stage).expect(STRIPS * ROW_RUNS * bytes);
 #pragma unroll
     for (int i = 0; i < STRIPS * ROW_RUNS; ++i) {
         const u32 strip = i / ROW_RUNS, run = i % ROW_RUNS, column = min(k_block * STAGE_SCALES + STRIP * strip, last);
         load_bytes(pipe.scales[stage][2 * strip][run * RUN_ROWS],
-                   b.scale(weight_row(p, tile, 0, run), column / STRIP * STRIP), bytes, pipe.scales_arrived[stage]);
+                   b.scale(weight_row(p, tile, 0, run), column / STRIP * STRIP), bytes, pipe.scales_barrier(stage));
     }
 }
 
@@ -147,7 +150,7 @@ INLINE void decode_prepared_scales(int rows, const LanePeaks &peaks, int k_block
     struct alignas(4 * WORDS) Raw {
         u32 words[WORDS];
     };
-    pipe.scales_arrived[slot.stage].wait(slot.parity);
+    pipe.scales_barrier(slot.stage).wait(slot.parity);
     u32 wide = 0;
 #pragma unroll 1
     for (; next < ITEMS; next += SCALE_WARPS) {
@@ -166,12 +169,11 @@ INLINE void decode_prepared_scales(int rows, const LanePeaks &peaks, int k_block
         }
     }
     next -= ITEMS;
-    fence_before_tma();
-    announce_scales(pipe, slot.stage, warp, wide);
+    announce_scales(pipe, slot, warp, wide);
 }
 
 template <class Format = B>
-INLINE void produce_scales(const Product &p, Pipeline &pipe, int warp) {
+INLINE void produce_scales(const Product &p, const Sharing &sharing, Pipeline &pipe, int warp) {
     if constexpr (Format::BLOCK > 0) {
         static_assert(Format::Scale::BITS == 8 && STEP % (4 * Format::BLOCK) == 0, "a step's scales are whole words");
         constexpr int LONGEST = BScales::RUN < 16 ? BScales::RUN : 16; // load that the layout allows
@@ -179,15 +181,15 @@ INLINE void produce_scales(const Product &p, Pipeline &pipe, int warp) {
         const int columns = p.k / Format::BLOCK;
         const u32 alignment = u64(p.b.scales) | p.b.scale_row_stride | p.b.scale_matrix_stride | columns;
         const Scheduler scheduler(p);
-        const Steps steps(p);
         Slot slot;
-        Tile tile;
+        u32 turn = warp;
         if ((!PREPARED || ROUNDED) && !p.settled) wait_for_earlier_kernels();
 #pragma unroll 1
-        for (u32 index = cluster_index(), turn = warp; scheduler.find(index, tile); index += cluster_count()) {
+        for (Jobs jobs(p, sharing, scheduler.count()); jobs.has_job(); jobs.advance(p)) {
+            const Tile tile = scheduler.tile_at(jobs.index);
             const LanePeaks peaks(p, tile);
 #pragma unroll 1
-            for (int k_block = steps.first; k_block < steps.end; ++k_block, slot.advance()) {
+            for (int k_block = jobs.steps.first; k_block < jobs.steps.end; ++k_block, slot.advance()) {
                 if constexpr (PREPARED) {
                     decode_prepared_scales<Format>(rows_in_a_run(p, tile), peaks, k_block, pipe, slot, warp, turn);
                 } else {
@@ -202,5 +204,11 @@ INLINE void produce_scales(const Product &p, Pipeline &pipe, int warp) {
                 }
             }
         }
+    } else if (RELAYED && warp == 0) {
+        Slot slot;
+#pragma unroll 1
+        for (Jobs jobs(p, sharing, Scheduler(p).count()); jobs.has_job(); jobs.advance(p))
+#pragma unroll 1
+            for (int i = jobs.steps.first; i < jobs.steps.end; ++i, slot.advance()) announce_scales(pipe, slot, 0, 0);
     }
 }

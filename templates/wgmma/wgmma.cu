@@ -7,11 +7,12 @@
 #include "wgmma/scales.cuh"
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(const __grid_constant__ Product p,
-                                                                              const __grid_constant__ Maps maps) {
+                                                                              const __grid_constant__ Maps maps,
+ const __grid_constant__ Sharing sharing) {
     extern __shared__ __align__(1024) u8 shared[];
     Pipeline &pipe = *reinterpret_cast<Pipeline *>(shared);
     if (threadIdx.x == 32) {
-        prefetch_map(maps.tokens[p.m < BLOCK_M]);
+        if constexpr (!GATHER) prefetch_map(maps.tokens[p.m < BLOCK_M]);
         prefetch_map(maps.weights[0]);
         prefetch_map(maps.weights[1]);
     }
@@ -19,7 +20,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
         for (Barrier &full : pipe.full) full.init(PRODUCER_ARRIVALS);
         for (Barrier &empty : pipe.empty) empty.init(WARPS);
         if constexpr (PREPARED)
-            for (Barrier &arrived : pipe.scales_arrived) arrived.init(1);
+            for (Barrier &arrived : pipe.arrived[0]) arrived.init(1);
+        if constexpr (RELAYED)
+            for (Barrier &arrived : pipe.arrived[RELAYED]) arrived.init(GATHER ? 32 : 1);
         if constexpr (MAY_BE_WIDE)
             for (int &wide : pipe.wide) wide = 0;
         publish_barriers();
@@ -31,11 +34,11 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
     if (const int producer = warp_index() - WARPS; producer >= 0) {
         if constexpr (REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
         if (producer == 0)
-            produce_elements(p, maps, pipe);
+            produce_elements(p, sharing, maps, pipe);
         else if (producer <= SCALE_WARPS)
-            produce_scales(p, pipe, producer - 1);
+            produce_scales(p, sharing, pipe, producer - 1);
     } else {
         if constexpr (REGISTERS > 0) grow_registers<REGISTERS>();
-        consume(p, maps, pipe);
+        consume(p, sharing, maps, pipe);
     }
 }

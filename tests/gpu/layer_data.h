@@ -43,5 +43,5 @@ tilejit_moe_args layer_arguments_at(const layer_data *data, uint8_t *base);
 void layer_poison(const layer_data *data, uint8_t *image, uint8_t byte);
 
 /* `first` and `second` are the image after each of two runs, and are overwritten. Appends what is wrong, if anything.
- */
-void layer_judge(const layer_data *data, uint8_t *first, uint8_t *second, tj_buffer *faults);
+ * `unsorted` says that the kernels for few tokens ran, which leave each choice's activations in the row of its number. */
+void layer_judge(const layer_data *data, bool unsorted, uint8_t *first, uint8_t *second, tj_buffer *faults);

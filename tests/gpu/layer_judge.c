@@ -119,14 +119,31 @@ static void compare_routing(const char *name, const int32_t *got, const int32_t 
         }
 }
 
-static void judge_stages(const tj_problem *layer, const tilejit_moe_args *gpu, const tilejit_moe_args *cpu,
+/* Puts the GPU's activations into the reference's order. */
+static void sort_activations(const tj_problem *layer, const tilejit_moe_args *gpu, const int32_t *rows) {
+    const int64_t choices = layer->m * layer->top_k, row_bytes = tj_row_bytes(layer->a, tj_out_columns(layer));
+    uint8_t *hidden = tj_projection_arguments(layer, gpu, TJ_GATE_UP).out;
+    tj_buffer unsorted = {0};
+    tj_buffer_append(&unsorted, hidden, (size_t)(choices * row_bytes));
+    ASSERT_OK(tj_buffer_status(&unsorted));
+    for (int64_t choice = 0; choice < choices; ++choice)
+        if (rows[choice] >= 0)
+            memcpy(hidden + rows[choice] * row_bytes, unsorted.data + choice * row_bytes, (size_t)row_bytes);
+    tj_buffer_free(&unsorted);
+}
+
+static void judge_stages(const tj_problem *layer, bool unsorted, const tilejit_moe_args *gpu, const tilejit_moe_args *cpu,
                          tj_buffer *faults) {
     const tj_moe_workspace at = tj_moe_workspace_of(layer, layer->m);
     const int32_t *wanted = cpu->workspace, *got = gpu->workspace;
     const int64_t offsets = at.offsets / (int64_t)sizeof *got, rows = at.rows / (int64_t)sizeof *got;
     tj_route_on_host(layer, cpu);
-    compare_routing("offsets", got + offsets, wanted + offsets, layer->groups + 1, faults);
-    compare_routing("rows", got + rows, wanted + rows, layer->m * layer->top_k, faults);
+    if (unsorted) {
+        sort_activations(layer, gpu, wanted + rows);
+    } else {
+        compare_routing("offsets", got + offsets, wanted + offsets, layer->groups + 1, faults);
+        compare_routing("rows", got + rows, wanted + rows, layer->m * layer->top_k, faults);
+    }
 
     judgement all = {layer, *gpu, wanted + offsets, .rows = wanted + rows};
     set_up(&all.stages[TJ_GATE_UP], &all, cpu, TJ_GATE_UP);
@@ -167,7 +184,7 @@ static void judge_surroundings(const layer_data *data, uint8_t *image, tj_buffer
                      at - ((uint8_t *)data->args.workspace - data->image));
 }
 
-void layer_judge(const layer_data *data, uint8_t *first, uint8_t *second, tj_buffer *faults) {
+void layer_judge(const layer_data *data, bool unsorted, uint8_t *first, uint8_t *second, tj_buffer *faults) {
     const tj_problem *layer = &data->spec.problem;
     const tilejit_moe_args gpu = layer_arguments_at(data, first), other = layer_arguments_at(data, second);
     if (memcmp(gpu.out, other.out, (size_t)(layer->m * gpu.out_row_stride)) != 0)
@@ -175,7 +192,7 @@ void layer_judge(const layer_data *data, uint8_t *first, uint8_t *second, tj_buf
     judge_surroundings(data, second, faults);
 
     /* From here on the second image is the reference's memory. */
-    judge_stages(layer, &gpu, &other, faults);
+    judge_stages(layer, unsorted, &gpu, &other, faults);
     if (!tj_with_rounded_tokens(layer).quantize_a && layer->m * layer->k >= ENOUGH_FOR_A_NORM)
         judge_norm(layer, &gpu, &other, faults);
     judge_surroundings(data, first, faults);

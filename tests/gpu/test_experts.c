@@ -31,6 +31,10 @@ static layer_spec layers[] = {
     {LAYER(7, 3, 37, 128, 128, F16, MXFP4, .b_scales = TILEJIT_SCALES_AITER, .b_layout = TILEJIT_WEIGHTS_AITER,
            .out = TILEJIT_F32),
      4, TILEJIT_F32, TILEJIT_F16, .ragged = true},
+    /* Very few tokens: with several laps along K, and a last step and a last row tile that are short. */
+    {LAYER(4, 40, 10, 192, 1312, BF16, NVFP4, .m_first = 1), 4, TILEJIT_F32, .per_row = true},
+    {LAYER(3, 48, 16, 1344, 96, F16, MXFP4, .out = TILEJIT_F32), 8, TILEJIT_F16, .bias = TILEJIT_F32},
+    {LAYER(2, 7, 3, 128, 9280, F16, NVFP4, OSS, .b_scales = TILEJIT_SCALES_128X4), 4, TILEJIT_BF16, .bias = TILEJIT_F16},
     {LAYER(33, 6, 2, 128, 192, BF16, NVFP4, .quantize_a = TILEJIT_NVFP4), 4, TILEJIT_F32, .per_row = true},
     {LAYER(3, 33, 2, 128, 192, BF16, NVFP4, .quantize_a = TILEJIT_NVFP4, OSS), 8, TILEJIT_F32, .calibrated = true},
     {LAYER(130, 4, 2, 256, 128, BF16, MXFP4, .quantize_a = TILEJIT_MXFP4), 4, TILEJIT_BF16, .bias = TILEJIT_BF16},
@@ -58,9 +62,11 @@ static tilejit_status plan_layer(void *unused, int64_t index) {
     TJ_TRY(tj_problem_normalize(&layers[index].problem));
     /* Layers this small would not choose to round, and only sm_90 can. */
     if (tj_context_gpu(context)->capability != 90) layers[index].problem.precision = TILEJIT_PRECISION_FULL;
+    static const char *const fast_tiles[] = {"{kernel: wgmma, BLOCK_M: 48, fast: true}",
+                                             "{kernel: wgmma, BLOCK_M: 40, fast: true, gather: true, stream_k: true}"};
     const tilejit_moe moe = tj_moe_of(&layers[index].problem);
     const tilejit_plan_options options = {.size = sizeof options,
-                                          .tile = moe.precision ? "{kernel: wgmma, BLOCK_M: 48, fast: true}" : NULL};
+                                          .tile = moe.precision ? fast_tiles[index % 2] : NULL};
     return tilejit_plan_moe(context, &moe, &options, &plans[index]);
 }
 
@@ -104,6 +110,7 @@ static int failures_at(const tilejit_plan *plan, layer_spec spec, int64_t m) {
     ASSERT_OK(TJ_CUDA(cuMemAlloc, &run.memory, (size_t)run.data.bytes));
     confine_kernels(run.memory, &run.data.bounds);
     capture(&run, plan);
+    const bool unsorted = tj_serves_few_tokens(&tj_plan_rung_for(plan, m)->loaded.recipe) && !spec.ragged;
 
     int failures = 0;
     for (layer_routing routing = 0; routing < LAYER_ROUTINGS; ++routing) {
@@ -115,7 +122,7 @@ static int failures_at(const tilejit_plan *plan, layer_spec spec, int64_t m) {
         layer_data_route(&run.data, routing);
         run_over(&run, tj_buffer_text(&line), FIRST_POISON, 1, first);
         run_over(&run, tj_buffer_text(&line), SECOND_POISON, 2, second);
-        layer_judge(&run.data, first, second, &line);
+        layer_judge(&run.data, unsorted, first, second, &line);
         if (line.size > described) printf("FAIL %s\n", line.data);
         failures += line.size > described;
         tj_buffer_free(&line);

@@ -159,6 +159,30 @@ START_TEST(fast_tiles_round_as_the_reference_does) {
 }
 END_TEST
 
+/* Tiles that have one of the switches `stream_k`, `reorder` and `gather`, at both precisions. */
+static void check_switched_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
+    static const int keys[] = {TJ_KEY(stream_k), TJ_KEY(reorder), TJ_KEY(stream_k), TJ_KEY(gather)};
+    const int key = keys[index % TJ_COUNT(keys)];
+    const bool fast = index / TJ_COUNT(keys) % 2;
+    tj_problem problem;
+    tj_tile tile;
+    do {
+        draw_legal_tile(random, tj_context_gpu(whole->context), TJ_WGMMA, draw_int(random, 0, tj_pair_count() - 1),
+                        &problem, &tile);
+        tj_tile_set(&tile, key, true);
+        problem.precision = fast ? TILEJIT_PRECISION_FAST : TILEJIT_PRECISION_FULL;
+        tile.fast = fast;
+        if (fast) tile.decode_k = TJ_UNSET;
+    } while (!tj_tile_try(&problem, tj_context_gpu(whole->context), &tile));
+    check_tile(whole, name, random, &problem, &tile);
+}
+
+START_TEST(tiles_that_share_reorder_or_gather_are_within_the_bound) {
+    survey whole = {.name = "switches", .check = check_switched_tile};
+    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
+}
+END_TEST
+
 /* A file's name begins with the format of both operands. */
 static void check_example(survey *whole, int64_t index, const char *name, tj_random *random) {
     const char *path = ((const glob_t *)whole->subject)->gl_pathv[index];
@@ -314,7 +338,7 @@ Suite *test_suite(void) {
     for (int family = 0; family < TJ_FAMILY_COUNT; ++family) {
         if (!tj_computes_products((tj_family_id)family)) continue;
         if (family == TJ_WGMMA && first_device().capability != 90)
-            printf("SKIPPED wgmma, fp8, fast and no_workspace: this GPU is not sm_90\n");
+            printf("SKIPPED wgmma, fp8, fast, switches and no_workspace: this GPU is not sm_90\n");
         else
             tcase_add_loop_test(add_case(suite, tj_family_name((tj_family_id)family)), drawn_tiles_are_within_the_bound,
                                 family, family + 1);
@@ -322,6 +346,7 @@ Suite *test_suite(void) {
     if (first_device().capability == 90) {
         tcase_add_test(add_case(suite, "fp8"), mxfp4_in_fp8_is_within_the_bound_for_any_scales);
         tcase_add_test(add_case(suite, "fast"), fast_tiles_round_as_the_reference_does);
+        tcase_add_test(add_case(suite, "switches"), tiles_that_share_reorder_or_gather_are_within_the_bound);
         tcase_add_test(add_case(suite, "no_workspace"), a_call_that_gives_no_workspace_is_still_right);
     }
     tcase_add_test(add_case(suite, "quantizing"), direct_tiles_quantize_as_the_two_steps_do);

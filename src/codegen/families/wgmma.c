@@ -1,66 +1,22 @@
-/* The wgmma family: templates/wgmma/wgmma.cu. Its passes and its launch have files of their own. */
+/* The wgmma family: templates/wgmma/wgmma.cu. Its passes, its launch and its cost have files of their own. */
+#include "codegen/families/wgmma_cost.h"
 #include "codegen/families/wgmma_launch.h"
-#include "codegen/families/wgmma_passes.h"
-#include "codegen/product.h"
-#include "codegen/product_work.h"
+#include "codegen/families/wgmma_shape.h"
+#include "codegen/families/wgmma_sharing.h"
 #include "codegen/tile_checks.h"
 
-#include <math.h>
-
 enum {
-    STEP = 128, /* elements of K that a team of warps takes at a time */
-    PRODUCER_THREADS = 128,
     LEAST_STAGES = 2,
     MOST_STAGES = 16,
-    STAGE_STATE_BYTES = 56, /* its barriers, tile and flags */
     OTHER_REGISTERS = 28,   /* of a consumer, beside those that grow with the tile */
     MOST_TRADED_REGISTERS = 240
 };
 
 /* The keys that no other family has. */
 #define OWN_KEYS                                                                                                       \
-    (TJ_KEY_BIT(arrange) | TJ_KEY_BIT(staged) | TJ_KEY_BIT(decode_k) | TJ_KEY_BIT(expand) | TJ_KEY_BIT(fast))
+    (TJ_KEY_BIT(arrange) | TJ_KEY_BIT(staged) | TJ_KEY_BIT(decode_k) | TJ_KEY_BIT(expand) | TJ_KEY_BIT(fast) | TJ_KEY_BIT(stream_k) | TJ_KEY_BIT(reorder) | TJ_KEY_BIT(gather))
 
-/* ---- A tile's shape and resources. `problem` is the problem as multiplied ---- */
-
-static int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
-static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
-static int teams(const tj_tile *tile) { return tile->warps / tile->warps_n; }
-static int compute_bits(const tj_problem *problem, const tj_tile *tile) {
-    return tj_types[tj_wgmma_compute_type(problem, tile)].bits;
-}
-
-/* STEPWISE in multiply.cuh: each step of K is summed from zero, and then added in fp32. The FP8 tensor cores keep too
- * few bits for a longer sum at full precision. */
-static bool is_stepwise(const tj_problem *problem, const tj_tile *tile) {
-    if (tj_is_fast_tile(tile)) return false;
-    const tj_type compute = tj_wgmma_compute_type(problem, tile);
-    return compute == TJ_E4M3 || tj_scale_place_of(problem->b, compute) == TJ_SCALE_AFTER_STEPS;
-}
-
-/* A stepwise tile has registers for two sets of partial sums of up to 64 tokens. */
-static int wgmma_m(const tj_problem *problem, const tj_tile *tile) {
-    int tokens = is_stepwise(problem, tile) ? (int)tj_min(tile->block_m, 64) : tile->block_m;
-    while (tile->block_m % tokens) tokens -= 8;
-    return tokens;
-}
-
-static int64_t token_bytes(const tj_problem *problem, const tj_tile *tile) {
-    return (int64_t)tile->block_m * tile->block_k * compute_bits(problem, tile) / 8;
-}
-
-/* A stage's share of the Pipeline: tokens, weights, two bytes to a scale, and its barriers, tile and flags. */
-static int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
-    const int block = tj_block_k(problem->b);
-    const int64_t scales = block ? tile->block_n * tj_round_up(2 * tile->block_k / block, 16) : 16;
-    return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales +
-           STAGE_STATE_BYTES;
-}
-
-static int64_t result_bytes(const tj_problem *problem, const tj_tile *tile) {
-    if (!tile->staged) return 128;
-    return tile->block_m * tj_row_bytes(problem->out, tile->block_n / tj_columns_per_output(problem->epilogue));
-}
+/* ---- A tile's resources. `problem` is the problem as multiplied ---- */
 
 /* The rest of the Pipeline, and the table of rounded.cuh after it. */
 static int64_t other_bytes(const tj_problem *problem, const tj_tile *tile) {
@@ -83,7 +39,7 @@ static int stepwise_registers(const tj_problem *problem, const tj_tile *tile) {
 /* What a reader of fragments.cuh holds from one step's load to its last quarter. */
 static int reader_registers(const tj_problem *problem, const tj_tile *tile) {
     if (!tj_needs_decoding(problem->b)) return 4;
-    if (tj_is_fast_tile(tile)) return tile->arrange ? 16 : 24;
+    if (tj_is_fast_tile(tile)) return tile->arrange || tj_is_on(tile->reorder) ? 16 : 24;
     return tile->arrange || (problem->prepare && tj_has_power_of_two_scales(problem->b)) ? 12 : 24;
 }
 
@@ -185,6 +141,26 @@ static bool check_expand(const tj_problem *problem, const tj_tile *tile, tj_refu
     return true;
 }
 
+static bool check_stream_k(const tj_tile *tile, tj_refusal *refusal) {
+    if (!tj_is_on(tile->stream_k) || tj_wgmma_persists(tile)) return true;
+    return tj_refuse(refusal, TJ_KEY(stream_k), "teams or `split` divide K already. Use false.");
+}
+
+static bool check_reorder(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
+    const bool reads_fp8 = tj_is_fp8_in_rows(tj_product_a(problem)) && !tile->arrange;
+    if (!tj_is_on(tile->reorder) || (reads_fp8 && problem->prepare && tj_has_power_of_two_scales(problem->b)))
+        return true;
+    return tj_refuse(refusal, TJ_KEY(reorder),
+                     "it is for FP8 tokens that are not arranged, and prepared weights with power-of-two scales that "
+                     "are not expanded. Use false.");
+}
+
+/* Block scales of a are read by the row, and a global scale is that of the routed rows alone. */
+static bool check_gather(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
+    if (!tj_is_on(tile->gather) || (problem->groups && !tj_has_block_scales(tj_product_a(problem)))) return true;
+    return tj_refuse(refusal, TJ_KEY(gather), "it is for groups of tokens that have no block scales. Use false.");
+}
+
 static int usual_warps(const tj_tile *tile) {
     if (tile->block_n == 64) return 4;
     return tile->block_n == 192 ? 12 : 8;
@@ -238,7 +214,7 @@ static bool resolve_stages(const tj_problem *problem, const tj_gpu *gpu, tj_tile
         !tj_check_stages_fit(gpu, tile, LEAST_STAGES, stage, other_bytes(problem, tile), refusal))
         return false;
     const int64_t sums_bytes = (int64_t)sizeof(float) * teams(tile) * tile->block_m * tile->block_n;
-    if (!tj_wgmma_persists(tile) && sums_bytes > tile->stages * (stage - STAGE_STATE_BYTES))
+    if (!tj_wgmma_persists(tile) && sums_bytes > tile->stages * (stage - state_bytes(tile)))
         return tj_refuse(refusal, TJ_KEY(stages),
                          "the sums of the parts of K do not fit in the stages. Use more, or do not divide K.");
     return true;
@@ -258,7 +234,8 @@ static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, t
     set_defaults(&seen, tile);
     const bool arranges_rightly =
         tj_is_fast_tile(tile) ? check_fast_arrange(given, tile, refusal) : check_arrange(&seen, tile, refusal);
-    return arranges_rightly && check_staged(&seen, tile, refusal) && check_shape(&seen, gpu, tile, refusal) &&
+    return arranges_rightly && check_staged(&seen, tile, refusal) && check_stream_k(tile, refusal) &&
+           check_reorder(&seen, tile, refusal) && check_gather(&seen, tile, refusal) && check_shape(&seen, gpu, tile, refusal) &&
            resolve_stages(&seen, gpu, tile, refusal) && check_registers(&seen, tile, refusal);
 }
 
@@ -337,132 +314,18 @@ static void write_header(const tj_kernel *made, tj_buffer *source) {
     write_instruction(made->compute, tokens, source);
 }
 
-/* ---- The cost ---- */
-
-/* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
-static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
-    if (!tj_needs_decoding(problem->b)) return costs->wgmma_decode_fp8_cycles;
-    if (tj_is_fast_tile(tile))
-        return tile->arrange ? costs->wgmma_fast_decode_arranged_cycles : costs->wgmma_fast_decode_cycles;
-    if (is_stepwise(problem, tile))
-        return tile->arrange ? costs->wgmma_decode_stepwise_arranged_cycles : costs->wgmma_decode_stepwise_cycles;
-    if (tile->arrange || problem->prepare) return costs->wgmma_decode_ordered_cycles;
-    return costs->wgmma_decode_stored_cycles;
-}
-
-/* The issue slots that multiplying a word takes from decoding: the tensor cores use register bandwidth, and stepwise
- * sums must be added up. */
-static double adding_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
-                            double tensor_cycles) {
-    if (tj_is_fast_tile(tile)) return costs->wgmma_fast_issue_factor * tensor_cycles;
-    if (!is_stepwise(problem, tile)) return costs->wgmma_tensor_issue_factor * tensor_cycles;
-    const int parts = tile->block_m / wgmma_m(problem, tile);
-    return costs->wgmma_stepwise_issue_factor * tensor_cycles + costs->wgmma_stepwise_part_cycles * parts;
-}
-
-/* What differs between the three ways to use the tensor cores. */
-typedef struct pace {
-    double tokens_per_cycle, stage_cycles;
-} pace;
-
-static pace pace_of(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
-    if (tj_is_fast_tile(tile)) return (pace){costs->wgmma_fast_tokens_per_cycle, costs->wgmma_fast_stage_cycles};
-    if (compute_bits(problem, tile) == 8)
-        return (pace){costs->wgmma_fp8_tokens_per_cycle, costs->wgmma_fp8_stage_cycles};
-    return (pace){costs->wgmma_16_bit_tokens_per_cycle, costs->wgmma_16_bit_stage_cycles};
-}
-
-/* For one block's part of K. */
-static double main_loop_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
-                               const tj_product_work *work) {
-    const pace own = pace_of(costs, problem, tile);
-    const double tensor = tile->block_m / own.tokens_per_cycle;
-    const double decoding = decode_cycles(costs, problem, tile);
-    /* Few warps hide less of their latencies. */
-    const double stalling = 1 + costs->wgmma_stall_warps / work->scheduler_warps;
-    const double issue = (decoding + adding_cycles(costs, problem, tile, tensor)) * stalling;
-    const double word_cycles = tj_overlapped(tensor, issue) + costs->wgmma_decode_power_share * decoding;
-
-    const double words = tile->block_n * work->k / TJ_WEIGHTS_PER_SM_WORD;
-    return words * word_cycles + own.stage_cycles * work->k / tile->block_k;
-}
-
-/* From a tile's last instruction to its last store. */
-static double ending_us(const tj_costs *costs, const tj_tile *tile) {
-    const double area = (double)tile->block_m * tile->block_n / (128 * 128);
-    double us = costs->wgmma_tile_end_us + costs->wgmma_store_us_per_area * area;
-    if (teams(tile) > 1) us += costs->wgmma_teams_us + costs->wgmma_team_us_per_area * area * teams(tile);
-    if (tile->split > 1) {
-        const double block_us = costs->wgmma_split_block_us + costs->wgmma_split_block_us_per_area * area;
-        us += costs->wgmma_split_us + costs->wgmma_split_us_per_area * area + block_us * tile->split;
-    }
-    return us;
-}
-
-/* The time of the busiest SM, if its stages are always full. */
-static double compute_us(const tj_costs *costs, const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile,
-                         const tj_product_work *work) {
-    double turns = work->turns + costs->wgmma_idle_sm_share * (work->mean_turns - work->turns);
-    if (tile->arrange && work->turns < tile->resident)
-        turns += costs->wgmma_crowding_share * (tile->resident - work->turns);
-    const double block_starts = tj_wgmma_persists(tile) ? 1 : work->waves;
-
-    double us = turns * main_loop_cycles(costs, problem, tile, work) / tj_cycles_per_us(gpu);
-    us += work->waves * ending_us(costs, tile);
-    if (tile->staged) us -= costs->wgmma_staged_saving_us * (work->waves - 1);
-    return us + costs->wgmma_block_start_us * block_starts;
-}
-
-/* The time in which the busiest SM can fill all its stages. */
-static double loading_us(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
-                         const tj_product_work *work) {
-    const double stages = work->k / tile->block_k;
-    const double bytes = work->turns * stages * (double)stage_bytes(problem, tile);
-    const double refill_us = work->waves * stages * costs->wgmma_refill_us / (tile->stages - 1);
-    return fmax(refill_us, bytes / costs->wgmma_intake_bytes_per_us);
-}
-
-/* The launches before the product. */
-static double passes_us(const tj_costs *costs, const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    const double row_us = (double)problem->batch * (double)problem->k / tj_bytes_per_us(gpu);
-    const double tokens_us = (double)problem->m * row_us;
-    double us = 0;
-    if (tj_wgmma_finds_peaks(problem, tile)) {
-        const double scales = (double)(tj_b_matrices(problem) * problem->n * tj_scale_columns(problem->b, problem->k));
-        us += costs->wgmma_fast_peaks_us + costs->wgmma_fast_peaks_factor * scales / tj_bytes_per_us(gpu);
-    }
-    if (tj_wgmma_rounds_tokens(tile))
-        us += costs->wgmma_fast_tokens_us + costs->wgmma_fast_tokens_factor * tokens_us;
-    else if (tj_wgmma_arranges_in_fp8(problem, tile))
-        us += costs->wgmma_arrange_fp8_us + costs->wgmma_arrange_fp8_factor * tokens_us;
-    else if (tile->arrange)
-        us += costs->wgmma_arrange_us + costs->wgmma_arrange_factor * tokens_us;
-    if (tile->expand) us += costs->wgmma_expand_us + costs->wgmma_expand_factor * (double)problem->n * row_us;
-    return us;
-}
-
-static double cost(const tj_costs *costs, const tj_problem *given, const tj_gpu *gpu, const tj_tile *tile) {
-    const tj_problem seen = tj_wgmma_as_multiplied(given, tile), *problem = &seen;
-    const tj_product_work work = tj_product_work_of(costs, problem, gpu, tile, method(given, tile));
-    const double start_us = work.starts_early ? costs->wgmma_early_start_us : costs->wgmma_start_us;
-    const double run_bytes = (double)tj_row_bytes(problem->b, tile->block_k);
-    const double memory_us = work.memory_us * (1 + costs->wgmma_run_start_bytes / run_bytes);
-    const double sm_us =
-        tj_overlapped(compute_us(costs, problem, gpu, tile, &work), loading_us(costs, problem, tile, &work));
-    return work.launch_us + passes_us(costs, given, gpu, tile) + start_us + tj_overlapped(memory_us, sm_us);
-}
-
 const tj_family tj_wgmma_family = {
     .keys = TJ_KEY_BIT(split) | TJ_KEY_BIT(warps_n) | OWN_KEYS,
     .reads = reads,
     .resolve = resolve,
-    .cost = cost,
+    .cost = tj_wgmma_cost,
     .kernel = kernel,
     .method = method,
     .launch = tj_wgmma_launch,
     .accepts = accepts,
     .passes = tj_wgmma_passes,
     .pass_bytes = tj_wgmma_pass_bytes,
+    .spare_bytes = tj_sharing_bytes,
     .write_header = write_header,
     .is_meant = is_meant,
 };

@@ -1,6 +1,7 @@
 #include "codegen/families/wgmma_launch.h"
 
 #include "codegen/families/wgmma_passes.h"
+#include "codegen/families/wgmma_sharing.h"
 #include "codegen/product.h"
 
 enum { MOST_BOX_BYTES = 128 }; /* of a row, which is as wide as TMA's widest swizzle */
@@ -78,11 +79,15 @@ static tilejit_status encode_output_map(const tj_product_call *call, tj_tensor_m
 }
 
 tilejit_status tj_wgmma_launch(tj_product_call *call) {
+    /* Passes work on a as it lies, which has fewer rows than a product that gathers them. */
+    const int m = call->product.m;
+    call->product.m = call->a_rows;
     TJ_TRY(tj_wgmma_launch_passes(call));
+    call->product.m = m;
 
     const tj_problem seen = tj_wgmma_as_multiplied(call->problem, call->tile);
     all_maps maps;
-    TJ_TRY(encode_token_maps(call, &seen, maps.tokens));
+    if (!tj_is_on(call->tile->gather)) TJ_TRY(encode_token_maps(call, &seen, maps.tokens));
     TJ_TRY(encode_weight_maps(call, &seen, maps.weights));
     call->product.staged = is_staged(call);
     if (call->product.staged) TJ_TRY(encode_output_map(call, &maps.out));
@@ -91,5 +96,6 @@ tilejit_status tj_wgmma_launch(tj_product_call *call) {
     /* More tiles than an int counts are left as blocks, which the launch refuses. */
     if (tj_wgmma_persists(call->tile) && grid.blocks <= INT32_MAX)
         grid.blocks = tj_min(grid.blocks, (int64_t)call->sms * call->tile->resident);
-    return call->launch(call, TJ_STEP_MAIN, grid, (void *[]){&call->product, &maps});
+    tj_sharing sharing = tj_sharing_of(call, &grid);
+    return call->launch(call, TJ_STEP_MAIN, grid, (void *[]){&call->product, &maps, &sharing});
 }

@@ -19,7 +19,7 @@ static const double share_for_waiting = 1.0 / 32;
 static const double weight_seconds = 0.3, weight_calls = 1000;
 
 /* The calls that the finals make, at most. */
-static const double calls_in_finals = (TJ_FINALISTS + 3) * 160;
+static const double calls_in_finals = (TJ_FINALISTS + 3) * 320;
 
 /* The default comes first, then the space's tiles as the cost model ranks them. */
 typedef struct field {
@@ -95,7 +95,7 @@ static tilejit_status ask(contest *at, const tj_tile *tile, tj_timing timing, tj
                                 .timing = timing};
     const double patience = tj_worker_deadline(tuner->least_patience, tj_tile_cost(at->problem, tuner->gpu, tile));
     const tilejit_status status = tj_worker_ask(tuner->worker, &request, patience, &at->reply);
-    *score = at->reply.score;
+    *score = tj_ranked(at->reply.score);
     return status;
 }
 

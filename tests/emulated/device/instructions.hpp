@@ -47,6 +47,7 @@ u32 ballot(u32 mask, bool vote);
 u32 match(u32 mask, u64 value);
 u32 reduce(u32 mask, u32 value, Reduction how);
 void load_matrices(u32 *words, const void *row);
+void store_matrices(void *row, const u32 *words);
 
 // ---- memory.cpp ----
 
@@ -66,7 +67,8 @@ void let_next_kernel_start();
 
 // ---- copies.cpp ----
 
-void start_copy(void *to, const void *from, int bytes);
+void start_copy(void *to, const void *from, int bytes, int bytes_read);
+void arrive_after_copies(void *barrier);
 void commit_copies();
 void wait_for_copies(int pending);
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <random>
 
 namespace emulator {
@@ -187,9 +188,11 @@ std::string run(const Launch &requested) {
     parameters.clear();
     for (const Parameter &parameter : requested.parameters) parameters.push_back(const_cast<Parameter *>(&parameter));
     begin_overlap();
-    const u32 clusters = launch->blocks / launch->cluster_size;
-    const bool backwards = one_in(2);
-    for (u32 i = 0; i < clusters && fault_message.empty(); ++i) run_cluster(backwards ? clusters - 1 - i : i);
+    std::vector<u32> clusters(launch->blocks / launch->cluster_size);
+    std::iota(clusters.begin(), clusters.end(), 0);
+    std::shuffle(clusters.begin(), clusters.end(), random_numbers);
+    for (const u32 index : clusters)
+        if (fault_message.empty()) run_cluster(index);
     return fault_message;
 }
 

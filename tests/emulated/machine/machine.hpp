@@ -55,7 +55,7 @@ class InFlight {
 struct Copy {
     void *to;
     const void *from;
-    int bytes;
+    int bytes, bytes_read; // the rest become zeros
 };
 
 // One thread's part of a wgmma.
@@ -108,7 +108,7 @@ struct Warp {
 
 using Sleepers = std::vector<Thread *>;
 
-// A load by TMA. `land` writes its bytes.
+// A load by TMA, or the cp.asyncs of a thread. `land` writes its bytes.
 struct Delivery {
     int bytes;
     std::function<void()> land;

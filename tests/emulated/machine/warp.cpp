@@ -136,4 +136,16 @@ void load_matrices(u32 *words, const void *row) {
     });
 }
 
+void store_matrices(void *row, const u32 *words) {
+    check_shared(row, 16, 16);
+    struct Operands {
+        u8 *row;
+        const u32 *words;
+    } own = {static_cast<u8 *>(row), words};
+    as_whole_warp("stmatrix", own, [](Operands *const *lanes) {
+        for (int word = 0; word < 4 * LANES; ++word)
+            memcpy(lanes[word / 4]->row + word % 4 * 4, &lanes[word % LANES]->words[word / LANES], 4);
+    });
+}
+
 } // namespace emulator

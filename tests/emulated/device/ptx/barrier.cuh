@@ -7,6 +7,7 @@ struct Barrier {
     void init(int arrivals) { emulator::init_barrier(this, arrivals); }
     void arrive() { emulator::arrive_at_barrier(this, 0); }
     void expect(int bytes) { emulator::arrive_at_barrier(this, bytes); }
+    void arrive_after_copies() { emulator::arrive_after_copies(this); }
     bool has_ended(int parity) { return __all_sync(~0u, emulator::test_barrier(this, parity)); }
     void wait(int parity) { emulator::wait_for_barrier(this, parity); }
 };

@@ -22,8 +22,10 @@ void load_with_line(const u8 *from, u32 *to) {
 
 template <int BYTES>
 void start_copy(void *to, const void *from) {
-    emulator::start_copy(to, from, BYTES);
+    emulator::start_copy(to, from, BYTES, BYTES);
 }
+
+inline void start_short_copy(void *to, const void *from, u32 bytes) { emulator::start_copy(to, from, 16, bytes); }
 
 template <int PENDING>
 void commit_and_wait_for_copies() {
@@ -32,3 +34,4 @@ void commit_and_wait_for_copies() {
 }
 
 inline void load_matrices(u32 (&words)[4], const void *row) { emulator::load_matrices(words, row); }
+inline void store_matrices(void *row, const u32 (&words)[4]) { emulator::store_matrices(row, words); }

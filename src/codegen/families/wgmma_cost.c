@@ -1,0 +1,152 @@
+#include "codegen/families/wgmma_cost.h"
+
+#include "codegen/families/wgmma_launch.h"
+#include "codegen/families/wgmma_shape.h"
+#include "codegen/families/wgmma_sharing.h"
+#include "codegen/product_work.h"
+
+#include <math.h>
+
+/* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
+static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
+    if (!tj_needs_decoding(problem->b)) return costs->wgmma_decode_fp8_cycles;
+    if (tj_is_on(tile->reorder))
+        return costs->wgmma_decode_reordered_cycles + costs->wgmma_reorder_cycles * tile->block_m / tile->block_n;
+    if (tj_is_fast_tile(tile))
+        return tile->arrange ? costs->wgmma_fast_decode_arranged_cycles : costs->wgmma_fast_decode_cycles;
+    if (is_stepwise(problem, tile))
+        return tile->arrange ? costs->wgmma_decode_stepwise_arranged_cycles : costs->wgmma_decode_stepwise_cycles;
+    if (tile->arrange || problem->prepare) return costs->wgmma_decode_ordered_cycles;
+    return costs->wgmma_decode_stored_cycles;
+}
+
+/* The issue slots that multiplying a word takes from decoding: the tensor cores use register bandwidth, and stepwise
+ * sums must be added up. */
+static double adding_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
+                            double tensor_cycles) {
+    if (tj_is_fast_tile(tile)) return costs->wgmma_fast_issue_factor * tensor_cycles;
+    if (!is_stepwise(problem, tile)) return costs->wgmma_tensor_issue_factor * tensor_cycles;
+    const int parts = tile->block_m / wgmma_m(problem, tile);
+    return costs->wgmma_stepwise_issue_factor * tensor_cycles + costs->wgmma_stepwise_part_cycles * parts;
+}
+
+/* What differs between the three ways to use the tensor cores. */
+typedef struct pace {
+    double tokens_per_cycle, stage_cycles;
+} pace;
+
+static pace pace_of(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
+    if (tj_is_fast_tile(tile)) return (pace){costs->wgmma_fast_tokens_per_cycle, costs->wgmma_fast_stage_cycles};
+    if (compute_bits(problem, tile) == 8)
+        return (pace){costs->wgmma_fp8_tokens_per_cycle, costs->wgmma_fp8_stage_cycles};
+    return (pace){costs->wgmma_16_bit_tokens_per_cycle, costs->wgmma_16_bit_stage_cycles};
+}
+
+/* For one block's part of K. */
+static double main_loop_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
+                               const tj_product_work *work) {
+    const pace own = pace_of(costs, problem, tile);
+    const double tensor = tile->block_m / own.tokens_per_cycle;
+    const double decoding = decode_cycles(costs, problem, tile);
+    /* Few warps hide less of their latencies. */
+    const double stalling = 1 + costs->wgmma_stall_warps / work->scheduler_warps;
+    const double issue = (decoding + adding_cycles(costs, problem, tile, tensor)) * stalling;
+    const double word_cycles = tj_overlapped(tensor, issue) + costs->wgmma_decode_power_share * decoding;
+
+    const double words = tile->block_n * work->k / TJ_WEIGHTS_PER_SM_WORD;
+    return words * word_cycles + own.stage_cycles * work->k / tile->block_k;
+}
+
+/* From a tile's last instruction to its last store. */
+static double ending_us(const tj_costs *costs, const tj_tile *tile) {
+    const double area = (double)tile->block_m * tile->block_n / (128 * 128);
+    double us = costs->wgmma_tile_end_us + costs->wgmma_store_us_per_area * area;
+    if (teams(tile) > 1) us += costs->wgmma_teams_us + costs->wgmma_team_us_per_area * area * teams(tile);
+    if (tile->split > 1) {
+        const double block_us = costs->wgmma_split_block_us + costs->wgmma_split_block_us_per_area * area;
+        us += costs->wgmma_split_us + costs->wgmma_split_us_per_area * area + block_us * tile->split;
+    }
+    return us;
+}
+
+/* The time of the busiest SM, if its stages are always full. */
+static double compute_us(const tj_costs *costs, const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile,
+                         const tj_product_work *work) {
+    double turns = work->turns + costs->wgmma_idle_sm_share * (work->mean_turns - work->turns);
+    if (tile->arrange && work->turns < tile->resident)
+        turns += costs->wgmma_crowding_share * (tile->resident - work->turns);
+    const double block_starts = tj_wgmma_persists(tile) ? 1 : work->waves;
+
+    double us = turns * main_loop_cycles(costs, problem, tile, work) / tj_cycles_per_us(gpu);
+    us += work->waves * ending_us(costs, tile);
+    if (tile->staged) us -= costs->wgmma_staged_saving_us * (work->waves - 1);
+    return us + costs->wgmma_block_start_us * block_starts;
+}
+
+/* The time in which the busiest SM can fill all its stages. */
+static double loading_us(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
+                         const tj_product_work *work) {
+    const double stages = work->k / tile->block_k;
+    const double bytes = work->turns * stages * (double)stage_bytes(problem, tile);
+    const double refill_us = work->waves * stages * costs->wgmma_refill_us / (tile->stages - 1);
+    return fmax(refill_us, bytes / costs->wgmma_intake_bytes_per_us);
+}
+
+/* The launches before the product. */
+static double passes_us(const tj_costs *costs, const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    const double row_us = (double)problem->batch * (double)problem->k / tj_bytes_per_us(gpu);
+    const double tokens_us = (double)problem->m * row_us;
+    double us = 0;
+    if (tj_wgmma_finds_peaks(problem, tile)) {
+        const double scales = (double)(tj_b_matrices(problem) * problem->n * tj_scale_columns(problem->b, problem->k));
+        us += costs->wgmma_fast_peaks_us + costs->wgmma_fast_peaks_factor * scales / tj_bytes_per_us(gpu);
+    }
+    if (tj_wgmma_rounds_tokens(tile))
+        us += costs->wgmma_fast_tokens_us + costs->wgmma_fast_tokens_factor * tokens_us;
+    else if (tj_wgmma_arranges_in_fp8(problem, tile))
+        us += costs->wgmma_arrange_fp8_us + costs->wgmma_arrange_fp8_factor * tokens_us;
+    else if (tile->arrange)
+        us += costs->wgmma_arrange_us + costs->wgmma_arrange_factor * tokens_us;
+    if (tile->expand) us += costs->wgmma_expand_us + costs->wgmma_expand_factor * (double)problem->n * row_us;
+    return us;
+}
+
+/* What the parts of shared tiles cost: a block while loads go on, and the whole call at its end. */
+typedef struct sharing {
+    double busy_us, last_us;
+} sharing;
+
+/* Also evens out the work, if the last wave is empty enough. With many groups it is half empty on average. */
+static sharing share_tiles(const tj_costs *costs, const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile,
+                           tj_product_work *work) {
+    const double tiles = work->mean_turns * gpu->sms, places = (double)gpu->sms * tile->resident;
+    const int64_t blocks = tj_sharing_blocks(problem, tile, (int64_t)ceil(fmin(tiles, places)), (int64_t)places);
+    const double waves = tiles / (double)tj_max(blocks, 1);
+    const double left = problem->groups && waves > 1.5 ? (double)blocks / 2 : round(tiles - floor(waves) * (double)blocks);
+    if (left == 0 || left > (double)tj_sharing_most_left(problem, tile, blocks))
+        return (sharing){.last_us = costs->wgmma_stream_us};
+
+    const double steps = work->k / tile->block_k, together = (double)tj_ceil_div(blocks, gpu->sms);
+    work->waves = ceil(waves * steps) / steps;
+    work->turns = work->waves * together;
+    work->scheduler_warps = tile->warps * together / 4;
+    work->starts_early = work->starts_early && 2 * (double)blocks <= places;
+
+    const double area = (double)tile->block_m * tile->block_n / (128 * 128), more_parts = fmax(1 / waves - 1, 0);
+    sharing cost = {costs->wgmma_part_us + costs->wgmma_part_us_per_area * area * together, costs->wgmma_stream_us};
+    if (waves < 1) cost.last_us += costs->wgmma_late_part_us + costs->wgmma_late_part_us_per_area * area * more_parts;
+    return cost;
+}
+
+double tj_wgmma_cost(const tj_costs *costs, const tj_problem *given, const tj_gpu *gpu, const tj_tile *tile) {
+    const tj_problem seen = tj_wgmma_as_multiplied(given, tile), *problem = &seen;
+    tj_product_work work = tj_product_work_of(costs, problem, gpu, tile, tj_wgmma_family.method(given, tile));
+    const sharing shared = tj_is_on(tile->stream_k) ? share_tiles(costs, problem, gpu, tile, &work) : (sharing){0};
+    const double start_us = work.starts_early ? costs->wgmma_early_start_us : costs->wgmma_start_us;
+    const double run_bytes = (double)tj_row_bytes(problem->b, tile->block_k);
+    const double memory_us = work.memory_us * (1 + costs->wgmma_run_start_bytes / run_bytes);
+    const double busy_us = compute_us(costs, problem, gpu, tile, &work) + shared.busy_us;
+    const double sm_us = tj_overlapped(busy_us, loading_us(costs, problem, tile, &work));
+    const double before_us = work.launch_us + passes_us(costs, given, gpu, tile) + start_us;
+    return before_us + tj_overlapped(memory_us, sm_us) + shared.last_us;
+}

@@ -1,0 +1,56 @@
+/* What follows from the keys of a wgmma tile, for the files of that family alone. `problem` is the problem as
+ * multiplied. */
+#pragma once
+
+#include "codegen/families/wgmma_passes.h"
+#include "codegen/product.h"
+
+enum {
+    STEP = 128, /* elements of K that a team of warps takes at a time */
+    PRODUCER_THREADS = 128,
+    STAGE_STATE_BYTES = 56 /* its barriers, tile and flags */
+};
+
+static inline int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
+static inline int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
+static inline int teams(const tj_tile *tile) { return tile->warps / tile->warps_n; }
+static inline int compute_bits(const tj_problem *problem, const tj_tile *tile) {
+    return tj_types[tj_wgmma_compute_type(problem, tile)].bits;
+}
+
+/* STEPWISE in multiply.cuh: each step of K is summed from zero, and then added in fp32. The FP8 tensor cores keep too
+ * few bits for a longer sum at full precision. */
+static inline bool is_stepwise(const tj_problem *problem, const tj_tile *tile) {
+    if (tj_is_fast_tile(tile)) return false;
+    const tj_type compute = tj_wgmma_compute_type(problem, tile);
+    return compute == TJ_E4M3 || tj_scale_place_of(problem->b, compute) == TJ_SCALE_AFTER_STEPS;
+}
+
+/* A stepwise tile has registers for two sets of partial sums of up to 64 tokens. */
+static inline int wgmma_m(const tj_problem *problem, const tj_tile *tile) {
+    int tokens = is_stepwise(problem, tile) ? (int)tj_min(tile->block_m, 64) : tile->block_m;
+    while (tile->block_m % tokens) tokens -= 8;
+    return tokens;
+}
+
+static inline int64_t token_bytes(const tj_problem *problem, const tj_tile *tile) {
+    return (int64_t)tile->block_m * tile->block_k * compute_bits(problem, tile) / 8;
+}
+
+/* Tokens that the producers pass on have a barrier of their own. */
+static inline int state_bytes(const tj_tile *tile) {
+    return STAGE_STATE_BYTES + (tj_is_on(tile->reorder) || tj_is_on(tile->gather) ? (int)sizeof(uint64_t) : 0);
+}
+
+/* A stage's share of the Pipeline: tokens, weights, two bytes to a scale, and its barriers, tile and flags. */
+static inline int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
+    const int block = tj_block_k(problem->b);
+    const int64_t scales = block ? tile->block_n * tj_round_up(2 * tile->block_k / block, 16) : 16;
+    return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales +
+           state_bytes(tile);
+}
+
+static inline int64_t result_bytes(const tj_problem *problem, const tj_tile *tile) {
+    if (!tile->staged) return 128;
+    return tile->block_m * tj_row_bytes(problem->out, tile->block_n / tj_columns_per_output(problem->epilogue));
+}
