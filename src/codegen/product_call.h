@@ -16,6 +16,11 @@ static inline bool tj_is_aligned(const void *data, int64_t rows, int64_t row_str
     return (low_bits & (uint64_t)(alignment - 1)) == 0;
 }
 
+/* A tile that gathers multiplies a row's index by its stride in 32 bits. */
+static inline bool tj_can_gather(int64_t rows, int64_t row_stride) {
+    return rows <= 1 || (row_stride >= 0 && row_stride <= UINT32_MAX);
+}
+
 typedef struct tj_grid {
     int64_t blocks; /* along x; more than CUDA allows is an error */
     int cluster;    /* blocks to a cluster; 0 or 1 for none */

@@ -51,7 +51,7 @@ bool tj_product_is_aligned(const tj_problem *problem, const tj_method *method, c
 
 bool tj_product_gathers(const tilejit_plan *plan, const tilejit_gemm_args *args) {
     const tj_recipe *recipe = &tj_plan_rung_for(plan, args->m)->loaded.recipe;
-    return tj_is_on(recipe->tile.gather) && tj_product_is_aligned(&plan->problem, &recipe->method, args);
+    return tj_is_on(recipe->tile.gather) && tj_can_gather(args->m, args->a_row_stride) && tj_product_is_aligned(&plan->problem, &recipe->method, args);
 }
 
 static tilejit_status refuse_misaligned(const tilejit_plan *plan, const tj_tile *tile, misalignment found) {

@@ -56,9 +56,10 @@ INLINE void start_copy(void *to, const void *from) {
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 
-// The same for 16 bytes, of which only the first `bytes` are read. The rest become zeros.
-INLINE void start_short_copy(void *to, const void *from, u32 bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
+// The same for 16 bytes. With `zeros` it reads nothing.
+INLINE void start_copy_or_zeros(void *to, const void *from, bool zeros) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(
+                     shared_address(to)), "l"(from), "r"(u32(zeros))
                  : "memory");
 }
 

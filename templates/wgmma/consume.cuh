@@ -73,38 +73,40 @@ INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, 
     const int first_step = TEAMS > 1 ? warp_index() / WARPS_N * TEAM_STEPS : 0;
     const Share share = {pair, first_step, wgmma_address(pipe.tokens[0][first_step])};
     const Scheduler scheduler(p);
-    Jobs jobs(p, sharing, scheduler.count());
-    const Steps &steps = jobs.steps;
+    Job job = find_job(p, sharing, scheduler, 0);
     Slot slot;
     Tile tile;
-    if (jobs.has_job()) tile = find_tile(p, scheduler, jobs.index);
+    if (job.exists) tile = find_tile(p, scheduler, job.tile);
     wait_for_earlier_kernels(); // even with no job, since later kernels take this one's end for theirs too
-    if (!jobs.has_job()) return;
+    if (!job.exists) return;
     bool wide_rows = has_wide_rows(p, tile);
-    while (true) {
+    for (u32 turn = 0;; ++turn) {
         PairOutput outputs[ROW_TILES];
         if constexpr (EARLY_SCALES) make_outputs(p, tile, pair, outputs);
         Sums sums = {};
         if constexpr (TOKEN_UNITS || EXPAND) {
-            multiply_tile_in_units<Reader>(p, tile, wide_rows, pipe, slot, steps, share, sums);
+            multiply_tile_in_units<Reader>(p, tile, wide_rows, pipe, slot, job.steps, share, sums);
             pair = pair_again();
         } else if constexpr (STEPWISE) {
-            multiply_tile_stepwise<Reader>(pipe, slot, steps, share, sums);
+            multiply_tile_stepwise<Reader>(pipe, slot, job.steps, share, sums);
         } else {
-            multiply_tile_overlapped<Reader>(pipe, slot, steps, share, sums);
+            multiply_tile_overlapped<Reader>(pipe, slot, job.steps, share, sums);
         }
-        if (!jobs.is_part(p) || add_parts(p, sharing, jobs, scheduler.count(), sums)) {
+
+        const Jobs jobs(p, sharing, scheduler);
+        const Job done = jobs.at(p, turn);
+        if (!done.is_part || add_parts(p, sharing, jobs, done.tile, sums)) {
             if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
             // Staging takes the whole warpgroup, and each of its warps may or may not have come last with its part.
-            if (STAGED && p.staged && !(GROUPED && tile.foreign) && !jobs.is_part(p))
+            if (STAGED && p.staged && !(GROUPED && tile.foreign) && !done.is_part)
                 store_staged(p, tile, maps.out, pipe, pair, outputs, sums, gain);
             else
                 reduce_and_store<TEAMS>(p, tile, outputs, sums, gain, &pipe);
         }
 
         // The tensor cores are idle now, and the producer has found the next tile long ago.
-        jobs.advance(p);
-        if (!jobs.has_job()) break;
+        job = find_job(p, sharing, scheduler, turn + 1);
+        if (!job.exists) break;
         pipe.full[slot.stage].wait(slot.parity);
         tile = pipe.tiles[slot.stage];
         wide_rows = __any_sync(~0u, pipe.wide_rows[slot.stage]);

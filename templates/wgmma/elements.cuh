@@ -37,10 +37,10 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
     };
 
     const Scheduler scheduler(p);
-    Jobs jobs(p, sharing, scheduler.count());
-    if (!jobs.has_job()) return;
-    const Steps &steps = jobs.steps;
-    Tile tile = find_tile(p, scheduler, jobs.index);
+    Job job = find_job(p, sharing, scheduler, 0);
+    if (!job.exists) return;
+    const Steps &steps = job.steps;
+    Tile tile = find_tile(p, scheduler, job.tile);
 
     // Settled weights start while earlier kernels still run. TMA works in order, so a block that starts late would keep
     // its first tokens waiting behind a whole ring of them; only `arrange` is sure to leave time for that.
@@ -60,7 +60,7 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
     Slot slot = {early % STAGES, early / STAGES};
     bool wide_rows = false; // the consumers find their first tile themselves
 #pragma unroll 1
-    for (int k_block = steps.first + early;; k_block = steps.first) {
+    for (int k_block = steps.first + early, turn = 0;; k_block = steps.first) {
 #pragma unroll 1
         for (; k_block < steps.end; ++k_block, slot.advance()) {
             pipe.empty[slot.stage].wait(slot.parity ^ 1);
@@ -74,9 +74,9 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
             }
             if constexpr (GATHER) gatherer.load(p, tile, k_block, pipe, slot.stage);
         }
-        jobs.advance(p);
-        if (!jobs.has_job()) break;
-        tile = find_tile(p, scheduler, jobs.index);
+        job = find_job(p, sharing, scheduler, ++turn);
+        if (!job.exists) break;
+        tile = find_tile(p, scheduler, job.tile);
         if constexpr (GATHER) gatherer.aim(p, tile);
         wide_rows = has_wide_rows(p, tile);
     }

@@ -24,59 +24,48 @@ struct Line {
     INLINE u32 block_at(u32 step) const { return ((step + 1) * blocks - 1) / steps; }
 };
 
+struct Job {
+    bool exists;
+    bool is_part; // other blocks have the rest of its tile
+    u32 tile;     // as the Scheduler counts them
+    Steps steps;
+};
+
+// No role has registers to keep this through a job, so each works it out anew for the next.
 class Jobs {
   public:
-    u32 index;       // of the tile, for the Scheduler
-    Steps steps;     // of that tile
-    u32 whole_tiles; // the shared ones come after these
+    u32 whole_tiles, shared_tiles = 0; // in this order
 
-    // This is the first job, if there is any.
-    INLINE Jobs(const Product &p, const Sharing &sharing, u32 tiles)
-        : index(cluster_index()), steps(p), whole_tiles(tiles) {
+    INLINE Jobs(const Product &p, const Sharing &sharing, const Scheduler &scheduler)
+        : whole_tiles(opaque(scheduler.count())) {
         if (!MAY_SHARE || !sharing.parts) return;
-        const u32 shared = shared_tiles(sharing, tiles);
-        if (shared == 0) return;
-        whole_tiles = tiles - shared;
-        const Line line(p, sharing, shared);
-        const u32 begin = line.first_step_of(blockIdx.x), end = line.first_step_of(blockIdx.x + 1);
-        if (begin == end) return;
-        const u32 last_tile = (end - 1) / p.steps;
-        steps_left = end - begin;
-        take_shared(whole_tiles + last_tile, end - last_tile * p.steps);
+        const u32 left = whole_tiles % gridDim.x;
+        if (left == 0 || left > sharing.most_left) return;
+
+        // With the last whole wave among them, every run is longer than a tile, and no tile has more than two parts.
+        shared_tiles = whole_tiles > gridDim.x && sharing.two_waves ? left + gridDim.x : left;
+        whole_tiles -= shared_tiles;
+        const Line line(p, sharing, shared_tiles);
+        begin = line.first_step_of(blockIdx.x);
+        end = line.first_step_of(blockIdx.x + 1);
+        last_tile = (end - 1) / p.steps;
+        shared_jobs = begin < end ? last_tile - begin / p.steps + 1 : 0;
     }
 
-    INLINE bool has_job() const { return is_shared() || index < whole_tiles; }
-
-    // Whether other blocks have some of this job's tile.
-    INLINE bool is_part(const Product &p) const { return is_shared() && steps.end - steps.first < p.steps; }
-
-    INLINE void advance(const Product &p) {
-        if (!is_shared()) {
-            index += cluster_count();
-            return;
-        }
-        steps_left -= steps.end - steps.first;
-        take_shared(index - 1, p.steps);
-        if (steps_left > 0) return;
-        index = blockIdx.x;
-        steps.first = 0;
+    INLINE Job at(const Product &p, u32 turn) const {
+        const u32 whole = cluster_index() + (turn - shared_jobs) * cluster_count();
+        Job job = {whole < whole_tiles, false, whole, Steps(p)};
+        if (turn >= shared_jobs) return job;
+        const u32 tile = last_tile - turn, first_step = tile * p.steps;
+        job.steps.first = max(begin, first_step) - first_step;
+        job.steps.end = min(end - first_step, u32(p.steps));
+        return {true, job.steps.end - job.steps.first < p.steps, whole_tiles + tile, job.steps};
     }
 
   private:
-    int steps_left = 0; // of the block's run, with this job's
-
-    INLINE bool is_shared() const { return MAY_SHARE && steps_left > 0; }
-
-    // With the last whole wave among them, every run is longer than a tile, and no tile has more than two parts.
-    static INLINE u32 shared_tiles(const Sharing &sharing, u32 tiles) {
-        const u32 left = tiles % gridDim.x;
-        if (left == 0 || left > sharing.most_left) return 0;
-        return tiles > gridDim.x && sharing.two_waves ? left + gridDim.x : left;
-    }
-
-    INLINE void take_shared(u32 tile, int end) {
-        index = tile;
-        steps.first = max(end - steps_left, 0);
-        steps.end = end;
-    }
+    u32 begin = 0, end = 0, last_tile = 0, shared_jobs = 0; // of the block's run
 };
+
+INLINE Job find_job(const Product &p, const Sharing &sharing, const Scheduler &scheduler, u32 turn) {
+    return Jobs(p, sharing, scheduler).at(p, turn);
+}

@@ -18,9 +18,9 @@ class Parts {
   public:
     using Quads = float4[QUADS];
 
-    INLINE Parts(const Product &p, const Sharing &sharing, const Jobs &jobs, u32 tiles) : sharing(sharing) {
-        const Line line(p, sharing, tiles - jobs.whole_tiles);
-        const u32 first_step = (jobs.index - jobs.whole_tiles) * p.steps;
+    INLINE Parts(const Product &p, const Sharing &sharing, const Jobs &jobs, u32 tile) : sharing(sharing) {
+        const Line line(p, sharing, jobs.shared_tiles);
+        const u32 first_step = (tile - jobs.whole_tiles) * p.steps;
         first = line.block_at(first_step);
         last = line.block_at(first_step + p.steps - 1);
     }
@@ -45,7 +45,8 @@ class Parts {
     }
 
   private:
-    enum : int { LOADS = 8, BLOCKS_AT_ONCE = QUADS < LOADS ? LOADS / QUADS : 1 };
+    enum : int { LOADS = THREADS * RESIDENT <= 384 && QUADS <= 24 ? 16 : 8 }; // in flight, as far as the registers go
+    enum : int { BLOCKS_AT_ONCE = QUADS < LOADS ? LOADS / QUADS : 1 };
 
     const Sharing &sharing;
     u32 first, last; // of the blocks that share the tile
@@ -86,36 +87,40 @@ class Parts {
         }
     }
 
+    // A loop of its own for each batch of quads keeps ptxas from putting more loads in flight than there are registers.
     INLINE void add_others(Quads &sums, bool has_own) const {
-        const int skipped = has_own ? blockIdx.x : -1;
-        const int terms = last - first + !has_own;
+        const int skipped = has_own ? blockIdx.x : -1, terms = last - first + !has_own;
+#pragma unroll
+        for (int batch = 0; batch < QUADS; batch += LOADS) {
 #pragma unroll 1
-        for (int term = 0; term < terms; term += BLOCKS_AT_ONCE) {
+            for (int term = 0; term < terms; term += BLOCKS_AT_ONCE) {
 #pragma unroll
-            for (int i = 0; i < BLOCKS_AT_ONCE; ++i) {
-                const int block = last - (term + i);
-                const float4 *part = part_of(block - (block <= skipped));
-#pragma unroll
-                for (int quad = 0; quad < QUADS; ++quad) {
+                for (int i = 0; i < BLOCKS_AT_ONCE; ++i) {
+                    const int block = last - (term + i);
+                    const float4 *part = part_of(block - (block <= skipped));
                     const bool exists = i == 0 || term + i < terms;
-                    const float4 more = exists ? load_from_l2(part + quad * 32 * WARPS) : nothing();
-                    sums[quad] = {sums[quad].x + more.x, sums[quad].y + more.y, sums[quad].z + more.z,
-                                  sums[quad].w + more.w};
+#pragma unroll
+                    for (int quad = batch; quad < min(batch + LOADS, QUADS); ++quad)
+                        add(sums[quad], exists ? load_from_l2(part + quad * 32 * WARPS) : nothing());
                 }
             }
         }
+    }
+
+    static INLINE void add(float4 &sum, float4 more) {
+        sum = {sum.x + more.x, sum.y + more.y, sum.z + more.z, sum.w + more.w};
     }
 };
 
 // Returns whether the warp has the whole sums of its rows, and so is the one to store them.
 template <int ROW_TILES, int COUNT>
-INLINE bool add_parts(const Product &p, const Sharing &sharing, const Jobs &jobs, u32 tiles,
+INLINE bool add_parts(const Product &p, const Sharing &sharing, const Jobs &jobs, u32 tile,
                       float (&sums)[ROW_TILES][COUNT]) {
     using Own = Parts<ROW_TILES * COUNT / 4>;
     typename Own::Quads quads;
 #pragma unroll
     for (int i = 0; i < ROW_TILES * COUNT; ++i) (&quads[i / 4].x)[i % 4] = sums[i / COUNT][i % COUNT];
-    const bool came_last = Own(p, sharing, jobs, tiles).add_up(quads);
+    const bool came_last = Own(p, sharing, jobs, tile).add_up(quads);
 #pragma unroll
     for (int i = 0; i < ROW_TILES * COUNT; ++i) sums[i / COUNT][i % COUNT] = (&quads[i / 4].x)[i % 4];
     return came_last;

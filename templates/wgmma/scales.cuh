@@ -131,15 +131,13 @@ class LanePeaks {
     }
 
     INLINE u32 of(u32 i) const {
-        u32 word = words[0];
-#pragma unroll
-        for (int other = 1; other < WORDS; ++other) word = i / 4 == other ? words[other] : word;
-        return word >> i % 4 * 8 & 0xFF;
+        const u32 front = permute(words[0], words[1], i % 8), back = permute(words[2], words[3], i % 8);
+        return (BLOCK_N <= 256 || i < 8 ? front : back) & 0xFF;
     }
 
   private:
-    enum : int { WORDS = (BLOCK_N + 127) / 128 };
-    u32 words[WORDS] = {};
+    static_assert(BLOCK_N <= 512);
+    u32 words[4] = {};
 };
 
 // A lane takes one row of a strip, and the warps take turns at 32 of those.
@@ -185,11 +183,13 @@ INLINE void produce_scales(const Product &p, const Sharing &sharing, Pipeline &p
         u32 turn = warp;
         if ((!PREPARED || ROUNDED) && !p.settled) wait_for_earlier_kernels();
 #pragma unroll 1
-        for (Jobs jobs(p, sharing, scheduler.count()); jobs.has_job(); jobs.advance(p)) {
-            const Tile tile = scheduler.tile_at(jobs.index);
+        for (u32 done = 0;; ++done) {
+            const Job job = find_job(p, sharing, scheduler, done);
+            if (!job.exists) return;
+            const Tile tile = scheduler.tile_at(job.tile);
             const LanePeaks peaks(p, tile);
 #pragma unroll 1
-            for (int k_block = jobs.steps.first; k_block < jobs.steps.end; ++k_block, slot.advance()) {
+            for (int k_block = job.steps.first; k_block < job.steps.end; ++k_block, slot.advance()) {
                 if constexpr (PREPARED) {
                     decode_prepared_scales<Format>(rows_in_a_run(p, tile), peaks, k_block, pipe, slot, warp, turn);
                 } else {
@@ -205,10 +205,14 @@ INLINE void produce_scales(const Product &p, const Sharing &sharing, Pipeline &p
             }
         }
     } else if (RELAYED && warp == 0) {
+        const Scheduler scheduler(p);
         Slot slot;
 #pragma unroll 1
-        for (Jobs jobs(p, sharing, Scheduler(p).count()); jobs.has_job(); jobs.advance(p))
+        for (u32 done = 0;; ++done) {
+            const Job job = find_job(p, sharing, scheduler, done);
+            if (!job.exists) return;
 #pragma unroll 1
-            for (int i = jobs.steps.first; i < jobs.steps.end; ++i, slot.advance()) announce_scales(pipe, slot, 0, 0);
+            for (int i = job.steps.first; i < job.steps.end; ++i, slot.advance()) announce_scales(pipe, slot, 0, 0);
+        }
     }
 }

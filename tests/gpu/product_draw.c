@@ -148,6 +148,7 @@ static void round_sizes(const tj_tile *tile, tj_problem *problem) {
     const int64_t piece = tile->kernel == TJ_DIRECT || tile->kernel == TJ_GEMV ? TJ_PIECE : 1;
     const int64_t k_multiple = tj_max(piece, layout->byte_multiple) * 8 / tj_element_bits(problem->b);
     problem->k = tj_round_up(tj_min(problem->k, MOST_K), tj_max(k_multiple, tj_k_multiple(problem->b)));
+    if (tj_is_on(tile->gather)) problem->k = tj_round_up(problem->k, TJ_PIECE);
     problem->n = tj_round_up(problem->n, tj_max(layout->row_multiple, tj_columns_per_output(problem->epilogue)));
     problem->m_first = problem->m;
     fit_vector(tile, problem);

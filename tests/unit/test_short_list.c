@@ -1,8 +1,8 @@
 /* Nothing times a tile of the short list before it serves, so none may spill registers or have its wgmma serialized.
  *
- * There is one kernel for each tile, pair and epilogue, which is thousands. A run compiles TILEJIT_TEST_COUNT of them
- * (0 for all), among those whose description holds TILEJIT_TEST_ONLY. The kernels take turns at the variants below, and
- * TILEJIT_TEST_SEED moves the turns and the sample on by one. TILEJIT_TEST_GPU names another profile than h100. */
+ * Each tile and pair has one kernel here with no epilogue and one with, which makes thousands. A run compiles
+ * TILEJIT_TEST_COUNT of them (0 for all), among those whose description holds TILEJIT_TEST_ONLY. The kernels take turns at
+ * the epilogues and at the variants below, and TILEJIT_TEST_SEED moves the turns and the sample on by one. TILEJIT_TEST_GPU names another profile than h100. */
 #include "problems.h"
 
 #include "codegen/family.h"
@@ -54,8 +54,14 @@ static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *li
         varied.prepare = variant->prepared;
         varied.groups = variant->grouped ? 8 : 0;
         varied.out = variant->out;
+        /* Each round of the variants begins with another epilogue, so that all pairings come up. */
+        const int epilogue = 1 + (all->turn + all->turn / TJ_COUNT(variants)) % (TJ_EPILOGUE_COUNT - 1);
+        if (problem->epilogue) varied.epilogue = (tilejit_epilogue)epilogue;
         tj_tile tile = *listed;
         if (tj_problem_normalize(&varied) != TILEJIT_OK || !tj_tile_try(&varied, all->gpu, &tile)) continue;
+        tj_tile gathering = tile; /* as an expert layer's gate_up does */
+        gathering.gather = varied.epilogue != TILEJIT_EPILOGUE_NONE;
+        if (tj_tile_try(&varied, all->gpu, &gathering)) tile = gathering;
         *kernel = tj_main_kernel(&varied, all->gpu, &tile);
         return true;
     }
@@ -87,7 +93,8 @@ static void list_kernels(sweep *all) {
     tj_tiles list = {0};
     ASSERT_OK(tj_space_parse(file->path, file->text, file->size, &list));
     for (int i = 0; i < tj_pair_count(); ++i) {
-        for (tilejit_epilogue epilogue = 0; epilogue < (tilejit_epilogue)TJ_EPILOGUE_COUNT; ++epilogue) {
+        for (int has_epilogue = 0; has_epilogue < 2; ++has_epilogue) {
+            const tilejit_epilogue epilogue = has_epilogue ? TILEJIT_EPILOGUE_SWIGLU : TILEJIT_EPILOGUE_NONE;
             tj_problem problem = {.a = tj_pair_at(i).a, .b = tj_pair_at(i).b, .epilogue = epilogue};
             add_kernels(all, &list, problem);
             problem.quantize_a = problem.a;

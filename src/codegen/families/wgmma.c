@@ -53,15 +53,15 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     return row_tiles(tile) * per_row_tile + OTHER_REGISTERS;
 }
 
-/* Loading scales takes more than driving TMA. */
-static int producer_registers(const tj_problem *problem) {
-    return tj_has_block_scales(problem->b) && !problem->prepare ? 56 : 40;
+/* Loading scales or tokens takes more than driving TMA. */
+static int producer_registers(const tj_problem *problem, const tj_tile *tile) {
+    return (tj_has_block_scales(problem->b) && !problem->prepare) || tj_is_on(tile->gather) ? 56 : 40;
 }
 
 /* What a consumer has once the producers have given up what they do not need. */
 static int registers_after_trade(const tj_problem *problem, const tj_tile *tile) {
     const int each = tj_register_limit(threads(tile), tile->resident);
-    const int left = each * threads(tile) - producer_registers(problem) * PRODUCER_THREADS;
+    const int left = each * threads(tile) - producer_registers(problem, tile) * PRODUCER_THREADS;
     const int traded = left / (32 * tile->warps) / 8 * 8; /* they are handed out by eights */
     return (int)tj_max(each, tj_min(traded, MOST_TRADED_REGISTERS));
 }
@@ -157,8 +157,11 @@ static bool check_reorder(const tj_problem *problem, const tj_tile *tile, tj_ref
 
 /* Block scales of a are read by the row, and a global scale is that of the routed rows alone. */
 static bool check_gather(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    if (!tj_is_on(tile->gather) || (problem->groups && !tj_has_block_scales(tj_product_a(problem)))) return true;
-    return tj_refuse(refusal, TJ_KEY(gather), "it is for groups of tokens that have no block scales. Use false.");
+    if (!tj_is_on(tile->gather)) return true;
+    if (!problem->groups || tj_has_block_scales(tj_product_a(problem)))
+        return tj_refuse(refusal, TJ_KEY(gather), "it is for groups of tokens that have no block scales. Use false.");
+    if (tj_row_bytes(tj_product_a(problem), problem->k) % TJ_PIECE == 0) return true;
+    return tj_refuse(refusal, TJ_KEY(gather), "it needs tokens of a multiple of %d bytes. Use false.", TJ_PIECE);
 }
 
 static int usual_warps(const tj_tile *tile) {
@@ -270,7 +273,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
     const int each = tj_register_limit(threads(tile), tile->resident), traded = registers_after_trade(problem, tile);
     if (traded > each && registers_needed(problem, tile) + 64 > each) {
         needed.registers = traded;
-        needed.producer_registers = producer_registers(problem);
+        needed.producer_registers = producer_registers(problem, tile);
     }
     needed.early_scales = has_spare_registers(problem, tile);
     return needed;

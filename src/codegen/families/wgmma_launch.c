@@ -4,6 +4,7 @@
 #include "codegen/families/wgmma_sharing.h"
 #include "codegen/product.h"
 
+#include <stdlib.h>
 enum { MOST_BOX_BYTES = 128 }; /* of a row, which is as wide as TMA's widest swizzle */
 
 /* The Maps of templates/wgmma/pipeline.cuh. */
@@ -87,7 +88,10 @@ tilejit_status tj_wgmma_launch(tj_product_call *call) {
 
     const tj_problem seen = tj_wgmma_as_multiplied(call->problem, call->tile);
     all_maps maps;
-    if (!tj_is_on(call->tile->gather)) TJ_TRY(encode_token_maps(call, &seen, maps.tokens));
+    if (!tj_is_on(call->tile->gather))
+        TJ_TRY(encode_token_maps(call, &seen, maps.tokens));
+    else if (!tj_can_gather(call->a_rows, call->product.a.row_stride))
+        return TJ_INVALID("a_row_stride: a tile with `gather` needs it below 2^32. Use another tile.");
     TJ_TRY(encode_weight_maps(call, &seen, maps.weights));
     call->product.staged = is_staged(call);
     if (call->product.staged) TJ_TRY(encode_output_map(call, &maps.out));
@@ -97,5 +101,6 @@ tilejit_status tj_wgmma_launch(tj_product_call *call) {
     if (tj_wgmma_persists(call->tile) && grid.blocks <= INT32_MAX)
         grid.blocks = tj_min(grid.blocks, (int64_t)call->sms * call->tile->resident);
     tj_sharing sharing = tj_sharing_of(call, &grid);
+    sharing.prefetch = getenv("PREFETCH") ? (unsigned)atoi(getenv("PREFETCH")) : 0;
     return call->launch(call, TJ_STEP_MAIN, grid, (void *[]){&call->product, &maps, &sharing});
 }

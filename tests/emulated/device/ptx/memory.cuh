@@ -25,7 +25,7 @@ void start_copy(void *to, const void *from) {
     emulator::start_copy(to, from, BYTES, BYTES);
 }
 
-inline void start_short_copy(void *to, const void *from, u32 bytes) { emulator::start_copy(to, from, 16, bytes); }
+inline void start_copy_or_zeros(void *to, const void *from, bool zeros) { emulator::start_copy(to, from, 16, zeros ? 0 : 16); }
 
 template <int PENDING>
 void commit_and_wait_for_copies() {
