@@ -1,4 +1,4 @@
-/* tilejit: matrix products in block-scaled FP4 and row-scaled FP8, compiled at first use.
+/* tilejit: matrix products with FP4, FP8 and INT4 weights, compiled at first use.
  *
  * Plan once, then execute for any M. Planning may read the cache, compile and tune. Executing only launches kernels, so
  * it can be captured in a CUDA graph and called from many threads. The caller owns all device memory.
@@ -67,10 +67,18 @@ typedef enum tilejit_format {
     TILEJIT_BF16 = 1,
     TILEJIT_F16 = 2,
     TILEJIT_F32 = 3,
-    TILEJIT_NVFP4 = 4,  /* E2M1 with an E4M3 scale to 16 elements */
-    TILEJIT_MXFP4 = 5,  /* E2M1 with an E8M0 scale to 32 elements */
-    TILEJIT_FP8_ROW = 6 /* E4M3 with an fp32 scale to a row */
+    TILEJIT_NVFP4 = 4,      /* E2M1 with an E4M3 scale to 16 elements */
+    TILEJIT_MXFP4 = 5,      /* E2M1 with an E8M0 scale to 32 elements */
+    TILEJIT_FP8_ROW = 6,    /* E4M3 with an fp32 scale to a row */
+    TILEJIT_FP8_TENSOR = 7, /* E4M3 with only a global scale */
+    TILEJIT_FP8_GROUP = 8,  /* E4M3 with an fp32 scale to 128 elements; a row's last group may be short */
+    TILEJIT_FP8_BLOCK = 9,  /* weights: E4M3 with an fp32 scale to 128 rows by 128 elements, or what is left of them */
+    TILEJIT_MXFP8 = 10,     /* E4M3 with an E8M0 scale to 32 elements */
+    TILEJIT_INT4 = 11       /* weights: (q - zero point) · scale, with a 16-bit scale to group_size elements */
 } tilejit_format;
+
+/* The group_size that gives each row one scale, whatever its length. */
+enum { TILEJIT_WHOLE_ROW = -1 };
 
 typedef enum tilejit_scale_layout {
     TILEJIT_SCALES_ROWS = 0,
@@ -84,7 +92,8 @@ typedef enum tilejit_weight_layout {
     TILEJIT_WEIGHTS_AITER = 2
 } tilejit_weight_layout;
 
-/* How the mxfp4 quantizer picks a block's scale. */
+/* How a quantizer picks a block's scale. mxfp4 has all four rules. To other formats 0 is their default: RCEIL for
+ * mxfp8, which also has FLOOR, and a scale that is not rounded for fp8-group and fp8-block, which also have RCEIL. */
 typedef enum tilejit_scale_rule {
     TILEJIT_RULE_EVEN = 0,
     TILEJIT_RULE_FLOOR = 1,
@@ -105,8 +114,8 @@ typedef enum tilejit_epilogue {
 } tilejit_epilogue;
 
 /* With FAST, wherever that is quicker, a product quantizes a 16-bit a to fp8-row, rounds each scaled weight to E4M3,
- * and leaves its sums in the FP8 tensor cores for all of K. On the CPU it always rounds so. An FP4 a is not affected.
- */
+ * and leaves its sums in the FP8 tensor cores for all of K. On the CPU it always rounds so. This affects only a
+ * 16-bit or fp8-row a, with FP4 or fp8-row weights. */
 typedef enum tilejit_precision { TILEJIT_PRECISION_FULL = 0, TILEJIT_PRECISION_FAST = 1 } tilejit_precision;
 
 typedef enum tilejit_gating {
@@ -125,13 +134,16 @@ typedef struct tilejit_format_info {
     const char *name;                      /* as the command and Python spell it, like all names here */
     const char *element_type, *scale_type; /* such as "e2m1" and "e4m3"; NULL without scales */
     int32_t element_bits, scale_bits;
-    int32_t scale_rows, scale_k; /* what one scale covers; a scale_k of 0 is the whole row */
+    int32_t scale_rows, scale_k; /* what one scale covers; a scale_k of 0 is the whole row, or no scale */
     int32_t k_multiple;          /* what a product's K must be a multiple of */
     uint32_t unit_scale;         /* the bits of a scale of 1 */
     int32_t has_global_scale;    /* its quantizer takes or computes one */
     int32_t has_scale_rules;     /* its quantizer takes a tilejit_scale_rule */
     int32_t has_scale_layouts;   /* other than `rows` */
     int32_t has_weight_layouts;  /* other than `nk` */
+    int32_t
+        has_group_size; /* a problem gives scale_k and scale_type, whose defaults are above, and may have zero points */
+    uint32_t scale_rules; /* bit r is set if its quantizer has the tilejit_scale_rule r */
 } tilejit_format_info;
 
 typedef struct tilejit_layout_info {
@@ -221,9 +233,14 @@ typedef struct tilejit_gemm {
     tilejit_scale_layout a_scales, b_scales;
     tilejit_weight_layout b_layout;
     tilejit_epilogue epilogue;
-    int32_t prepared; /* 1: args.b is a prepared buffer; b_scales, b_layout, b_scale and their strides are not used */
+    int32_t prepared; /* 1: args.b is a prepared buffer; b_scales, b_layout, b_scale, b_zero and strides are unused */
     tilejit_precision precision;
     int32_t reserved;
+
+    /* For int4 weights, prepared or not. */
+    int64_t group_size;          /* a multiple of 32 that divides k, or TILEJIT_WHOLE_ROW; default 128 */
+    tilejit_format b_scale_type; /* bf16 or f16; default: a's type if it has 16 bits, else bf16 */
+    int32_t zeros;               /* 1: each scale has a zero point. Otherwise they are all 8 */
 } tilejit_gemm;
 
 enum tilejit_gemm_flags {
@@ -242,7 +259,7 @@ typedef struct tilejit_gemm_args {
     int64_t a_row_stride, a_batch_stride;
     const void *a_scale;
     int64_t a_scale_row_stride, a_scale_batch_stride;
-    const float *a_global_scale; /* optional. With quantize_a=nvfp4 it is the quantizer's, and NULL computes one */
+    const float *a_global_scale; /* optional. If quantize_a has one it is the quantizer's, and NULL computes it */
     const float *scale_ub;       /* optional, with quantize_a=fp8-row */
 
     const void *b;
@@ -266,6 +283,13 @@ typedef struct tilejit_gemm_args {
     uint32_t flags;             /* tilejit_gemm_flags */
 
     float gate_limit, up_limit; /* only for an epilogue that has limits; positive and finite */
+
+    const void *b_zero; /* with `zeros`: a byte to each scale, whose low four bits are the zero point */
+    int64_t b_zero_row_stride, b_zero_batch_stride;
+
+    /* Only for an fp8-group a. Above 4 it makes M the innermost dimension of the scales: rows default to 4 bytes apart,
+     * and matrices to following the last column. */
+    int64_t a_scale_column_stride;
 } tilejit_gemm_args;
 
 /* `options` may be NULL. */
@@ -300,6 +324,10 @@ typedef struct tilejit_moe {
     int64_t prepared;          /* 1: gate_up and down are prepared buffers, as in tilejit_gemm */
     tilejit_precision precision;
     int32_t reserved;
+
+    int64_t group_size; /* these three are as in tilejit_gemm, for both projections */
+    tilejit_format b_scale_type;
+    int32_t zeros;
 } tilejit_moe;
 
 /* A projection's fields mean what tilejit_gemm_args's do for b and the bias, with batch strides stepping from expert to
@@ -324,7 +352,7 @@ typedef struct tilejit_moe_args {
     int64_t gate_up_global_scale_row_stride, gate_up_global_scale_batch_stride;
     const void *gate_up_bias; /* optional */
     int64_t gate_up_bias_batch_stride;
-    const float *gate_up_a_global_scale; /* with quantize_a=nvfp4: its input's calibrated one; NULL computes one */
+    const float *gate_up_a_global_scale; /* if quantize_a has one: its input's calibrated one, or NULL */
     const float *gate_up_scale_ub;       /* optional, with quantize_a=fp8-row */
 
     const void *down;
@@ -349,6 +377,11 @@ typedef struct tilejit_moe_args {
     uint32_t flags;                                       /* tilejit_gemm_flags, for both projections */
 
     float gate_limit, up_limit; /* of the epilogue, as in tilejit_gemm_args */
+
+    const void *gate_up_zero; /* with `zeros`, as is down_zero */
+    int64_t gate_up_zero_row_stride, gate_up_zero_batch_stride;
+    const void *down_zero;
+    int64_t down_zero_row_stride, down_zero_batch_stride;
 } tilejit_moe_args;
 
 /* The options apply to both products, and max_workspace to the whole layer. tilejit_plan_tile gives gate_up's tile. */
@@ -369,10 +402,14 @@ typedef struct tilejit_weights {
     tilejit_scale_layout b_scales; /* of the original, as is b_layout */
     tilejit_weight_layout b_layout;
     int32_t reserved;
+
+    int64_t group_size; /* these three are as in tilejit_gemm, and a product must repeat them */
+    tilejit_format b_scale_type;
+    int32_t zeros;
 } tilejit_weights;
 
-/* Preparing reads b and b_scale and writes `prepared`, and unpreparing does the reverse, exactly; it writes the padding
- * of swizzled scales as zeros. The two may not overlap. Strides are as in tilejit_gemm_args. */
+/* Preparing reads b, b_scale and b_zero and writes `prepared`, and unpreparing does the reverse, exactly; it writes the
+ * padding of swizzled scales as zeros. The two may not overlap. Strides are as in tilejit_gemm_args. */
 typedef struct tilejit_prepare_args {
     size_t size;
     void *b;
@@ -381,6 +418,8 @@ typedef struct tilejit_prepare_args {
     int64_t b_scale_row_stride, b_scale_batch_stride;
     void *prepared; /* aligned to 16 bytes, and to 256 for full speed */
     int64_t prepared_bytes;
+    void *b_zero; /* with `zeros` */
+    int64_t b_zero_row_stride, b_zero_batch_stride;
 } tilejit_prepare_args;
 
 TILEJIT_API tilejit_status tilejit_prepared_bytes(const tilejit_weights *weights, int64_t *bytes);
@@ -410,6 +449,10 @@ typedef struct tilejit_quantize {
     tilejit_format to;
     tilejit_scale_layout scales;
     tilejit_scale_rule scale_rule;
+
+    int64_t group_size; /* these three are as in tilejit_gemm, with `from` for a. Only dequantizing has zeros */
+    tilejit_format b_scale_type;
+    int32_t zeros;
 } tilejit_quantize;
 
 /* x is [batch / inner_batch, inner_batch, m, k]; q and scale are [batch, m, ...]. Quantizing reads x and writes q and
@@ -428,14 +471,17 @@ typedef struct tilejit_quantize_args {
     void *scale;
     int64_t scale_row_stride, scale_batch_stride;
 
-    const float *global_scale; /* nvfp4. NULL: quantizing computes one, and dequantizing uses 1 */
-    float *global_scale_out;   /* nvfp4: receives the one used; optional when global_scale is given */
+    const float *global_scale; /* nvfp4, fp8-tensor. NULL: quantizing computes one, and dequantizing uses 1 */
+    float *global_scale_out;   /* receives the one used; optional when global_scale is given */
     const float *scale_ub;     /* fp8-row, optional: bounds each row's amax; positive and finite */
     const void *valid_rows;    /* fp8-row, optional: a count for each matrix, past which rows count as zeros */
     int64_t valid_rows_bytes;  /* of one count: 4 (default) or 8 */
 
     void *workspace; /* aligned to 256 bytes; may hold garbage */
     size_t workspace_bytes;
+
+    const void *zero; /* with `zeros`, as b_zero in tilejit_gemm_args */
+    int64_t zero_row_stride, zero_batch_stride;
 } tilejit_quantize_args;
 
 TILEJIT_API tilejit_status tilejit_plan_quantize(tilejit_context *context, const tilejit_quantize *quantize,
@@ -456,6 +502,8 @@ TILEJIT_API tilejit_status tilejit_reference_dequantize(const tilejit_quantize *
 /* ---- Buffer sizes and layouts, for one packed matrix of `rows` × `k` in host memory ---- */
 
 TILEJIT_API tilejit_status tilejit_element_bytes(tilejit_format format, int64_t rows, int64_t k, int64_t *bytes);
+
+/* Refuses int4, which has 2 bytes to each group_size elements. */
 TILEJIT_API tilejit_status tilejit_scale_bytes(tilejit_format format, tilejit_scale_layout layout, int64_t rows,
                                                int64_t k, int64_t *bytes);
 

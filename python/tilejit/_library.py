@@ -17,6 +17,7 @@ EFFORT_MEASURE = 1
 PRECISIONS = {"full": 0, "fast": 1}
 WEIGHTS_SETTLED = 1
 GATED_INTERLEAVED = 2
+WHOLE_ROW = -1
 
 
 class Error(RuntimeError):
@@ -62,6 +63,7 @@ def _weights(name: str, bias: str) -> list[tuple[str, Any]]:
 
 
 _SIZE = _fields(c_size_t, "size")
+_GROUP_KEYS = _fields(c_int64, "group_size") + _fields(c_int32, "b_scale_type zeros")
 _LIMITS = _fields(c_float, "gate_limit up_limit")
 _WORKSPACE = _fields(c_void_p, "workspace") + _fields(c_size_t, "workspace_bytes")
 
@@ -72,7 +74,8 @@ class FormatInfo(Struct):
         *_fields(c_char_p, "name element_type scale_type"),
         *_fields(c_int32, "element_bits scale_bits scale_rows scale_k k_multiple"),
         ("unit_scale", c_uint32),
-        *_fields(c_int32, "has_global_scale has_scale_rules has_scale_layouts has_weight_layouts"),
+        *_fields(c_int32, "has_global_scale has_scale_rules has_scale_layouts has_weight_layouts has_group_size"),
+        ("scale_rules", c_uint32),
     )
 
 
@@ -107,6 +110,7 @@ class Gemm(Struct):
         *_fields(c_int64, "min_m max_m n k batch groups"),
         *_fields(c_int32, "a b out quantize_a scale_rule a_scales b_scales b_layout epilogue prepared"),
         *_fields(c_int32, "precision reserved"),
+        *_GROUP_KEYS,
     )
 
 
@@ -124,6 +128,8 @@ class GemmArgs(Struct):
         ("bias_format", c_int32),
         ("flags", c_uint32),
         *_LIMITS,
+        *_array("b_zero"),
+        ("a_scale_column_stride", c_int64),
     )
 
 
@@ -134,6 +140,7 @@ class Moe(Struct):
         *_fields(c_int32, "a b out quantize_a scale_rule b_scales b_layout epilogue"),
         ("prepared", c_int64),
         *_fields(c_int32, "precision reserved"),
+        *_GROUP_KEYS,
     )
 
 
@@ -154,19 +161,38 @@ class MoeArgs(Struct):
         *_fields(c_int32, "topk_weights_format gate_up_bias_format down_bias_format"),
         ("flags", c_uint32),
         *_LIMITS,
+        *_array("gate_up_zero"),
+        *_array("down_zero"),
     )
 
 
 class Weights(Struct):
-    _fields_ = _SIZE + _fields(c_int64, "n k matrices") + _fields(c_int32, "b b_scales b_layout reserved")
+    _fields_ = (
+        *_SIZE,
+        *_fields(c_int64, "n k matrices"),
+        *_fields(c_int32, "b b_scales b_layout reserved"),
+        *_GROUP_KEYS,
+    )
 
 
 class PrepareArgs(Struct):
-    _fields_ = (*_SIZE, *_array("b"), *_array("b_scale"), ("prepared", c_void_p), ("prepared_bytes", c_int64))
+    _fields_ = (
+        *_SIZE,
+        *_array("b"),
+        *_array("b_scale"),
+        ("prepared", c_void_p),
+        ("prepared_bytes", c_int64),
+        *_array("b_zero"),
+    )
 
 
 class Quantize(Struct):
-    _fields_ = _SIZE + _fields(c_int64, "min_m max_m k batch align") + _fields(c_int32, "from to scales scale_rule")
+    _fields_ = (
+        *_SIZE,
+        *_fields(c_int64, "min_m max_m k batch align"),
+        *_fields(c_int32, "from to scales scale_rule"),
+        *_GROUP_KEYS,
+    )
 
 
 class QuantizeArgs(Struct):
@@ -180,6 +206,7 @@ class QuantizeArgs(Struct):
         *_fields(c_void_p, "global_scale global_scale_out scale_ub valid_rows"),
         ("valid_rows_bytes", c_int64),
         *_WORKSPACE,
+        *_array("zero"),
     )
 
 
@@ -289,6 +316,18 @@ FORMATS[""] = QUANTIZERS[""] = EPILOGUES[""] = SCALE_RULES[""] = 0
 def is_pair(a: str, b: str) -> bool:
     """Whether there is a product of these formats."""
     return bool(library.tilejit_is_pair(FORMATS[a], FORMATS[b]))
+
+
+def scale_rule_of(format: str, rule: str) -> int:
+    """To the library the first rule's value stands for any format's default, so it cannot refuse that one."""
+    value, rules = (
+        enum("scale_rule", rule, SCALE_RULES),
+        FORMAT_INFO[format].scale_rules if format in FORMAT_INFO else 0,
+    )
+    if rule and rules and not rules >> value & 1:
+        own = [name for name, bit in SCALE_RULES.items() if name and rules >> bit & 1]
+        raise ValueError(f"scale_rule: {format} has no rule {rule}. Use {', '.join(own)}, or leave it out.")
+    return value
 
 
 def columns_per_output(epilogue: str) -> int:

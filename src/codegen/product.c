@@ -6,6 +6,7 @@ tj_kernel tj_product_kernel(const tj_problem *problem, const tj_gpu *gpu, const 
                        .a = tj_product_a(problem),
                        .b = problem->b,
                        .out = problem->out,
+                       .b_scale_type = problem->b_scale_type,
                        .a_scales = problem->a_scales,
                        .b_scales = problem->b_scales,
                        .b_layout = problem->b_layout,

@@ -25,6 +25,7 @@ tj_problem tj_projection_problem(const tj_problem *layer, tj_projection projecti
         product.k = tj_out_columns(layer);
         product.epilogue = TILEJIT_EPILOGUE_NONE;
     }
+    tj_spell_out_group_size(&product);
     return product;
 }
 
@@ -55,6 +56,7 @@ int64_t tj_projection_max_workspace(const tj_problem *layer, int64_t max_workspa
     X(b_scale, _scale) X(b_scale_row_stride, _scale_row_stride) X(b_scale_batch_stride, _scale_batch_stride) \
     X(b_global_scale, _global_scale) X(b_global_scale_row_stride, _global_scale_row_stride) \
     X(b_global_scale_batch_stride, _global_scale_batch_stride) \
+    X(b_zero, _zero) X(b_zero_row_stride, _zero_row_stride) X(b_zero_batch_stride, _zero_batch_stride) \
     X(bias, _bias) X(bias_batch_stride, _bias_batch_stride) X(bias_format, _bias_format) \
     X(a_global_scale, _a_global_scale) X(scale_ub, _scale_ub)
 /* clang-format on */

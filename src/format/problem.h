@@ -25,6 +25,7 @@ enum { TJ_PRECISION_COUNT = TILEJIT_PRECISION_FAST + 1 };
 typedef struct tj_problem {
     int64_t m_first, m; /* every M from m_first to m; equal for a single M, and m_first defaults to m */
     int64_t n, k, batch, groups, top_k, align;
+    int64_t group_size;
     tj_op op;
     tilejit_format a, b, out, quantize_a, to;
     tilejit_scale_layout a_scales, b_scales; /* a quantizer writes a_scales */
@@ -32,6 +33,8 @@ typedef struct tj_problem {
     tilejit_scale_rule scale_rule;
     tilejit_epilogue epilogue;
     tilejit_precision precision;
+    tilejit_format b_scale_type;
+    int zeros;
     int zero; /* in place of padding, whose bytes could differ */
     /* With `prepare`, normalizing makes b_layout nk and b_scales rows, so a normalized problem is already the problem
      * as multiplied. What they were moves to the two fields below, on which no kernel, record or selection depends. */
@@ -80,6 +83,11 @@ static inline int64_t tj_b_matrices(const tj_problem *problem) {
 /* The elements in a row of a quantizer's q. */
 static inline int64_t tj_padded_k(const tj_problem *problem) {
     return problem->align ? tj_round_up(problem->k, problem->align) : problem->k;
+}
+
+/* Replaces a group_size of TJ_WHOLE_ROW with the K of a product or a quantizer. */
+static inline void tj_spell_out_group_size(tj_problem *problem) {
+    if (problem->group_size == TJ_WHOLE_ROW) problem->group_size = problem->k;
 }
 
 /* The problem at one M. */

@@ -96,6 +96,9 @@ static tj_product describe(const tj_problem *problem, const tj_recipe *recipe, c
         .b_peaks = problem->prepare ? tj_at(args->b, tj_prepared_of(problem).peaks) : NULL,
         .gate_limit = args->gate_limit,
         .up_limit = args->up_limit,
+        .b_zeros = {args->b_zero, args->b_zero_row_stride, args->b_zero_batch_stride},
+        .a_scale_column_stride = args->a_scale_column_stride,
+        .group_size = (int)problem->group_size,
     };
 }
 

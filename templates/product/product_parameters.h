@@ -51,8 +51,11 @@ typedef struct tj_product {
     int split;               /* blocks of a cluster that divide K */
     int steps, longer_ranks; /* each of those takes this many steps of K, and the first few one more */
     int bias_type;
-    int staged;                   /* wgmma: TMA can write this output */
-    int settled;                  /* b and its scales may be read before earlier kernels end */
-    const unsigned char *b_peaks; /* of each row of all matrices, where FP4 weights are rounded: see peaks.cuh */
-    float gate_limit, up_limit;   /* of an epilogue that has them */
+    int staged;                      /* wgmma: TMA can write this output */
+    int settled;                     /* b and its scales may be read before earlier kernels end */
+    const unsigned char *b_peaks;    /* of each row of all matrices, where FP4 weights are rounded: see peaks.cuh */
+    float gate_limit, up_limit;      /* of an epilogue that has them */
+    tj_per_column b_zeros;           /* a row of zero points for each row of b, in the layout of its scales */
+    long long a_scale_column_stride; /* of block scales in fp32 */
+    int group_size;                  /* of b, if its format has one */
 } tj_product;

@@ -50,7 +50,7 @@ def test_numbers_for_scales_compile_and_are_still_checked(device):
 
 def test_fake_results_have_the_real_shapes_and_types(device):
     x, w = randn(2, 5, 64, device=device), weights(32, 64, device=device)
-    options = ["", "rows", "nvfp4", "rows", "nk", "", "", "", "swiglu", "full"]
+    options = ["", "rows", "nvfp4", "rows", "nk", "", "", "", "swiglu", "full", "0", "0"]
     calls = {
         torch.ops.tilejit.gemm: (x, None, None, None, w.data, w.scale.view(torch.uint8), None, None, None, options),
         torch.ops.tilejit.quantize: (x, None, None, None, "mxfp4", "rows", "", 1),

@@ -119,6 +119,7 @@ static bool reads(tilejit_format format) {
 static bool accepts(const tj_problem *problem, const tj_gpu *gpu, tj_refusal *refusal) {
     if (gpu->capability != 90)
         return tj_refuse(refusal, TJ_KEY(kernel), "wgmma runs only on sm_90a, not on %s. Use mma.", gpu->arch);
+    if (!tj_check_decodes_to_a(problem, TJ_WGMMA, refusal)) return false;
     if (problem->b_layout != TILEJIT_WEIGHTS_NK)
         return tj_refuse(refusal, TJ_KEY(kernel), "wgmma cannot read b_layout=%s. Use mma, or convert b to nk.",
                          tj_weight_layouts[problem->b_layout].name);
