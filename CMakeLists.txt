@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.22)
 file(STRINGS include/tilejit/tilejit.h version_lines REGEX "^#define TILEJIT_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
 list(JOIN version_parts . version)
-project(tilejit VERSION ${version} LANGUAGES NONE DESCRIPTION "FP4 and FP8 matrix products, compiled at first use")
+project(tilejit VERSION ${version} LANGUAGES NONE DESCRIPTION "FP4, FP8 and INT4 matrix products, compiled at first use")
 
 include(CMakeDependentOption)
 option(TILEJIT_COMMAND "Build the tilejit command, which needs Jansson and PCRE2" ${PROJECT_IS_TOP_LEVEL})

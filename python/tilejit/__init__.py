@@ -1,4 +1,4 @@
-"""Matrix products in FP4 and FP8 for PyTorch, which is imported only once a name here needs it."""
+"""Matrix products in FP4, FP8 and INT4 for PyTorch, which is imported only once a name here needs it."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -18,13 +18,23 @@ from ._library import (
     PRECISIONS,
     QUANTIZERS,
     SCALE_LAYOUTS,
-    SCALE_RULES,
     Error,
     Gemm,
     columns_per_output,
     enum,
+    is_pair,
+    scale_rule_of,
 )
-from ._operands import Weights, add_matrices, add_quantizer, add_scalar, add_scales, add_weights, packed_copy, rows
+from ._operands import (
+    Weights,
+    add_matrices,
+    add_quantizer,
+    add_scalar,
+    add_token_scales,
+    add_weights,
+    packed_copy,
+    rows,
+)
 from ._plans import Plan, Tile, cached_plan, tile_words
 from ._qtensor import QTensor, check_qtensor, unprepare
 
@@ -85,11 +95,11 @@ def _add_out(call: Description, out: Tensor, output: Output, shape: Sequence[int
 
 
 def _describe(tensors: Sequence[Any], options: Options) -> Description:
-    x, x_scale, x_global_scale, scale_ub, w, w_scale, w_global_scale, bias, offsets, out = tensors
+    x, x_scale, x_global_scale, scale_ub, w, w_scale, w_global_scale, bias, offsets, w_zero, out = tensors
     words, tile = _read(options)
     output = _output(x, w, w_scale, words)
     call = Description("gemm", x.device, tile)
-    weights = Weights(w, w_scale, w_global_scale, bias, words.b, words.b_scales, words.b_layout)
+    weights = Weights(w, w_scale, w_global_scale, bias, words.b, words.b_scales, words.b_layout, w_zero)
     *leading, n, k = weights.shape
 
     groups = 0
@@ -103,7 +113,9 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
     call.args.gate_limit, call.args.up_limit = float(words.gate_limit), float(words.up_limit)
     add_matrices(call, "a", "x", x, (batch, m, x.shape[-1]))
     if words.a:
-        add_scales(call, "a_scale", "x", x_scale, words.a, words.a_scales, (batch, m, k))
+        if not is_pair(words.a, words.a):
+            raise ValueError(f"x: {words.a} is a format of weights")
+        add_token_scales(call, x_scale, words.a, words.a_scales, (batch, m, k))
         add_scalar(call, "a_global_scale", "x.global_scale", x_global_scale)
     else:
         add_quantizer(call, words.quantize_a, ("a_global_scale", x_global_scale), ("scale_ub", scale_ub))
@@ -122,18 +134,19 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
         b=FORMATS[words.b],
         out=FORMATS[FLOATS[output[1]]],
         quantize_a=enum("quantize_a", words.quantize_a, QUANTIZERS),
-        scale_rule=enum("scale_rule", words.scale_rule, SCALE_RULES),
+        scale_rule=scale_rule_of(words.quantize_a, words.scale_rule),
         a_scales=SCALE_LAYOUTS[words.a_scales],
         epilogue=EPILOGUES[words.epilogue],
         precision=enum("precision", words.precision, PRECISIONS),
         **layout_fields(words.b_scales, words.b_layout),
+        **weights.keys._asdict(),
     )
     if tile and m == 1:  # some tiles take only one row, and a plan for every M would refuse them
         call.problem.min_m = call.problem.max_m = 1
     return call
 
 
-_calls = Calls("a a_scale a_global_scale scale_ub b b_scale b_global_scale bias offsets out", _describe)
+_calls = Calls("a a_scale a_global_scale scale_ub b b_scale b_global_scale bias offsets b_zero out", _describe)
 
 
 def _run(tensors: Tensors, options: Options) -> list[Tensor]:
@@ -164,7 +177,7 @@ def _fake(*arguments: Any) -> Tensor:
 
 _INPUTS = (
     "Tensor x, Tensor? x_scale, Tensor? x_global_scale, Tensor? scale_ub, "
-    "Tensor w, Tensor w_scale, Tensor? w_global_scale, Tensor? bias, Tensor? offsets"
+    "Tensor w, Tensor w_scale, Tensor? w_global_scale, Tensor? bias, Tensor? offsets, Tensor? w_zero"
 )
 define("gemm", f"({_INPUTS}, str[] options) -> Tensor", _run_operator, _fake)
 define("gemm_out", f"({_INPUTS}, Tensor(a!) out, str[] options) -> ()", _run_out_operator, lambda *_: None)
@@ -251,7 +264,7 @@ def _arguments(
         precision,
         *limit_words(epilogue, gate_limit, up_limit),
     )
-    tensors = (*a, w.data, w.scale, w.global_scale, bias, offsets, out)
+    tensors = (*a, w.data, w.scale, w.global_scale, bias, offsets, w.zero, out)
     return tensors, words if tile is None else words + tile_words(tile)
 
 

@@ -93,6 +93,8 @@ class Projection(nn.Module):
     ) -> None:
         super().__init__()
         check_qtensor("weight", weight)
+        if weight.format not in DEFAULT_DIALECTS:
+            raise ValueError(f"weight: no checkpoint can store {weight.format}, so no layer can. Use tilejit.gemm.")
         if weight.global_scale is not None and not DEFAULT_DIALECTS[weight.format].global_scale:
             raise ValueError(f"weight: no checkpoint can store a global scale for {weight.format}")
         bias = as_tensor("bias", bias, weight.device)
@@ -320,7 +322,7 @@ class Linear(Projection):
         x, wide = _activations(x)
         out = "f32" if wide else ""
         prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
-        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None
+        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None, None
         operands = "", "rows", self.format, "rows", PREPARED
         return multiply(tensors, (*operands, out, self.quantize_a, "", self.epilogue, self.precision, *self.limits))
 
@@ -362,7 +364,7 @@ class Experts(nn.Module):
 
     def forward(self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor) -> Tensor:
         (x, wide), gate_up = _activations(x), self.gate_up_proj
-        tensors = x, topk_ids, topk_weights, *gate_up._operands(), *self.down_proj._operands()
+        tensors = x, topk_ids, topk_weights, *gate_up._operands(), *self.down_proj._operands(), None, None
         result = route(
             tensors,
             (gate_up.format, "rows", PREPARED, gate_up.quantize_a, "", self.epilogue, self.precision, *self.limits),

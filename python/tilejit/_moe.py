@@ -9,44 +9,58 @@ from torch import Tensor
 
 from ._calls import Calls, Description, Options, define, needs_dispatcher, refuse_backward
 from ._checks import as_scale, as_tensor, check_tensor, limit_words
-from ._formats import FLOATS, layout_fields
+from ._formats import FLOATS, GroupKeys, layout_fields
 from ._library import (
     EPILOGUES,
     FORMATS,
     PRECISIONS,
     QUANTIZERS,
-    SCALE_RULES,
+    WHOLE_ROW,
     Moe,
     columns_per_output,
     enum,
+    scale_rule_of,
 )
 from ._operands import Weights, add_quantizer, add_weights, input_quantizer, rows
 from ._qtensor import QTensor, check_qtensor
 
 _PROJECTION = "{0} {0}_scale {0}_global_scale {0}_bias {0}_a_global_scale {0}_scale_ub"
-_FIELDS = f"a topk_ids topk_weights {_PROJECTION.format('gate_up')} {_PROJECTION.format('down')}"
+_FIELDS = f"a topk_ids topk_weights {_PROJECTION.format('gate_up')} {_PROJECTION.format('down')} gate_up_zero down_zero"
 
 
-def _add_projection(call: Description, name: str, tensors: Sequence[Any], options: Options) -> tuple[int, ...]:
-    data, scale, global_scale, bias, input_scale, scale_ub = tensors
+def _add_projection(call: Description, name: str, tensors: Sequence[Any], options: Options) -> Weights:
+    data, scale, global_scale, bias, input_scale, scale_ub, zero = tensors
     format, scales, layout, quantize_a = options[:4]
-    weights = Weights(data, scale, global_scale, bias, format, scales, layout)
+    weights = Weights(data, scale, global_scale, bias, format, scales, layout, zero)
     if len(weights.shape) != 3:
         raise ValueError(f"w_{name}: its shape is {list(weights.shape)}. Experts' weights are [experts, N, K].")
     add_weights(call, name, f"w_{name}", f"{name}_bias", weights)
     add_quantizer(call, quantize_a, (f"{name}_a_global_scale", input_scale), (f"{name}_scale_ub", scale_ub))
-    return weights.shape
+    return weights
+
+
+def _shared_keys(gate_up: Weights, down: Weights) -> GroupKeys:
+    """One scale to a row of each is the only way for their group sizes to differ."""
+    keys, others = gate_up.keys, down.keys
+    if keys != others and (keys.group_size, others.group_size) == (gate_up.shape[-1], down.shape[-1]):
+        keys, others = keys._replace(group_size=WHOLE_ROW), others._replace(group_size=WHOLE_ROW)
+    if keys != others:
+        raise ValueError(
+            "w_down: it needs w_gate_up's group size and type of scales, and zero points only if that has them"
+        )
+    return keys
 
 
 def _describe(tensors: Sequence[Any], options: Options) -> Description:
     x, ids, routing = tensors[:3]
     format, scales, layout, quantize_a, scale_rule, epilogue, precision, gate_limit, up_limit = options
     call = Description("moe", x.device)
-    groups, n, k = _add_projection(call, "gate_up", tensors[3:9], options)
-    down_shape = _add_projection(call, "down", tensors[9:], options)
+    gate_up = _add_projection(call, "gate_up", (*tensors[3:9], tensors[15]), options)
+    down = _add_projection(call, "down", (*tensors[9:15], tensors[16]), options)
+    groups, n, k = gate_up.shape
     width = n // columns_per_output(epilogue)
-    if down_shape != (groups, k, width):
-        raise ValueError(f"w_down: its shape is {list(down_shape)}, and w_gate_up needs {[groups, k, width]}")
+    if down.shape != (groups, k, width):
+        raise ValueError(f"w_down: its shape is {list(down.shape)}, and w_gate_up needs {[groups, k, width]}")
     if not x.dim() or x.shape[-1] != k:
         raise ValueError(f"x: its shape is {list(x.shape)}, and w_gate_up's K is {k}")
     m = math.prod(x.shape[:-1])
@@ -71,10 +85,11 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
         a=FORMATS[FLOATS[x.dtype]],
         b=FORMATS[format],
         quantize_a=enum("quantize_a", quantize_a, QUANTIZERS),
-        scale_rule=enum("scale_rule", scale_rule, SCALE_RULES),
+        scale_rule=scale_rule_of(quantize_a, scale_rule),
         epilogue=EPILOGUES[epilogue],
         precision=enum("precision", precision, PRECISIONS),
         **layout_fields(scales, layout),
+        **_shared_keys(gate_up, down)._asdict(),
     )
     return call
 
@@ -144,5 +159,6 @@ def moe(
     ):
         tensors += [w.data, w.scale, w.global_scale, as_tensor(f"{name}_bias", bias, x.device)]
         tensors += [as_scale(f"{name}_input_scale", input_scale, x.device), scale_ub]
+    tensors += [w_gate_up.zero, w_down.zero]
     quantizer = input_quantizer(w_gate_up.format, quantize_a), scale_rule or ""
     return route(tensors, (*form, *quantizer, epilogue, precision, *limit_words(epilogue, gate_limit, up_limit)))

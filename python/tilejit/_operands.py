@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ._calls import Description
 from ._checks import check_tensor
-from ._formats import FLOATS, PREPARED, QUANTIZED, element_shape, prepared_bytes
+from ._formats import FLOATS, PREPARED, QUANTIZED, GroupKeys, element_shape, group_keys, prepared_bytes, scale_shape
 from ._library import FORMATS
 
 
@@ -42,14 +42,34 @@ def add_scales(
     call: Description, field: str, argument: str, scale: Tensor, format: str, layout: str, shape: Sequence[int]
 ) -> None:
     """`shape` is [matrices, rows, K] of the elements."""
-    block = QUANTIZED[format].block
-    if not block:
+    facts = QUANTIZED[format]
+    if not facts.scale_rows:
+        return
+    if facts.has_group_size:
+        add_matrices(call, field, argument, scale, (*shape[:2], scale.shape[-1]))
+    elif not facts.block:
         add_matrices(call, field, argument, scale.float(), (*shape[:2], 1))
     elif layout == "rows":
-        add_matrices(call, field, argument, scale, (*shape[:2], shape[2] // block))
+        scale = scale if facts.has_byte_scales else scale.float()
+        add_matrices(call, field, argument, scale, scale_shape(format, layout, shape))
     else:
         scale = rows(scale, (shape[0], scale.numel() // max(shape[0], 1)))
         call.add(field, argument, scale, batch=scale.stride(0))
+
+
+def add_token_scales(call: Description, scale: Tensor, format: str, layout: str, shape: Sequence[int]) -> None:
+    """Block scales in float32 are also read in place where a row's are not contiguous."""
+    if QUANTIZED[format].block and scale.dtype == torch.float32 and scale.stride(-1) > 1 and not broadcasts(scale):
+        scale = scale.reshape(scale_shape(format, layout, shape))
+        call.add("a_scale", "x", scale, batch=scale.stride(0), row=scale.stride(1), column=scale.stride(2))
+    else:
+        add_scales(call, "a_scale", "x", scale, format, layout, shape)
+
+
+def add_zeros(call: Description, field: str, argument: str, zero: Tensor | None, shape: Sequence[int]) -> None:
+    """`shape` is [matrices, rows, K] of the elements."""
+    if zero is not None:
+        add_matrices(call, field, argument, zero, (*shape[:2], zero.shape[-1]))
 
 
 def add_scalar(call: Description, field: str, argument: str, scalar: Tensor | None) -> None:
@@ -74,6 +94,11 @@ class Weights(NamedTuple):
     format: str
     scales: str
     layout: str
+    zero: Tensor | None = None
+
+    @property
+    def keys(self) -> GroupKeys:
+        return group_keys(self.format, self.data, self.scale, self.zero, self.layout)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,23 +106,24 @@ class Weights(NamedTuple):
 
 
 def add_prepared(
-    call: Description, field: str, argument: str, buffer: Tensor, format: str, shape: Sequence[int]
+    call: Description, field: str, argument: str, buffer: Tensor, format: str, shape: Sequence[int], keys: GroupKeys
 ) -> None:
-    if buffer.shape != (prepared_bytes(format, shape),) or not buffer.is_contiguous():
+    if buffer.shape != (prepared_bytes(format, shape, keys),) or not buffer.is_contiguous():
         raise ValueError(f"{argument}: its data is not what tilejit.prepare returned")
     call.add(field, argument, buffer)
 
 
 def add_stored(call: Description, field: str, argument: str, weights: Weights) -> list[str]:
-    """Adds the elements and scales, and returns the fields that point to them."""
+    """Adds the elements, scales and zero points, and returns the fields that point to them."""
     *leading, n, k = weights.shape
     if weights.layout == PREPARED:
-        add_prepared(call, field, argument, weights.data, weights.format, weights.shape)
+        add_prepared(call, field, argument, weights.data, weights.format, weights.shape, weights.keys)
         return [field]
     count = math.prod(leading)
     add_matrices(call, field, argument, weights.data, (count, *weights.data.shape[-2:]))
     add_scales(call, f"{field}_scale", argument, weights.scale, weights.format, weights.scales, (count, n, k))
-    return [field, f"{field}_scale"]
+    add_zeros(call, f"{field}_zero", argument, weights.zero, (count, n, k))
+    return [name for name in (field, f"{field}_scale", f"{field}_zero") if name in call.inputs]
 
 
 def add_weights(call: Description, field: str, argument: str, bias_field: str, weights: Weights) -> None:
@@ -121,7 +147,9 @@ def add_weights(call: Description, field: str, argument: str, bias_field: str, w
 
 
 def input_quantizer(format: str, quantize_a: str | None) -> str:
-    """For weights that take no 16-bit inputs, there is no choice to leave to the caller."""
+    """Weights with row scales meet inputs of their own format, unless the caller says "none"."""
+    if quantize_a == "none":
+        return ""
     return quantize_a or ("" if QUANTIZED[format].takes_16_bit else format)
 
 

@@ -104,7 +104,8 @@ static tilejit_status prepare(const tj_preparation *one, tilejit_context *contex
                                        .b_scale = (void *)one->product->b_scale,
                                        .b_scale_batch_stride = one->product->b_scale_batch_stride,
                                        .prepared = one->buffer,
-                                       .prepared_bytes = one->bytes};
+                                       .prepared_bytes = one->bytes,
+                                       .b_zero = (void *)one->product->b_zero};
     one->product->b = one->buffer;
     if (!context) return tilejit_reference_prepare(&one->weights, &args);
     tilejit_plan *plan = NULL;

@@ -13,7 +13,7 @@ typedef struct tj_binding {
     bool written;
 } tj_binding;
 
-enum { TJ_MAX_BINDINGS = 18 };
+enum { TJ_MAX_BINDINGS = 20 };
 
 /* Weights that are prepared before the operation runs. */
 typedef struct tj_preparation {
@@ -94,14 +94,24 @@ tilejit_status tj_job_add_preparation(tj_job *job, const tj_problem *product, ti
 /* The format is the one that a word gives, or else the only one that the types allow. */
 tilejit_status tj_job_settle_format(const char *key, const tj_operand_tensors *operand, tilejit_format *format);
 
-/* `rows` is the operand's shape without K. Sets `batch_stride` for swizzled scales. */
-tilejit_status tj_job_bind_scales(tj_job *job, const tj_tensor *scales, tilejit_format format,
-                                  tilejit_scale_layout layout, tj_shape rows, int64_t k, void *pointer,
+/* Settles group_size, b_scale_type and zeros from an operand with rows of `k` elements, if its format has them. */
+tilejit_status tj_job_settle_group_keys(tj_job *job, const tj_operand_tensors *operand, tilejit_format format,
+                                        int64_t k);
+
+/* Of the scales of one of the problem's operands, in `rows`. The argument `rows` is the operand's shape without K. */
+tj_shape tj_job_scale_shape(const tj_problem *problem, tilejit_format format, tj_shape rows);
+
+/* Sets `batch_stride` for swizzled scales. */
+tilejit_status tj_job_bind_scales(tj_job *job, const tj_problem *problem, const tj_tensor *scales,
+                                  tilejit_format format, tilejit_scale_layout layout, tj_shape rows, void *pointer,
                                   int64_t *batch_stride);
+
+/* Takes an operand whose scales are bound. */
+tilejit_status tj_job_bind_zeros(tj_job *job, const tj_operand_tensors *operand, void *pointer);
 
 /* Refuses layouts that a checkpoint's weights cannot have. */
 tilejit_status tj_job_settle_layouts(tj_job *job);
 
-/* Binds b, whose elements have the product's sizes, with its scales and bias. */
+/* Binds b, whose elements have the product's sizes, with its scales, zero points and bias. */
 tilejit_status tj_job_bind_weights(tj_job *job, const tj_problem *product, const tj_operand_tensors *b,
                                    tilejit_gemm_args *args);

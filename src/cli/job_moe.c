@@ -13,11 +13,9 @@ static tilejit_status find_projection(const tj_job *job, tj_projection projectio
         const char *names[TJ_PROJECTION_COUNT];
         tj_tensor *tensor;
     } wanted[] = {
-        {NAMES(""), &found->b.elements},
-        {NAMES("_scale"), &found->b.scales},
-        {NAMES("_global_scale"), &found->b.global_scale},
-        {NAMES("_bias"), &found->b.bias},
-        {NAMES("_a_global_scale"), &found->a_global_scale},
+        {NAMES(""), &found->b.elements},        {NAMES("_scale"), &found->b.scales},
+        {NAMES("_zero"), &found->b.zeros},      {NAMES("_global_scale"), &found->b.global_scale},
+        {NAMES("_bias"), &found->b.bias},       {NAMES("_a_global_scale"), &found->a_global_scale},
         {NAMES("_scale_ub"), &found->scale_ub},
     };
 #undef NAMES
@@ -80,6 +78,22 @@ static tilejit_status bind_projection(tj_job *job, tj_projection projection, con
     return tj_job_read_scalar(job, &in->scale_ub, (void *)&args->scale_ub);
 }
 
+/* The projections share these keys. One scale to a row of each is the only way for their group sizes to differ. */
+static tilejit_status settle_group_keys(tj_job *job, const tj_operand_tensors *gate_up,
+                                        const tj_operand_tensors *down) {
+    tj_problem *layer = &job->problem;
+    if (!tj_has_group_size(layer->b)) return TILEJIT_OK;
+    if (down->scales.dtype != gate_up->scales.dtype)
+        return TJ_TENSOR_INVALID(&down->scales, "expected the type of %s", gate_up->scales.name);
+    if (down->zeros.present != gate_up->zeros.present)
+        return TJ_TENSOR_INVALID(down->zeros.present ? &down->zeros : &gate_up->zeros,
+                                 "both projections need zero points, or neither");
+    if (!layer->group_size && tj_size_from_end(gate_up->scales.shape, 1) == 1 &&
+        tj_size_from_end(down->scales.shape, 1) == 1)
+        layer->group_size = TJ_WHOLE_ROW;
+    return tj_job_settle_group_keys(job, gate_up, layer->b, layer->k);
+}
+
 static tilejit_status bind_moe(tj_job *job) {
     tj_problem *layer = &job->problem;
     tj_tensor a;
@@ -99,6 +113,7 @@ static tilejit_status bind_moe(tj_job *job) {
     if (job->weights && !layer->epilogue)
         return TJ_INVALID(
             "epilogue: a checkpoint does not say how gate and up lie. Give one: gpt-oss's is swiglu-oss.");
+    TJ_TRY(settle_group_keys(job, &in[TJ_GATE_UP].b, &in[TJ_DOWN].b));
     TJ_TRY(tj_problem_normalize(layer));
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++)
         TJ_TRY(bind_projection(job, projection, &in[projection]));

@@ -48,12 +48,10 @@ static tilejit_status bind_scalar(tj_job *job, const char *name, const float **p
 }
 
 static tj_shape shape_of_scales(const tj_problem *problem, tj_shape x) {
-    const int block = tj_block_k(problem->to);
-    if (!block) return tj_shape_drop(x, 1);
-    if (problem->a_scales == TILEJIT_SCALES_ROWS) return tj_shape_append(tj_shape_drop(x, 1), problem->k / block);
+    if (problem->a_scales == TILEJIT_SCALES_ROWS) return tj_job_scale_shape(problem, problem->to, tj_shape_drop(x, 1));
     const tj_scale_layout *layout = &tj_scale_layouts[problem->a_scales];
     const tj_shape rows = tj_shape_append(tj_shape_drop(x, 2), tj_round_up(problem->m, layout->pad_rows));
-    return tj_shape_append(rows, tj_round_up(problem->k / block, layout->pad_columns));
+    return tj_shape_append(rows, tj_round_up(tj_scale_columns(problem->to, problem->k), layout->pad_columns));
 }
 
 static tilejit_status bind_quantize(tj_job *job) {
@@ -68,9 +66,12 @@ static tilejit_status bind_quantize(tj_job *job) {
     TJ_TRY(bind_scalar(job, "scale_ub", &args->scale_ub));
     TJ_TRY(bind_valid_rows(job, &x));
 
-    const tj_dtype elements = tj_dtype_of_elements(problem->to), scales = tj_dtype_of_scales(problem->to);
+    const tj_dtype elements = tj_dtype_of_elements(problem->to);
+    const tj_dtype scales =
+        problem->b_scale_type ? tj_dtype_of_elements(problem->b_scale_type) : tj_dtype_of_scales(problem->to);
     TJ_TRY(tj_job_write(job, "q", elements, shape_of_q(problem, x.shape), (void *)&args->q));
-    TJ_TRY(tj_job_write(job, "scale", scales, shape_of_scales(problem, x.shape), (void *)&args->scale));
+    if (tj_formats[problem->to].scale)
+        TJ_TRY(tj_job_write(job, "scale", scales, shape_of_scales(problem, x.shape), (void *)&args->scale));
     if (!tj_formats[problem->to].global_scale) return TILEJIT_OK;
     TJ_TRY(tj_job_write(job, "global_scale", TJ_DTYPE_F32, (tj_shape){0}, (void *)&args->global_scale_out));
     /* Without elements, no kernel writes it. */
@@ -87,16 +88,20 @@ static tilejit_status bind_dequantize(tj_job *job) {
     tj_operand_tensors q = {0};
     TJ_TRY(tj_safetensors_find(job->input, "q", &q.elements));
     TJ_TRY(tj_safetensors_find(job->input, "scale", &q.scales));
+    TJ_TRY(tj_safetensors_find(job->input, "zero", &q.zeros));
+    TJ_TRY(tj_safetensors_find(job->input, "global_scale", &q.global_scale));
     TJ_TRY(tj_job_settle_format("to", &q, &problem->to));
     const int64_t k = tj_elements_in(tj_size_from_end(q.elements.shape, 1), problem->to);
+    TJ_TRY(tj_job_settle_group_keys(job, &q, problem->to, k));
     TJ_TRY(settle_sizes(job, &q.elements, k));
     TJ_TRY(tj_tensor_expect_shape(&q.elements, shape_of_q(problem, q.elements.shape)));
 
     const tj_shape rows = tj_shape_drop(q.elements.shape, 1);
     TJ_TRY(tj_job_read(job, &q.elements, (void *)&args->q));
-    TJ_TRY(tj_job_bind_scales(job, &q.scales, problem->to, problem->a_scales, rows, k, (void *)&args->scale,
+    TJ_TRY(tj_job_bind_scales(job, problem, &q.scales, problem->to, problem->a_scales, rows, (void *)&args->scale,
                               &args->scale_batch_stride));
-    TJ_TRY(bind_scalar(job, "global_scale", &args->global_scale));
+    TJ_TRY(tj_job_bind_zeros(job, &q, (void *)&args->zero));
+    TJ_TRY(tj_job_read_scalar(job, &q.global_scale, (void *)&args->global_scale));
     return tj_job_write(job, "x", tj_dtype_of_elements(problem->a), tj_shape_append(rows, k), (void *)&args->x);
 }
 

@@ -16,8 +16,9 @@ static const tj_command *const commands[] = {
 };
 
 static void print_overview(void) {
-    tj_print("usage: tilejit COMMAND [arguments]\n\n"
-             "FP4 and FP8 matrix products on NVIDIA GPUs: compiled at first use, cached and tuned.\n\ncommands:\n");
+    tj_print(
+        "usage: tilejit COMMAND [arguments]\n\n"
+        "FP4, FP8 and INT4 matrix products on NVIDIA GPUs: compiled at first use, cached and tuned.\n\ncommands:\n");
     for (int i = 0; i < TJ_COUNT(commands); ++i)
         if (commands[i]->summary) tj_print("  %-8s%s\n", commands[i]->name, commands[i]->summary);
     tj_print("\n`tilejit COMMAND --help` tells more, and `tilejit --version` gives the version.\n\n"

@@ -10,7 +10,7 @@ static void write_type(const char *alias, const char *type, tj_buffer *source) {
         tj_buffer_printf(source, "using %s = void;\n", alias);
 }
 
-static void write_format(const char *alias, tilejit_format format, tj_buffer *source) {
+static void write_format(const tj_problem *problem, const char *alias, tilejit_format format, tj_buffer *source) {
     const tj_format *row = &tj_formats[format];
     const char *element = tj_types[row->element].device_type;
     if (row->scale == TJ_NO_TYPE) {
@@ -18,9 +18,11 @@ static void write_format(const char *alias, tilejit_format format, tj_buffer *so
         return;
     }
     tj_buffer_printf(source, "using %s = Scaled<struct %s, struct %s, %d, ", alias, element,
-                     tj_types[row->scale].device_type, row->scale_rows);
+                     tj_types[tj_scale_type_in(problem, format)].device_type, row->scale_rows);
     if (tj_has_row_scales(format))
         tj_buffer_printf(source, "WHOLE_ROW>;\n");
+    else if (tj_has_group_size(format))
+        tj_buffer_printf(source, "GROUP_SIZE_GIVEN>;\n");
     else
         tj_buffer_printf(source, "%d>;\n", row->scale_k);
 }
@@ -28,16 +30,16 @@ static void write_format(const char *alias, tilejit_format format, tj_buffer *so
 static void write_types(const tj_kernel *kernel, tj_buffer *source) {
     const tj_problem *problem = &kernel->problem;
     tj_buffer_printf(source, "template <class Element, class Scale, int ROWS, int K> struct Scaled;\n"
-                             "enum : int { WHOLE_ROW = 0 };\n");
-    write_format("A", tj_product_a(problem), source);
+                             "enum : int { WHOLE_ROW = 0, GROUP_SIZE_GIVEN = -1 };\n");
+    write_format(problem, "A", tj_product_a(problem), source);
     if (kernel->rewritten_b)
         write_type("B", tj_types[kernel->rewritten_b].device_type, source);
     else
-        write_format("B", problem->b, source);
+        write_format(problem, "B", problem->b, source);
     write_type("Compute", tj_types[kernel->compute].device_type, source);
-    write_format("Out", problem->out, source);
-    write_format("To", problem->to, source);
-    write_format("Unquantized", problem->quantize_a ? problem->a : TILEJIT_NO_FORMAT, source);
+    write_format(problem, "Out", problem->out, source);
+    write_format(problem, "To", problem->to, source);
+    write_format(problem, "Unquantized", problem->quantize_a ? problem->a : TILEJIT_NO_FORMAT, source);
     write_type("AScales", tj_scale_layouts[problem->a_scales].device_type, source);
     write_type("BScales", problem->prepare ? "ScalesPrepared" : tj_scale_layouts[problem->b_scales].device_type,
                source);

@@ -34,6 +34,7 @@ void tj_kernel_describe(const tj_kernel *kernel, tj_buffer *text) {
         {"b", tj_formats[problem->b].name},
         {"out", tj_formats[problem->out].name},
         {"to", tj_formats[problem->to].name},
+        {"b_scale_type", tj_formats[problem->b_scale_type].name},
         {"a_scales", problem->a_scales ? tj_scale_layouts[problem->a_scales].name : NULL},
         {"b_scales", problem->b_scales ? tj_scale_layouts[problem->b_scales].name : NULL},
         {"b_layout", problem->b_layout ? tj_weight_layouts[problem->b_layout].name : NULL},

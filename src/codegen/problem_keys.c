@@ -21,7 +21,7 @@ static const tj_names ops = TJ_NAME_LIST(op_names), formats = TJ_NAMES(tj_format
 /* A size is an int64_t; the others are ints. */
 typedef enum key_kind { SIZE, CHOICE, SWITCH } key_kind;
 
-static bool is_format(tilejit_format format) { return format != TILEJIT_NO_FORMAT; }
+static bool is_quantized_a(tilejit_format format) { return tj_is_quantized(format) && tj_can_be_a(format); }
 
 #define AT(field) offsetof(tj_problem, field)
 
@@ -36,14 +36,20 @@ static const struct {
 } keys[TJ_PROBLEM_KEY_COUNT] = {
     [TJ_PROBLEM_OP] = {"op", AT(op), CHOICE, 0, &ops, .help = "the operation"},
     [TJ_PROBLEM_A] = {"a", AT(a), CHOICE, 0, &formats, .help = "the activations' format, or a quantizer's input type",
-                      .takes = is_format},
+                      .takes = tj_can_be_a},
     [TJ_PROBLEM_QUANTIZE_A] = {"quantize_a", AT(quantize_a), CHOICE, 0, &formats,
-                               .help = "what a 16-bit a is quantized to within the call", .takes = tj_is_quantized},
+                               .help = "what a 16-bit a is quantized to within the call", .takes = is_quantized_a},
     [TJ_PROBLEM_B] = {"b", AT(b), CHOICE, 0, &formats, .help = "the weights' format", .takes = tj_is_quantized},
     [TJ_PROBLEM_OUT] = {"out", AT(out), CHOICE, 0, &formats,
                         .help = "the result's type, by default a 16-bit a's and else bf16", .takes = tj_is_unquantized},
     [TJ_PROBLEM_TO] = {"to", AT(to), CHOICE, 0, &formats,
                        .help = "the format that quantize writes and dequantize reads", .takes = tj_is_quantized},
+    [TJ_PROBLEM_GROUP_SIZE] = {"group_size", AT(group_size), SIZE, TJ_WHOLE_ROW,
+                               .help = "integer weights: elements to a scale, by default 128; -1 is a whole row"},
+    [TJ_PROBLEM_ZEROS] = {"zeros", AT(zeros), SWITCH, 0, .help = "integer weights: yes if each scale has a zero point"},
+    [TJ_PROBLEM_B_SCALE_TYPE] = {"b_scale_type", AT(b_scale_type), CHOICE, 0, &formats,
+                                 .help = "integer weights: the scales' type, by default a 16-bit a's",
+                                 .takes = tj_is_16_bit},
     [TJ_PROBLEM_SCALES] = {"scales", AT(a_scales), CHOICE, 0, &scale_layouts,
                            .help = "both operands' scale layout, or a quantizer's"},
     [TJ_PROBLEM_A_SCALES] = {"a_scales", AT(a_scales), CHOICE, 0, &scale_layouts,
@@ -55,7 +61,7 @@ static const struct {
     [TJ_PROBLEM_PREPARE] = {"prepare", AT(prepare), SWITCH, 0,
                             .help = "yes: b first goes through the one-time prepare"},
     [TJ_PROBLEM_SCALE_RULE] = {"scale_rule", AT(scale_rule), CHOICE, 0, &scale_rules,
-                               .help = "how a power-of-two scale is picked"},
+                               .help = "how a power-of-two scale is picked, where each format has its own default"},
     [TJ_PROBLEM_ALIGN] = {"align", AT(align), SIZE, 1,
                           .help = "a quantizer with row scales pads each row to a multiple of this"},
     [TJ_PROBLEM_EPILOGUE] = {"epilogue", AT(epilogue), CHOICE, 0, &epilogues,
@@ -147,7 +153,7 @@ bool tj_problem_needs(const tj_problem *problem, int key) {
 static bool is_printed(const tj_problem *problem, int key) {
     if (key == TJ_PROBLEM_OP || tj_problem_needs(problem, key)) return true;
     if (key == (tj_is_quantizer(problem) ? TJ_PROBLEM_A_SCALES : TJ_PROBLEM_SCALES)) return false;
-    return get(problem, key) > keys[key].least;
+    return keys[key].least < 0 ? get(problem, key) != 0 : get(problem, key) > keys[key].least;
 }
 
 static tj_field field_of(const tj_problem *problem, int key) {

@@ -11,6 +11,9 @@ typedef enum tj_problem_key {
     TJ_PROBLEM_B,
     TJ_PROBLEM_OUT,
     TJ_PROBLEM_TO,
+    TJ_PROBLEM_GROUP_SIZE,
+    TJ_PROBLEM_ZEROS,
+    TJ_PROBLEM_B_SCALE_TYPE,
     TJ_PROBLEM_SCALES, /* ahead of the two keys that refine it */
     TJ_PROBLEM_A_SCALES,
     TJ_PROBLEM_B_SCALES,

@@ -14,9 +14,9 @@ tj_tile tj_quantize_default_tile(const tj_problem *problem, const tj_gpu *gpu);
 
 tj_kernel tj_amax_kernel(const tj_problem *problem, const tj_gpu *gpu);
 
-/* Whether a block goes along whole rows, as it must to find their largest magnitudes. */
+/* Whether a block goes along whole rows, as it must where a scale may cover one. */
 static inline bool tj_takes_whole_rows(const tj_problem *problem) {
-    return problem->op == TJ_OP_QUANTIZE && tj_has_row_scales(problem->to);
+    return problem->op == TJ_OP_QUANTIZE && (tj_has_row_scales(problem->to) || tj_has_group_size(problem->to));
 }
 
 /* The tiles that cover one matrix. */

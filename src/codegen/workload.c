@@ -53,7 +53,7 @@ tilejit_status tj_pattern_apply(const tj_pattern *pattern, tj_problem *problem) 
             return TJ_INVALID("%s: this takes one problem. Give one value, not a list or a range.", key_name(key));
         tj_problem_set(problem, key, value);
     }
-    return TILEJIT_OK;
+    return tj_pattern_has(pattern, TJ_PROBLEM_SCALE_RULE) ? tj_check_named_rule(problem) : TILEJIT_OK;
 }
 
 static tilejit_status check_sizes_given(const tj_pattern *pattern, const tj_problem *problem) {
@@ -87,6 +87,7 @@ tilejit_status tj_workload_add(tj_workload *workload, const tj_problem *base, co
             tj_problem_set(&problem, key, value_at(&words->values[key], i / period % count));
         }
         if (!base) TJ_TRY(check_sizes_given(words, &problem));
+        if (tj_pattern_has(words, TJ_PROBLEM_SCALE_RULE)) TJ_TRY(tj_check_named_rule(&problem));
         TJ_TRY(tj_problem_normalize(&problem));
         workload->problems[workload->count++] = problem;
     }

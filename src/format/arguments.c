@@ -97,10 +97,10 @@ static inline tilejit_status check_matrices(array operand, matrices shape) {
 }
 
 /* Fills in the alignment and run of `scales`. */
-static inline tilejit_status check_scales(array scales, matrices shape, tilejit_format format,
-                                          tilejit_scale_layout layout, int64_t k) {
+static inline tilejit_status check_scales(const tj_problem *problem, array scales, matrices shape,
+                                          tilejit_format format, tilejit_scale_layout layout) {
     scales.alignment = tj_max(tj_scale_size(format), 1);
-    scales.run = tj_scale_row_bytes(format, k);
+    scales.run = tj_scale_row_bytes_in(problem, format);
     shape.rows = tj_scale_row_count(format, shape.rows);
     if (layout != TILEJIT_SCALES_ROWS) {
         const tj_scale_layout *padding = &tj_scale_layouts[layout];
@@ -112,10 +112,33 @@ static inline tilejit_status check_scales(array scales, matrices shape, tilejit_
     return check_matrices(scales, shape);
 }
 
+/* Fills in the alignment and run of `zeros`. */
+static inline tilejit_status check_zeros(const tj_problem *problem, array zeros, matrices shape) {
+    if (!problem->zeros) {
+        *shape.row_stride = *shape.batch_stride = 0;
+        return zeros.data ? TJ_INVALID("%s: the problem has no zero points. Set zeros.", zeros.name) : TILEJIT_OK;
+    }
+    zeros.alignment = 1;
+    zeros.run = tj_zero_row_bytes(problem);
+    return check_matrices(zeros, shape);
+}
+
 static inline tilejit_status check_m(const tj_problem *problem, int64_t m) {
     if (m == 0 || (m >= problem->m_first && m <= problem->m)) return TILEJIT_OK;
     return TJ_INVALID("m: %" PRId64 " is outside the planned %" PRId64 "..%" PRId64 ". Widen min_m and max_m.", m,
                       problem->m_first, problem->m);
+}
+
+/* Scales that have M as their innermost dimension. */
+static tilejit_status check_scales_by_columns(const tj_problem *problem, tilejit_gemm_args *args) {
+    if (!tj_has_f32_block_scales(problem->a))
+        return TJ_INVALID("a_scale_column_stride: %s has no block scales in fp32. Leave it 0.",
+                          tj_formats[problem->a].name);
+    const dimension dimensions[] = {{"row", args->m, &args->a_scale_row_stride},
+                                    {"column", tj_scale_columns(problem->a, problem->k), &args->a_scale_column_stride},
+                                    {"batch", problem->batch, &args->a_scale_batch_stride}};
+    return check_array((array){"a_scale", args->a_scale, sizeof(float), sizeof(float), false}, dimensions,
+                       TJ_COUNT(dimensions));
 }
 
 static tilejit_status check_a(const tj_problem *problem, tilejit_gemm_args *args) {
@@ -124,24 +147,32 @@ static tilejit_status check_a(const tj_problem *problem, tilejit_gemm_args *args
     if (!tj_has_row_scales(problem->quantize_a)) args->scale_ub = NULL;
     TJ_TRY(check_address("a_global_scale", args->a_global_scale, sizeof(float)));
     TJ_TRY(check_address("scale_ub", args->scale_ub, sizeof(float)));
-    if (tj_is_quantized(problem->a))
-        return check_scales((array){.name = "a_scale", .data = args->a_scale},
+    if (!args->a_scale_column_stride) args->a_scale_column_stride = sizeof(float);
+    if (args->a_scale_column_stride != sizeof(float)) return check_scales_by_columns(problem, args);
+    if (tj_formats[problem->a].scale)
+        return check_scales(problem, (array){.name = "a_scale", .data = args->a_scale},
                             (matrices){problem->batch, args->m, &args->a_scale_row_stride, &args->a_scale_batch_stride},
-                            problem->a, problem->a_scales, problem->k);
+                            problem->a, problem->a_scales);
     args->a_scale = NULL;
     args->a_scale_row_stride = args->a_scale_batch_stride = 0;
     return TILEJIT_OK;
 }
 
-/* Weights that are not prepared. Of `args`, only b, b_scale and their strides count. */
+/* Weights that are not prepared. Of `args`, only b, b_scale, b_zero and their strides count. */
 static inline tilejit_status check_weights(const tj_problem *problem, bool written, tilejit_gemm_args *args) {
     const int64_t count = tj_b_matrices(problem), n = problem->n, bytes = tj_row_bytes(problem->b, problem->k);
     const bool transposed = tj_weight_layouts[problem->b_layout].transposed;
     TJ_TRY(check_matrices((array){"b", args->b, 1, transposed ? n : bytes, written},
                           (matrices){count, transposed ? bytes : n, &args->b_row_stride, &args->b_batch_stride}));
-    return check_scales((array){.name = "b_scale", .data = args->b_scale, .written = written},
+    TJ_TRY(check_zeros(problem, (array){.name = "b_zero", .data = args->b_zero, .written = written},
+                       (matrices){count, n, &args->b_zero_row_stride, &args->b_zero_batch_stride}));
+    if (!tj_formats[problem->b].scale) {
+        args->b_scale = NULL;
+        args->b_scale_row_stride = args->b_scale_batch_stride = 0;
+    }
+    return check_scales(problem, (array){.name = "b_scale", .data = args->b_scale, .written = written},
                         (matrices){count, n, &args->b_scale_row_stride, &args->b_scale_batch_stride}, problem->b,
-                        problem->b_scales, problem->k);
+                        problem->b_scales);
 }
 
 static tilejit_status check_prepared(const char *name, const void *data, int64_t bytes) {
@@ -159,8 +190,11 @@ static tilejit_status open_prepared(const tj_problem *problem, tilejit_gemm_args
     args->b_scale = tj_at(args->b, layout.scales);
     /* Of block scales, the stride is from strip to strip. */
     args->b_scale_row_stride =
-        tj_has_block_scales(problem->b) ? problem->n * TJ_PREPARED_CHUNK : layout.scale_row_bytes;
-    args->b_scale_batch_stride = problem->n * layout.scale_row_bytes;
+        tj_has_block_scales(problem->b) ? layout.scale_rows * TJ_PREPARED_CHUNK : layout.scale_row_bytes;
+    args->b_scale_batch_stride = layout.scale_rows * layout.scale_row_bytes;
+    args->b_zero = problem->zeros ? tj_at(args->b, layout.zeros) : NULL;
+    args->b_zero_row_stride = problem->n * TJ_PREPARED_CHUNK;
+    args->b_zero_batch_stride = problem->n * layout.zero_row_bytes;
     return TILEJIT_OK;
 }
 
@@ -240,12 +274,17 @@ tilejit_status tj_prepare_arguments(const tj_problem *problem, tj_direction dire
                                  .b_batch_stride = args->b_batch_stride,
                                  .b_scale = args->b_scale,
                                  .b_scale_row_stride = args->b_scale_row_stride,
-                                 .b_scale_batch_stride = args->b_scale_batch_stride};
+                                 .b_scale_batch_stride = args->b_scale_batch_stride,
+                                 .b_zero = args->b_zero,
+                                 .b_zero_row_stride = args->b_zero_row_stride,
+                                 .b_zero_batch_stride = args->b_zero_batch_stride};
     TJ_TRY(check_weights(&original, direction == TJ_UNPREPARE, &weights));
     args->b_row_stride = weights.b_row_stride;
     args->b_batch_stride = weights.b_batch_stride;
     args->b_scale_row_stride = weights.b_scale_row_stride;
     args->b_scale_batch_stride = weights.b_scale_batch_stride;
+    args->b_zero_row_stride = weights.b_zero_row_stride;
+    args->b_zero_batch_stride = weights.b_zero_batch_stride;
 
     const int64_t bytes = tj_prepared_of(problem).bytes;
     TJ_TRY(check_prepared("prepared", args->prepared, bytes));
@@ -253,7 +292,8 @@ tilejit_status tj_prepare_arguments(const tj_problem *problem, tj_direction dire
         return TJ_INVALID("prepared_bytes: these weights need %" PRId64 ", not %" PRId64
                           ". Ask tilejit_prepared_bytes.",
                           bytes, args->prepared_bytes);
-    if (is_within(args->b, args->prepared, bytes) || is_within(args->b_scale, args->prepared, bytes))
+    if (is_within(args->b, args->prepared, bytes) || is_within(weights.b_scale, args->prepared, bytes) ||
+        is_within(args->b_zero, args->prepared, bytes))
         return TJ_INVALID("prepared: weights cannot be converted in place. Give another buffer.");
     return TILEJIT_OK;
 }
@@ -306,9 +346,11 @@ tilejit_status tj_quantize_arguments(const tj_problem *problem, const tilejit_qu
     const bool written = problem->op == TJ_OP_QUANTIZE;
     TJ_TRY(check_matrices((array){"q", args->q, 1, tj_row_bytes(problem->to, tj_padded_k(problem)), written},
                           (matrices){problem->batch, args->m, &args->q_row_stride, &args->q_batch_stride}));
-    TJ_TRY(check_scales((array){.name = "scale", .data = args->scale, .written = written},
+    TJ_TRY(check_scales(problem, (array){.name = "scale", .data = args->scale, .written = written},
                         (matrices){problem->batch, args->m, &args->scale_row_stride, &args->scale_batch_stride},
-                        problem->to, problem->a_scales, problem->k));
+                        problem->to, problem->a_scales));
+    TJ_TRY(check_zeros(problem, (array){.name = "zero", .data = args->zero},
+                       (matrices){problem->batch, args->m, &args->zero_row_stride, &args->zero_batch_stride}));
     return check_quantizer_options(problem, args);
 }
 

@@ -6,7 +6,7 @@
 /* Copies `given` to `args` with every stride spelled out; the row stride of swizzled scales is their padded column
  * count. The stride of a dimension of one is that of a packed array, and a pointer that the problem does not use is
  * NULL. So may be one to an empty array. Only the workspace is left unchecked. Runs on every execute, so it neither
- * allocates nor takes long. A prepared buffer becomes an ordinary b and b_scale with their strides. */
+ * allocates nor takes long. A prepared buffer becomes an ordinary b, b_scale and b_zero with their strides. */
 tilejit_status tj_gemm_arguments(const tj_problem *problem, const tilejit_gemm_args *given, tilejit_gemm_args *args);
 tilejit_status tj_quantize_arguments(const tj_problem *problem, const tilejit_quantize_args *given,
                                      tilejit_quantize_args *args);

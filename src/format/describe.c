@@ -29,9 +29,11 @@ tilejit_status tilejit_describe_format(tilejit_format format, tilejit_format_inf
         .k_multiple = tj_k_multiple(format),
         .unit_scale = row->scale ? tj_encode(row->scale, 1) : 0,
         .has_global_scale = row->global_scale,
-        .has_scale_rules = tj_has_power_of_two_scales(format),
+        .has_scale_rules = row->rules != 0,
         .has_scale_layouts = tj_has_byte_scales(format),
         .has_weight_layouts = tj_has_weight_layouts(format),
+        .has_group_size = row->group_size,
+        .scale_rules = row->rules,
     };
     return give("tilejit_format_info", &known, sizeof known, info);
 }

@@ -29,8 +29,12 @@ const tj_weight_layout tj_weight_layouts[TJ_WEIGHT_LAYOUT_COUNT] = {
     [TILEJIT_WEIGHTS_AITER] = {"aiter", "ElementsAiter", 16, 32, weights_aiter, .transposed = false},
 };
 
-int64_t tj_scale_bytes(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t k) {
+int64_t tj_padded_scale_bytes(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t row_bytes) {
     const tj_scale_layout *padding = &tj_scale_layouts[tj_has_byte_scales(format) ? layout : TILEJIT_SCALES_ROWS];
     return tj_round_up(tj_scale_row_count(format, rows), padding->pad_rows) *
-           tj_round_up(tj_scale_row_bytes(format, k), padding->pad_columns);
+           tj_round_up(row_bytes, padding->pad_columns);
+}
+
+int64_t tj_scale_bytes(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t k) {
+    return tj_padded_scale_bytes(format, layout, rows, tj_scale_row_bytes(format, k));
 }

@@ -26,11 +26,7 @@ extern const tj_weight_layout tj_weight_layouts[TJ_WEIGHT_LAYOUT_COUNT];
 /* Whether weights of the format can have other layouts than nk. */
 static inline bool tj_has_weight_layouts(tilejit_format format) { return tj_has_fp4_elements(format); }
 
-/* The two kinds of weights that prepared.h describes. */
-static inline bool tj_can_be_prepared(tilejit_format format) {
-    if (tj_element_bits(format) == 4) return tj_has_byte_scales(format);
-    return tj_has_row_scales(format) && tj_formats[format].scale == TJ_F32;
-}
-
-/* The bytes of one packed matrix's scales, padding included; 0 for a format without scales. */
+/* The bytes of one packed matrix's scales, padding included; 0 for a format without scales. The first takes the bytes
+ * of a row's scales, and so serves any group_size. */
+int64_t tj_padded_scale_bytes(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t row_bytes);
 int64_t tj_scale_bytes(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t k);

@@ -2,24 +2,32 @@
 
 #include "format/prepared.h"
 
+/* Of a byte of the scales or the zero points. */
+static int64_t offset_of(const tj_matrix *matrix, int64_t row, int64_t byte, int64_t row_stride) {
+    if (matrix->prepared && tj_has_block_scales(matrix->format))
+        return tj_prepared_scale_offset(matrix->format, row_stride / TJ_PREPARED_CHUNK, row, byte);
+    return tj_scale_layouts[matrix->scale_layout].offset(row, byte, row_stride);
+}
+
 double tj_matrix_scale(const tj_matrix *matrix, int64_t row, int64_t column) {
     const tilejit_format format = matrix->format;
-    const int64_t byte = column * tj_scale_size(format);
-    int64_t offset = 0;
-    if (matrix->prepared && tj_has_block_scales(format)) {
-        const int64_t n = matrix->scale_row_stride / TJ_PREPARED_CHUNK;
-        offset = tj_prepared_scale_offset(format, n, row, byte);
-    } else {
-        const int64_t scale_row = tj_scale_row_of(format, row);
-        offset = tj_scale_layouts[matrix->scale_layout].offset(scale_row, byte, matrix->scale_row_stride);
-    }
-    return tj_load_number(tj_formats[format].scale, matrix->scales + offset);
+    const int64_t byte = column * (matrix->scale_column_stride ? matrix->scale_column_stride : tj_scale_size(format));
+    return tj_load_number(tj_has_group_size(format) ? matrix->scale_type : tj_formats[format].scale,
+                          matrix->scales +
+                              offset_of(matrix, tj_scale_row_of(format, row), byte, matrix->scale_row_stride));
+}
+
+/* The value of the element that stands for zero. */
+static double zero_of(const tj_matrix *matrix, int64_t row, int64_t column) {
+    if (!matrix->zeros) return 0;
+    const uint8_t byte = matrix->zeros[offset_of(matrix, row, column, matrix->zero_row_stride)];
+    return tj_decode(tj_formats[matrix->format].element, byte & 15);
 }
 
 /* Elements that share a scale. */
 typedef struct block {
     int64_t row, first, count;
-    double scale;
+    double scale, zero;
 } block;
 
 /* The even element is in a byte's low half. */
@@ -31,8 +39,8 @@ static void read_nibbles(const tj_matrix *matrix, const double *code_values, blo
     const int64_t step = layout->transposed ? matrix->row_stride : 1;
     for (int64_t i = 0; i < from.count / 2; i++) {
         const uint8_t byte = matrix->prepared ? tj_unprepared_byte(whole_row, from.first / 2 + i) : bytes[i * step];
-        values[2 * i] = code_values[byte & 15] * from.scale;
-        values[2 * i + 1] = code_values[byte >> 4] * from.scale;
+        values[2 * i] = (code_values[byte & 15] - from.zero) * from.scale;
+        values[2 * i + 1] = (code_values[byte >> 4] - from.zero) * from.scale;
     }
 }
 
@@ -50,14 +58,17 @@ static void read_wide_elements(const tj_matrix *matrix, block from, double *valu
 void tj_matrix_read(const tj_matrix *matrix, int64_t row, int64_t first, int64_t count, double *values) {
     const tj_format *format = &tj_formats[matrix->format];
     const double *code_values = tj_values_of(format->element);
-    const int bits = tj_element_bits(matrix->format), block_k = tj_block_k(matrix->format);
-    const int64_t step = block_k ? block_k : count;
-    int64_t column = block_k ? first / block_k : 0;
-    for (int64_t done = 0; done < count; done += step, column++) {
+    const int bits = tj_element_bits(matrix->format);
+    const int64_t block_k = format->group_size ? matrix->group_size : tj_block_k(matrix->format);
+    int64_t step = block_k ? block_k : count;
+    if (format->group_size) step = TJ_LEAST_GROUP; /* a run may start within a group */
+    for (int64_t done = 0; done < count; done += step) {
+        const int64_t column = block_k ? (first + done) / block_k : 0;
         const block next = {.row = row,
                             .first = first + done,
                             .count = tj_min(step, count - done),
-                            .scale = format->scale ? tj_matrix_scale(matrix, row, column) : 1};
+                            .scale = format->scale ? tj_matrix_scale(matrix, row, column) : 1,
+                            .zero = zero_of(matrix, row, column)};
         if (bits == 4)
             read_nibbles(matrix, code_values, next, values + done);
         else if (bits == 8)

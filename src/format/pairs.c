@@ -1,13 +1,8 @@
 #include "format/pairs.h"
 
 bool tj_is_pair(tilejit_format a, tilejit_format b) {
-    if (!tj_is_quantized(b)) return false;
-    if (a == b) return true;
-    /* Unlike formats meet where decoding brings b to a's type. */
-    if (!tj_needs_decoding(b)) return false;
-    if (tj_is_16_bit(a)) return true;
-    /* E4M3 has too few bits for a scaled element, unless the scale is a power of two. */
-    return tj_formats[a].element == TJ_E4M3 && !tj_needs_decoding(a) && tj_has_power_of_two_scales(b);
+    if (!tj_is_quantized(b) || !tj_can_be_a(a)) return false;
+    return a == b || tj_is_16_bit(a) || tj_element_bits(a) == 8;
 }
 
 /* Fills `pairs`, and returns how many there are. */
@@ -35,7 +30,7 @@ tj_pair tj_pair_at(int index) {
 tj_type tj_decoded_type(tilejit_format a, tilejit_format b) {
     /* f16 has more bits, so it serves unless something needs bf16's range. */
     if (tj_formats[a].element == TJ_BF16) return TJ_BF16;
-    return tj_scale_place_of(b, TJ_F16) == TJ_SCALE_AFTER_STEPS ? TJ_BF16 : TJ_F16;
+    return tj_has_power_of_two_scales(a) || tj_has_power_of_two_scales(b) ? TJ_BF16 : TJ_F16;
 }
 
 bool tj_may_multiply_in_fp8(tilejit_format a) {
@@ -44,5 +39,6 @@ bool tj_may_multiply_in_fp8(tilejit_format a) {
 
 tj_scale_place tj_scale_place_of(tilejit_format format, tj_type compute) {
     if (!tj_has_block_scales(format)) return TJ_SCALE_IN_EPILOGUE;
+    if (!tj_has_byte_scales(format)) return TJ_SCALE_AFTER_STEPS; /* a scaled element has too many bits */
     return tj_type_holds(compute, tj_formats[format].scale) ? TJ_SCALE_AT_DECODE : TJ_SCALE_AFTER_STEPS;
 }

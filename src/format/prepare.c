@@ -13,59 +13,93 @@ tilejit_status tilejit_prepared_bytes(const tilejit_weights *weights, int64_t *b
     return TILEJIT_OK;
 }
 
-/* One row in both forms. All pointers but prepared_elements are to its matrix. */
-typedef struct row_pair {
-    int64_t row;
-    uint8_t *elements, *scales;
-    uint8_t *prepared_elements, *prepared_scales;
-} row_pair;
-
-static uint8_t *element_at(const tj_problem *problem, const tilejit_prepare_args *args, row_pair at, int64_t byte) {
-    return at.elements + tj_weight_layouts[problem->original_layout].offset(at.row, byte, args->b_row_stride);
-}
-
-static uint8_t *scale_at(const tj_problem *problem, const tilejit_prepare_args *args, row_pair at, int64_t byte) {
-    return at.scales + tj_scale_layouts[problem->original_scales].offset(at.row, byte, args->b_scale_row_stride);
-}
-
-/* The prepared row is zero so far. */
-static void prepare_row(const tj_problem *problem, const tilejit_prepare_args *args, row_pair at) {
-    for (int64_t byte = 0; byte < tj_row_bytes(problem->b, problem->k); byte++) {
-        const uint8_t value = *element_at(problem, args, at, byte);
-        if (!tj_prepared_is_shuffled(problem->b)) {
-            at.prepared_elements[byte] = value;
-            continue;
-        }
-        const int64_t i = byte % 4, j = byte % TJ_PREPARED_CHUNK / 4;
-        uint8_t *word = at.prepared_elements + (byte - byte % TJ_PREPARED_CHUNK) + 4 * i;
-        word[j / 2] |= (uint8_t)((value & 15) << j % 2 * 4);
-        word[2 + j / 2] |= (uint8_t)(value >> 4 << j % 2 * 4);
+/* `prepared` is the row, and is zero so far. */
+static void prepare_byte(tilejit_format format, uint8_t *prepared, int64_t byte, uint8_t value) {
+    if (!tj_prepared_is_shuffled(format)) {
+        prepared[byte] = value;
+        return;
     }
-    const int64_t last = tj_scale_row_bytes(problem->b, problem->k) - 1;
-    for (int64_t byte = 0, padded = tj_prepared_of(problem).scale_row_bytes; byte < padded; byte++)
-        at.prepared_scales[tj_prepared_scale_offset(problem->b, problem->n, at.row, byte)] =
-            *scale_at(problem, args, at, tj_min(byte, last));
+    const int64_t i = byte % 4, j = byte % TJ_PREPARED_CHUNK / 4;
+    uint8_t *word = prepared + (byte - byte % TJ_PREPARED_CHUNK) + 4 * i;
+    word[j / 2] |= (uint8_t)((value & 15) << j % 2 * 4);
+    word[2 + j / 2] |= (uint8_t)(value >> 4 << j % 2 * 4);
 }
 
-static void unprepare_row(const tj_problem *problem, const tilejit_prepare_args *args, row_pair at) {
-    for (int64_t byte = 0; byte < tj_row_bytes(problem->b, problem->k); byte++)
-        *element_at(problem, args, at, byte) = tj_prepared_is_shuffled(problem->b)
-                                                   ? tj_unprepared_byte(at.prepared_elements, byte)
-                                                   : at.prepared_elements[byte];
-    for (int64_t byte = 0, count = tj_scale_row_bytes(problem->b, problem->k); byte < count; byte++)
-        *scale_at(problem, args, at, byte) =
-            at.prepared_scales[tj_prepared_scale_offset(problem->b, problem->n, at.row, byte)];
+static void convert_elements(const tj_problem *problem, const tilejit_prepare_args *args, int64_t matrix,
+                             tj_direction direction) {
+    const int64_t bytes = tj_row_bytes(problem->b, problem->k), padded = tj_prepared_of(problem).row_bytes;
+    const tj_weight_layout *layout = &tj_weight_layouts[problem->original_layout];
+    uint8_t *elements = tj_at(args->b, matrix * args->b_batch_stride);
+    for (int64_t row = 0; row < problem->n; row++) {
+        uint8_t *prepared = (uint8_t *)args->prepared + (matrix * problem->n + row) * padded;
+        for (int64_t byte = 0; byte < bytes; byte++) {
+            uint8_t *original = elements + layout->offset(row, byte, args->b_row_stride);
+            if (direction == TJ_PREPARE)
+                prepare_byte(problem->b, prepared, byte, *original);
+            else
+                *original = tj_prepared_is_shuffled(problem->b) ? tj_unprepared_byte(prepared, byte) : prepared[byte];
+        }
+    }
 }
 
-static uint8_t peak_of(const tj_problem *problem, const tilejit_prepare_args *args, row_pair at) {
+/* One matrix's scales or zero points, in both forms. */
+typedef struct strips {
+    uint8_t *original, *prepared;
+    tilejit_scale_layout layout;
+    int64_t row_stride; /* of the original */
+    int64_t rows, row_bytes, padded_row_bytes;
+    int unit; /* the bytes of one value */
+} strips;
+
+static void convert_strips(tilejit_format format, strips array, tj_direction direction) {
+    if (!array.row_bytes) return;
+    if (direction == TJ_UNPREPARE && array.layout != TILEJIT_SCALES_ROWS)
+        memset(array.original, 0, (size_t)tj_padded_scale_bytes(format, array.layout, array.rows, array.row_bytes));
+    const int64_t bytes = direction == TJ_PREPARE ? array.padded_row_bytes : array.row_bytes;
+    for (int64_t row = 0; row < array.rows; row++)
+        for (int64_t byte = 0; byte < bytes; byte++) {
+            const int64_t source = tj_min(byte, array.row_bytes - array.unit + byte % array.unit);
+            uint8_t *original = array.original + tj_scale_layouts[array.layout].offset(row, source, array.row_stride);
+            uint8_t *prepared = array.prepared + tj_prepared_scale_offset(format, array.rows, row, byte);
+            if (direction == TJ_PREPARE)
+                *prepared = *original;
+            else
+                *original = *prepared;
+        }
+}
+
+static void convert_scales_and_zeros(const tj_problem *problem, const tilejit_prepare_args *args, int64_t matrix,
+                                     tj_direction direction) {
+    const tj_prepared layout = tj_prepared_of(problem);
+    const strips scales = {
+        .original = tj_at(args->b_scale, matrix * args->b_scale_batch_stride),
+        .prepared = tj_at(args->prepared, layout.scales + matrix * layout.scale_rows * layout.scale_row_bytes),
+        .layout = problem->original_scales,
+        .row_stride = args->b_scale_row_stride,
+        .rows = layout.scale_rows,
+        .row_bytes = tj_scale_row_bytes_in(problem, problem->b),
+        .padded_row_bytes = layout.scale_row_bytes,
+        .unit = tj_scale_size(problem->b)};
+    const strips zeros = {.original = tj_at(args->b_zero, matrix * args->b_zero_batch_stride),
+                          .prepared = tj_at(args->prepared, layout.zeros + matrix * problem->n * layout.zero_row_bytes),
+                          .row_stride = args->b_zero_row_stride,
+                          .rows = problem->n,
+                          .row_bytes = tj_zero_row_bytes(problem),
+                          .padded_row_bytes = layout.zero_row_bytes,
+                          .unit = 1};
+    convert_strips(problem->b, scales, direction);
+    convert_strips(problem->b, zeros, direction);
+}
+
+static void find_peaks(const tj_problem *problem, const tilejit_prepare_args *args, int64_t matrix, uint8_t *peaks) {
     const tj_matrix original = {.format = problem->b,
                                 .layout = problem->original_layout,
                                 .scale_layout = problem->original_scales,
-                                .elements = at.elements,
-                                .scales = at.scales,
+                                .elements = tj_at(args->b, matrix * args->b_batch_stride),
+                                .scales = tj_at(args->b_scale, matrix * args->b_scale_batch_stride),
                                 .row_stride = args->b_row_stride,
                                 .scale_row_stride = args->b_scale_row_stride};
-    return tj_row_peak(&original, at.row, problem->k);
+    for (int64_t row = 0; row < problem->n; row++) peaks[row] = tj_row_peak(&original, row, problem->k);
 }
 
 static tilejit_status convert(const tilejit_weights *weights, const tilejit_prepare_args *given,
@@ -79,21 +113,10 @@ static tilejit_status convert(const tilejit_weights *weights, const tilejit_prep
 
     if (direction == TJ_PREPARE) memset(args.prepared, 0, (size_t)layout.bytes);
     for (int64_t matrix = 0; matrix < problem.batch; matrix++) {
-        row_pair at = {.elements = tj_at(args.b, matrix * args.b_batch_stride),
-                       .scales = (uint8_t *)args.b_scale + matrix * args.b_scale_batch_stride};
-        if (direction == TJ_UNPREPARE && problem.original_scales != TILEJIT_SCALES_ROWS)
-            memset(at.scales, 0, (size_t)tj_scale_bytes(problem.b, problem.original_scales, problem.n, problem.k));
-        for (; at.row < problem.n; at.row++) {
-            const int64_t index = matrix * problem.n + at.row;
-            at.prepared_elements = (uint8_t *)args.prepared + index * layout.row_bytes;
-            at.prepared_scales = (uint8_t *)args.prepared + layout.scales + matrix * problem.n * layout.scale_row_bytes;
-            if (direction == TJ_PREPARE)
-                prepare_row(&problem, &args, at);
-            else
-                unprepare_row(&problem, &args, at);
-            if (direction == TJ_PREPARE && layout.peak_count)
-                *tj_at(args.prepared, layout.peaks + index) = peak_of(&problem, &args, at);
-        }
+        convert_elements(&problem, &args, matrix, direction);
+        convert_scales_and_zeros(&problem, &args, matrix, direction);
+        if (direction == TJ_PREPARE && layout.peak_count)
+            find_peaks(&problem, &args, matrix, tj_at(args.prepared, layout.peaks + matrix * problem.n));
     }
     return TILEJIT_OK;
 }

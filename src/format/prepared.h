@@ -1,10 +1,12 @@
 /* The private layout of prepared weights. It depends on the weights alone, not on a's format, the epilogue, M or a
  * tile.
  *
- * First come the elements, [matrices][N][bytes of a row, padded with zeros to whole chunks]. Then, from the next
- * multiple of 256, come the packed row scales, or the block scales in strips: [matrices][strips][N][16 columns], padded
- * with the row's last scale. So a tile's scales for a stage are one or a few runs of bytes. Block scales are followed
- * by each row's peak, [matrices][N]: see rounding.h. Zeros fill the gap, and the end up to a multiple of 256.
+ * It has three sections. Each starts at a multiple of 256, and zeros fill the gaps and the end up to the next.
+ *   1. The elements, [matrices][N][bytes of a row, padded with zeros to whole chunks].
+ *   2. The packed row scales, or the block scales in strips: [matrices][strips][rows of scales][16 bytes], padded with
+ *      the row's last scale. So a tile's scales for a stage are one or a few runs of bytes. Those of FP4 are followed
+ * by each row's peak, [matrices][N]: see rounding.h.
+ *   3. Any zero points, in strips of their own: [matrices][strips][N][16 bytes], padded in the same way.
  *
  * In a chunk of 4-bit elements e[0..31], word i has e[8j + 2i] in nibble j and e[8j + 2i + 1] in nibble j + 4. So
  * neighbours along K decode into the two halves of one register, and tokens can stay in their own order. */
@@ -15,37 +17,41 @@
 enum { TJ_PREPARED_CHUNK = 16, TJ_PREPARED_SECTION = 256 }; /* bytes */
 
 typedef struct tj_prepared {
-    int64_t row_bytes, scale_row_bytes; /* with padding */
-    int64_t scales, peaks;              /* where they start */
+    int64_t row_bytes, scale_row_bytes, zero_row_bytes; /* with padding */
+    int64_t scale_rows;                                 /* of one matrix */
+    int64_t scales, peaks, zeros;                       /* where they start */
     int64_t peak_count;
     int64_t bytes;
 } tj_prepared;
 
 /* The bytes of a row's scales that stay together. */
 static inline int64_t tj_prepared_strip(tilejit_format format) {
-    return tj_has_block_scales(format) ? TJ_PREPARED_CHUNK : tj_scale_size(format);
+    return tj_has_row_scales(format) ? tj_scale_size(format) : TJ_PREPARED_CHUNK;
 }
 
 /* Whether the elements of a chunk change places, as described above. */
 static inline bool tj_prepared_is_shuffled(tilejit_format format) { return tj_element_bits(format) == 4; }
 
 static inline tj_prepared tj_prepared_of(const tj_problem *problem) {
-    const int64_t rows = tj_b_matrices(problem) * problem->n;
+    const int64_t matrices = tj_b_matrices(problem), rows = matrices * problem->n;
     tj_prepared layout = {
         .row_bytes = tj_round_up(tj_row_bytes(problem->b, problem->k), TJ_PREPARED_CHUNK),
-        .scale_row_bytes = tj_round_up(tj_scale_row_bytes(problem->b, problem->k), tj_prepared_strip(problem->b)),
+        .scale_row_bytes = tj_round_up(tj_scale_row_bytes_in(problem, problem->b), tj_prepared_strip(problem->b)),
+        .zero_row_bytes = tj_round_up(tj_zero_row_bytes(problem), TJ_PREPARED_CHUNK),
+        .scale_rows = tj_scale_row_count(problem->b, problem->n),
     };
     layout.scales = tj_round_up(rows * layout.row_bytes, TJ_PREPARED_SECTION);
-    layout.peaks = layout.scales + rows * layout.scale_row_bytes;
-    layout.peak_count = tj_has_block_scales(problem->b) && problem->k ? rows : 0;
-    layout.bytes = tj_round_up(layout.peaks + layout.peak_count, TJ_PREPARED_SECTION);
+    layout.peaks = layout.scales + matrices * layout.scale_rows * layout.scale_row_bytes;
+    layout.peak_count = tj_has_fp4_elements(problem->b) && problem->k ? rows : 0;
+    layout.zeros = tj_round_up(layout.peaks + layout.peak_count, TJ_PREPARED_SECTION);
+    layout.bytes = tj_round_up(layout.zeros + rows * layout.zero_row_bytes, TJ_PREPARED_SECTION);
     return layout;
 }
 
-/* Where a matrix of `n` rows keeps a byte of a row's scales. */
-static inline int64_t tj_prepared_scale_offset(tilejit_format format, int64_t n, int64_t row, int64_t byte) {
+/* Where a matrix of `rows` rows of scales or zero points keeps a byte of one of them. */
+static inline int64_t tj_prepared_scale_offset(tilejit_format format, int64_t rows, int64_t row, int64_t byte) {
     const int64_t strip = tj_prepared_strip(format);
-    return (byte / strip * n + row) * strip + byte % strip;
+    return (byte / strip * rows + row) * strip + byte % strip;
 }
 
 /* What `byte` of a prepared row of 4-bit elements was before. */

@@ -1,7 +1,7 @@
 #include "format/problem.h"
 
 #include "support/buffer.h"
-#include "support/sized.h"
+#include "support/error.h"
 
 #include <inttypes.h>
 
@@ -26,6 +26,9 @@ static tilejit_status check_ranges(const tj_problem *problem) {
         {"epilogue", (int)problem->epilogue, TJ_EPILOGUE_COUNT - 1},
         {"precision", (int)problem->precision, TJ_PRECISION_COUNT - 1},
         {"prepare", problem->prepare, 1},
+        {"b_scale_type", (int)problem->b_scale_type, TJ_FORMAT_COUNT - 1},
+        {"zeros", problem->zeros, 1},
+        {"group_size", problem->group_size == TJ_WHOLE_ROW ? 0 : problem->group_size, TJ_MAX_DIMENSION},
         {"m", problem->m, TJ_MAX_DIMENSION},
         {"m", problem->m_first, TJ_MAX_DIMENSION},
         {"n", problem->n, TJ_MAX_DIMENSION},
@@ -103,9 +106,19 @@ tilejit_status tj_check_weight_layout(tilejit_format format, tilejit_weight_layo
     return TILEJIT_OK;
 }
 
+static tilejit_status check_row_length(const tj_problem *problem, tilejit_format format, const char *key, int64_t k) {
+    TJ_TRY(check_multiple(key, k, tj_k_multiple(format), name_of(format)));
+    if (!tj_has_group_size(format) || problem->group_size == TJ_WHOLE_ROW || k % problem->group_size == 0)
+        return TILEJIT_OK;
+    return TJ_INVALID("group_size: %" PRId64 " does not divide %s, which is %" PRId64
+                      ". Use a multiple of %d that does, or -1 for whole rows.",
+                      problem->group_size, key, k, TJ_LEAST_GROUP);
+}
+
 static tilejit_status check_weights(const tj_problem *problem, const char *n_key, int64_t n, const char *k_key,
                                     int64_t k) {
-    TJ_TRY(check_multiple(k_key, k, tj_k_multiple(problem->b), name_of(problem->b)));
+    TJ_TRY(check_row_length(problem, problem->b, k_key, k));
+    TJ_TRY(check_row_length(problem, tj_product_a(problem), k_key, k));
     TJ_TRY(tj_check_weight_layout(problem->b, problem->b_layout, n_key, n, k_key, k));
     /* Prepared rows of no elements still have their scales. */
     return check_elements(n_key, tj_b_matrices(problem), n, tj_max(k, problem->prepare));
@@ -119,14 +132,55 @@ static tilejit_status normalize_scale_layout(const char *key, tilejit_format for
                       name_of(format));
 }
 
+/* The keys that complete `format`, which is b or `to`. */
+static tilejit_status normalize_group_keys(tj_problem *problem, tilejit_format format) {
+    if (!tj_has_group_size(format)) {
+        problem->group_size = problem->zeros = 0;
+        problem->b_scale_type = TILEJIT_NO_FORMAT;
+        return TILEJIT_OK;
+    }
+    if (!problem->group_size) problem->group_size = tj_block_k(format);
+    if (!problem->b_scale_type) problem->b_scale_type = tj_is_16_bit(problem->a) ? problem->a : TILEJIT_BF16;
+    if (!tj_is_16_bit(problem->b_scale_type))
+        return TJ_INVALID("b_scale_type: the scales of %s cannot be %s. Use %s.", name_of(format),
+                          name_of(problem->b_scale_type), tj_names_of_formats(tj_is_16_bit).text);
+    if (problem->group_size != TJ_WHOLE_ROW && problem->group_size % TJ_LEAST_GROUP)
+        return TJ_INVALID("group_size: %" PRId64 " is not a multiple of %d", problem->group_size, TJ_LEAST_GROUP);
+    if (problem->op != TJ_OP_MOE) tj_spell_out_group_size(problem);
+    return TILEJIT_OK;
+}
+
+static tilejit_format quantized_to(const tj_problem *problem) {
+    if (problem->op == TJ_OP_DEQUANTIZE) return TILEJIT_NO_FORMAT;
+    return problem->op == TJ_OP_QUANTIZE ? problem->to : problem->quantize_a;
+}
+
+tilejit_status tj_check_named_rule(const tj_problem *problem) {
+    const tj_format *to = &tj_formats[quantized_to(problem)];
+    if (!to->rules || to->rules & 1U << problem->scale_rule) return TILEJIT_OK;
+    tj_buffer advice = {0};
+    for (int rule = 0; rule < TJ_SCALE_RULE_COUNT; rule++)
+        if (to->rules & 1U << rule) tj_buffer_printf(&advice, "%s, ", tj_scale_rules[rule].name);
+    tj_set_error("scale_rule: %s has no rule %s. Use %sor leave it out.", to->name,
+                 tj_scale_rules[problem->scale_rule].name, tj_buffer_text(&advice));
+    tj_buffer_free(&advice);
+    return TILEJIT_ERROR_INVALID;
+}
+
+static tilejit_status normalize_scale_rule(tj_problem *problem) {
+    const tj_format *to = &tj_formats[quantized_to(problem)];
+    if (to->rules && problem->scale_rule) return tj_check_named_rule(problem);
+    problem->scale_rule = to->default_rule;
+    return TILEJIT_OK;
+}
+
 static tilejit_status normalize_product(tj_problem *problem) {
     TJ_TRY(check_operand_formats(problem));
     if (!problem->out) problem->out = tj_is_16_bit(problem->a) ? problem->a : TILEJIT_BF16;
     TJ_TRY(normalize_scale_layout("a_scales", problem->a, &problem->a_scales));
     TJ_TRY(normalize_scale_layout("b_scales", problem->b, &problem->b_scales));
-    if (problem->prepare && !tj_can_be_prepared(problem->b))
-        return TJ_INVALID("prepare: %s has no prepared layout. Leave it out.", name_of(problem->b));
-    if (!tj_has_power_of_two_scales(problem->quantize_a)) problem->scale_rule = 0;
+    TJ_TRY(normalize_group_keys(problem, problem->b));
+    TJ_TRY(normalize_scale_rule(problem));
     problem->to = TILEJIT_NO_FORMAT;
     problem->align = 0;
 
@@ -172,7 +226,6 @@ static tilejit_status normalize_quantizer(tj_problem *problem) {
     if (!problem->to) return TJ_INVALID("to: the quantized format is missing. Give one, such as to=nvfp4.");
     if (!tj_is_quantized(problem->to)) return TJ_INVALID("to: %s is not a quantized format", name_of(problem->to));
 
-    const bool has_rule = problem->op == TJ_OP_QUANTIZE && tj_has_power_of_two_scales(problem->to);
     *problem = (tj_problem){.op = problem->op,
                             .a = problem->a,
                             .to = problem->to,
@@ -182,11 +235,18 @@ static tilejit_status normalize_quantizer(tj_problem *problem) {
                             .batch = problem->batch,
                             .align = problem->align > 1 ? problem->align : 0,
                             .a_scales = problem->a_scales,
-                            .scale_rule = has_rule ? problem->scale_rule : 0};
+                            .scale_rule = problem->scale_rule,
+                            .group_size = problem->group_size,
+                            .b_scale_type = problem->b_scale_type,
+                            .zeros = problem->zeros};
 
     TJ_TRY(normalize_scale_layout("scales", problem->to, &problem->a_scales));
-    if (tj_has_block_scales(problem->to)) {
-        TJ_TRY(check_multiple("k", problem->k, tj_block_k(problem->to), name_of(problem->to)));
+    TJ_TRY(normalize_group_keys(problem, problem->to));
+    TJ_TRY(normalize_scale_rule(problem));
+    if (problem->zeros && problem->op == TJ_OP_QUANTIZE)
+        return TJ_INVALID("zeros: the quantizer is symmetric, and writes no zero points. Leave it out.");
+    if (!tj_has_row_scales(problem->to)) {
+        TJ_TRY(check_row_length(problem, problem->to, "k", problem->k));
         if (problem->align) return TJ_INVALID("align: %s rows are not padded. Leave it out.", name_of(problem->to));
     }
     if (tj_padded_k(problem) > TJ_MAX_DIMENSION)
@@ -225,179 +285,4 @@ tilejit_status tj_problem_normalize(tj_problem *problem) {
         problem->b_layout = TILEJIT_WEIGHTS_NK;
     }
     return TILEJIT_OK;
-}
-
-static int64_t first_m(int64_t min_m) { return min_m ? min_m : 1; }
-static int64_t last_m(int64_t max_m) { return max_m ? tj_min(max_m, TJ_MAX_DIMENSION) : TJ_MAX_DIMENSION; }
-
-static tilejit_status check_reserved(int32_t reserved) {
-    if (!reserved) return TILEJIT_OK;
-    return TJ_INVALID("reserved: it is set, but is newer than this library. Upgrade tilejit.");
-}
-
-/* To a caller with a prepared buffer, the layouts describe nothing. */
-static tilejit_status normalize_given(tj_problem *problem, int64_t prepared) {
-    if (prepared != 0 && prepared != 1) return TJ_INVALID("prepared: %" PRId64 " is neither 0 nor 1", prepared);
-    problem->prepare = (int)prepared;
-    if (prepared) {
-        problem->b_scales = TILEJIT_SCALES_ROWS;
-        problem->b_layout = TILEJIT_WEIGHTS_NK;
-    }
-    return tj_problem_normalize(problem);
-}
-
-tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *problem) {
-    tilejit_gemm given;
-    TJ_TRY(tj_sized_copy("tilejit_gemm", gemm, &given, sizeof given));
-    TJ_TRY(check_reserved(given.reserved));
-    *problem = (tj_problem){.op = TJ_OP_GEMM,
-                            .m_first = first_m(given.min_m),
-                            .m = last_m(given.max_m),
-                            .n = given.n,
-                            .k = given.k,
-                            .batch = given.batch,
-                            .groups = given.groups,
-                            .a = given.a,
-                            .b = given.b,
-                            .out = given.out,
-                            .quantize_a = given.quantize_a,
-                            .scale_rule = given.scale_rule,
-                            .a_scales = given.a_scales,
-                            .b_scales = given.b_scales,
-                            .b_layout = given.b_layout,
-                            .epilogue = given.epilogue,
-                            .precision = given.precision};
-    return normalize_given(problem, given.prepared);
-}
-
-tilejit_status tj_problem_from_quantize(const tilejit_quantize *quantize, tj_op op, tj_problem *problem) {
-    tilejit_quantize given;
-    TJ_TRY(tj_sized_copy("tilejit_quantize", quantize, &given, sizeof given));
-    *problem = (tj_problem){.op = op,
-                            .m_first = first_m(given.min_m),
-                            .m = last_m(given.max_m),
-                            .k = given.k,
-                            .batch = given.batch,
-                            .align = given.align,
-                            .a = given.from,
-                            .to = given.to,
-                            .a_scales = given.scales,
-                            .scale_rule = given.scale_rule};
-    return tj_problem_normalize(problem);
-}
-
-tilejit_status tj_problem_from_moe(const tilejit_moe *moe, tj_problem *problem) {
-    tilejit_moe given;
-    TJ_TRY(tj_sized_copy("tilejit_moe", moe, &given, sizeof given));
-    TJ_TRY(check_reserved(given.reserved));
-    *problem = (tj_problem){.op = TJ_OP_MOE,
-                            .m_first = first_m(given.min_m),
-                            .m = last_m(given.max_m),
-                            .n = given.n,
-                            .k = given.k,
-                            .groups = given.groups,
-                            .top_k = given.top_k,
-                            .a = given.a,
-                            .b = given.b,
-                            .out = given.out,
-                            .quantize_a = given.quantize_a,
-                            .scale_rule = given.scale_rule,
-                            .b_scales = given.b_scales,
-                            .b_layout = given.b_layout,
-                            .epilogue = given.epilogue,
-                            .precision = given.precision};
-    return normalize_given(problem, given.prepared);
-}
-
-/* `b` is unchecked: if it has no pair, normalizing says what is wrong with it. */
-static tilejit_format any_a_for(tilejit_format b) {
-    for (int i = 0; i < tj_pair_count(); i++)
-        if (tj_pair_at(i).b == b) return tj_pair_at(i).a;
-    return TILEJIT_BF16;
-}
-
-tilejit_status tj_problem_from_weights(const tilejit_weights *weights, tj_problem *problem) {
-    tilejit_weights given;
-    TJ_TRY(tj_sized_copy("tilejit_weights", weights, &given, sizeof given));
-    TJ_TRY(check_reserved(given.reserved));
-    if (given.matrices < 0 || given.matrices > TJ_MAX_DIMENSION)
-        return TJ_INVALID("matrices: %" PRId64 " is out of range. Use 0 to %" PRId64 ".", given.matrices,
-                          TJ_MAX_DIMENSION);
-    *problem = (tj_problem){.m = 1,
-                            .n = given.n,
-                            .k = given.k,
-                            .batch = given.matrices,
-                            .a = any_a_for(given.b),
-                            .b = given.b,
-                            .b_scales = given.b_scales,
-                            .b_layout = given.b_layout,
-                            .prepare = 1};
-    TJ_TRY(tj_problem_normalize(problem));
-    problem->op = TJ_OP_PREPARE;
-    return TILEJIT_OK;
-}
-
-tilejit_weights tj_weights_of(const tj_problem *product) {
-    const tj_problem original = tj_unprepared(product);
-    return (tilejit_weights){.size = sizeof(tilejit_weights),
-                             .n = original.n,
-                             .k = original.k,
-                             .matrices = tj_b_matrices(&original),
-                             .b = original.b,
-                             .b_scales = original.b_scales,
-                             .b_layout = original.b_layout};
-}
-
-tilejit_moe tj_moe_of(const tj_problem *problem) {
-    return (tilejit_moe){.size = sizeof(tilejit_moe),
-                         .min_m = problem->m_first,
-                         .max_m = tj_max(problem->m, 1),
-                         .n = problem->n,
-                         .k = problem->k,
-                         .groups = problem->groups,
-                         .top_k = problem->top_k,
-                         .a = problem->a,
-                         .b = problem->b,
-                         .out = problem->out,
-                         .quantize_a = problem->quantize_a,
-                         .scale_rule = problem->scale_rule,
-                         .b_scales = problem->b_scales,
-                         .b_layout = problem->b_layout,
-                         .epilogue = problem->epilogue,
-                         .prepared = problem->prepare,
-                         .precision = problem->precision};
-}
-
-tilejit_gemm tj_gemm_of(const tj_problem *problem) {
-    return (tilejit_gemm){.size = sizeof(tilejit_gemm),
-                          .min_m = problem->m_first,
-                          .max_m = tj_max(problem->m, 1),
-                          .n = problem->n,
-                          .k = problem->k,
-                          .batch = problem->batch,
-                          .groups = problem->groups,
-                          .a = problem->a,
-                          .b = problem->b,
-                          .out = problem->out,
-                          .quantize_a = problem->quantize_a,
-                          .scale_rule = problem->scale_rule,
-                          .a_scales = problem->a_scales,
-                          .b_scales = problem->b_scales,
-                          .b_layout = problem->b_layout,
-                          .epilogue = problem->epilogue,
-                          .prepared = problem->prepare,
-                          .precision = problem->precision};
-}
-
-tilejit_quantize tj_quantize_of(const tj_problem *problem) {
-    return (tilejit_quantize){.size = sizeof(tilejit_quantize),
-                              .min_m = problem->m_first,
-                              .max_m = tj_max(problem->m, 1),
-                              .k = problem->k,
-                              .batch = problem->batch,
-                              .align = problem->align,
-                              .from = problem->a,
-                              .to = problem->to,
-                              .scales = problem->a_scales,
-                              .scale_rule = problem->scale_rule};
 }

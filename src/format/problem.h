@@ -25,7 +25,7 @@ enum { TJ_PRECISION_COUNT = TILEJIT_PRECISION_FAST + 1 };
 typedef struct tj_problem {
     int64_t m_first, m; /* every M from m_first to m; equal for a single M, and m_first defaults to m */
     int64_t n, k, batch, groups, top_k, align;
-    int64_t group_size;
+    int64_t group_size; /* of b or of `to`, as are b_scale_type and zeros. Only an expert layer keeps TJ_WHOLE_ROW */
     tj_op op;
     tilejit_format a, b, out, quantize_a, to;
     tilejit_scale_layout a_scales, b_scales; /* a quantizer writes a_scales */
@@ -48,6 +48,9 @@ tj_problem tj_unprepared(const tj_problem *problem);
 
 /* Fills in defaults, and refuses what tilejit cannot compute with a message that starts with the key at fault. */
 tilejit_status tj_problem_normalize(tj_problem *problem);
+
+/* For a scale_rule that the user named: there `even` is that rule, while as an enum's 0 it is any format's default. */
+tilejit_status tj_check_named_rule(const tj_problem *problem);
 
 /* Whether n × k weights can have the layout. The keys name the two sizes in the message. */
 tilejit_status tj_check_weight_layout(tilejit_format format, tilejit_weight_layout layout, const char *n_key, int64_t n,
@@ -85,9 +88,34 @@ static inline int64_t tj_padded_k(const tj_problem *problem) {
     return problem->align ? tj_round_up(problem->k, problem->align) : problem->k;
 }
 
+/* ---- The scales of one of a normalized product's or quantizer's formats. See formats.h ---- */
+
+static inline tj_type tj_scale_type_in(const tj_problem *problem, tilejit_format format) {
+    const bool chosen = tj_has_group_size(format) && problem->b_scale_type;
+    return chosen ? tj_formats[problem->b_scale_type].element : tj_formats[format].scale;
+}
+static inline int64_t tj_block_k_in(const tj_problem *problem, tilejit_format format) {
+    return tj_has_group_size(format) ? problem->group_size : tj_block_k(format);
+}
+static inline int64_t tj_scale_columns_in(const tj_problem *problem, tilejit_format format) {
+    return tj_has_group_size(format) ? problem->k / problem->group_size : tj_scale_columns(format, problem->k);
+}
+static inline int64_t tj_scale_row_bytes_in(const tj_problem *problem, tilejit_format format) {
+    return tj_scale_columns_in(problem, format) * tj_scale_size(format);
+}
+static inline int64_t tj_scale_bytes_in(const tj_problem *problem, tilejit_format format, tilejit_scale_layout layout,
+                                        int64_t rows) {
+    return tj_padded_scale_bytes(format, layout, rows, tj_scale_row_bytes_in(problem, format));
+}
+
+/* The zero points of a row, each of one byte; 0 without them. */
+static inline int64_t tj_zero_row_bytes(const tj_problem *problem) {
+    return problem->zeros ? problem->k / problem->group_size : 0;
+}
+
 /* Replaces a group_size of TJ_WHOLE_ROW with the K of a product or a quantizer. */
 static inline void tj_spell_out_group_size(tj_problem *problem) {
-    if (problem->group_size == TJ_WHOLE_ROW) problem->group_size = problem->k;
+    if (problem->group_size == TJ_WHOLE_ROW) problem->group_size = tj_max(problem->k, TJ_LEAST_GROUP);
 }
 
 /* The problem at one M. */

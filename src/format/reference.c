@@ -12,12 +12,14 @@
 
 static tj_matrix matrix_a(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix) {
     const int64_t index = problem->groups ? 0 : matrix;
+    const bool has_columns = tj_has_f32_block_scales(tj_product_a(problem));
     return (tj_matrix){.format = tj_product_a(problem),
                        .scale_layout = problem->a_scales,
                        .elements = tj_at(args->a, index * args->a_batch_stride),
                        .scales = tj_at(args->a_scale, index * args->a_scale_batch_stride),
                        .row_stride = args->a_row_stride,
-                       .scale_row_stride = args->a_scale_row_stride};
+                       .scale_row_stride = args->a_scale_row_stride,
+                       .scale_column_stride = has_columns ? args->a_scale_column_stride : 0};
 }
 
 static tj_matrix matrix_b(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix) {
@@ -28,7 +30,11 @@ static tj_matrix matrix_b(const tj_problem *problem, const tilejit_gemm_args *ar
                        .elements = tj_at(args->b, matrix * args->b_batch_stride),
                        .scales = tj_at(args->b_scale, matrix * args->b_scale_batch_stride),
                        .row_stride = args->b_row_stride,
-                       .scale_row_stride = args->b_scale_row_stride};
+                       .scale_row_stride = args->b_scale_row_stride,
+                       .group_size = problem->group_size,
+                       .scale_type = tj_scale_type_in(problem, problem->b),
+                       .zeros = tj_at(args->b_zero, matrix * args->b_zero_batch_stride),
+                       .zero_row_stride = args->b_zero_row_stride};
 }
 
 /* What turns a sum over K into a result. */
@@ -67,6 +73,12 @@ static double accumulation_error(const tj_problem *problem) {
     return 0x1p-13 * fmax(1, (double)problem->k / 8192);
 }
 
+/* The share that it may lose by rounding 16-bit scales and the scaled weights to the type that it multiplies in. */
+static double scaling_error(const tj_problem *problem) {
+    if (!tj_has_group_size(problem->b)) return 0;
+    return tj_product_a(problem) == TILEJIT_F16 && problem->b_scale_type == TILEJIT_F16 ? 0x1p-10 : 0x1p-7;
+}
+
 static tj_expected expected_sum(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix, int64_t a_row,
                                 int64_t b_row) {
     const tj_matrix a = matrix_a(problem, args, matrix), b = matrix_b(problem, args, matrix);
@@ -81,8 +93,8 @@ static tj_expected expected_sum(const tj_problem *problem, const tilejit_gemm_ar
         magnitude += sum_products(a_values, b_values, count, true);
     }
     const affine finish = affine_of(args, matrix, b_row);
-    return (tj_expected){sum * finish.scale + finish.bias,
-                         accumulation_error(problem) * (magnitude * fabs(finish.scale) + fabs(finish.bias))};
+    return (tj_expected){sum * finish.scale + finish.bias, (accumulation_error(problem) + scaling_error(problem)) *
+                                                               (magnitude * fabs(finish.scale) + fabs(finish.bias))};
 }
 
 static tj_limits limits_of(const tilejit_gemm_args *args) { return (tj_limits){args->gate_limit, args->up_limit}; }

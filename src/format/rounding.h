@@ -4,9 +4,9 @@
 #include "format/matrix.h"
 #include "format/problem.h"
 
-/* Whether products of this a and b have a faster, less exact way. Tokens with block scales have none. */
+/* Whether products of this a and b have a faster, less exact way. */
 static inline bool tj_has_fast_precision(tilejit_format a, tilejit_format b) {
-    return !tj_has_block_scales(a) && (tj_has_row_scales(b) || tj_has_byte_scales(b));
+    return (tj_is_16_bit(a) || tj_has_row_scales(a)) && (tj_has_row_scales(b) || tj_has_fp4_elements(b));
 }
 
 static inline bool tj_is_fast(const tj_problem *problem) {
@@ -17,7 +17,7 @@ static inline bool tj_rounds_weights(const tj_problem *problem) {
     return tj_is_fast(problem) && tj_has_block_scales(problem->b);
 }
 
-/* The same product, with the quantize_a that its precision implies. Its formats may then be no pair. */
+/* The same product, with the quantize_a that its precision implies. */
 tj_problem tj_with_rounded_tokens(const tj_problem *problem);
 
 /* A row's peak, as an E8M0 byte: the power of two of its largest scale, or NaN if a scale is. Blocks of zeros do not

@@ -9,9 +9,9 @@ static tilejit_status check_matrix(tilejit_format format, int64_t rows, int64_t 
     if (!format || (unsigned)format >= TJ_FORMAT_COUNT) return TJ_INVALID("format: %d is not a format", (int)format);
     if (rows < 0 || k < 0 || rows > TJ_MAX_DIMENSION || k > TJ_MAX_DIMENSION || rows * k > TJ_MAX_ELEMENTS)
         return TJ_INVALID("rows, k: %" PRId64 "×%" PRId64 " is out of range", rows, k);
-    const int block = tj_block_k(format);
-    if (block && k % block)
-        return TJ_INVALID("k: %" PRId64 " is not a multiple of %s's block of %d", k, tj_formats[format].name, block);
+    const int multiple = tj_k_multiple(format);
+    if (tj_has_block_scales(format) && k % multiple)
+        return TJ_INVALID("k: %" PRId64 " is not a multiple of %d, as %s needs", k, multiple, tj_formats[format].name);
     return TILEJIT_OK;
 }
 
@@ -32,6 +32,9 @@ tilejit_status tilejit_scale_bytes(tilejit_format format, tilejit_scale_layout l
     if (!bytes) return TJ_INVALID("bytes: the pointer is NULL");
     if ((unsigned)layout >= TJ_SCALE_LAYOUT_COUNT) return TJ_INVALID("layout: %d is not a scale layout", (int)layout);
     TJ_TRY(check_matrix(format, rows, k));
+    if (tj_has_group_size(format))
+        return TJ_INVALID("format: the scales of %s depend on group_size. They have %d bytes to each group.",
+                          tj_formats[format].name, tj_scale_size(format));
     *bytes = tj_scale_bytes(format, layout, rows, k);
     return TILEJIT_OK;
 }

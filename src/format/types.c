@@ -80,6 +80,10 @@ static uint32_t encode_bf16(double value) { return encode_minifloat(bf16, value)
 static double decode_f16(uint32_t code) { return decode_minifloat(f16, code); }
 static uint32_t encode_f16(double value) { return encode_minifloat(f16, value); }
 
+/* The code is the value plus 8, as checkpoints store it. */
+static double decode_int4(uint32_t code) { return (double)code - 8; }
+static uint32_t encode_int4(double value) { return (uint32_t)(fmax(fmin(rint(value), 7), -8) + 8); }
+
 const tj_type_facts tj_types[TJ_TYPE_COUNT] = {
     [TJ_E2M1] = {"e2m1", "E2M1", "F4", 4, 1, 0.5, 6, decode_e2m1, encode_e2m1},
     [TJ_E4M3] = {"e4m3", "E4M3", "F8_E4M3", 8, 3, 0x1p-9, 448, decode_e4m3, encode_e4m3},
@@ -87,6 +91,7 @@ const tj_type_facts tj_types[TJ_TYPE_COUNT] = {
     [TJ_BF16] = {"bf16", "BF16", "BF16", 16, 7, 0x1p-133, 0x1.FEp127, decode_bf16, encode_bf16},
     [TJ_F16] = {"f16", "F16", "F16", 16, 10, 0x1p-24, 65504, decode_f16, encode_f16},
     [TJ_F32] = {"f32", "F32", "F32", 32, 23, 0x1p-149, FLT_MAX, decode_f32, encode_f32},
+    [TJ_INT4] = {"u4", "INT4", "U8", 4, 3, 1, 7, decode_int4, encode_int4},
 };
 
 /* ---- What follows from the table ---- */

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-typedef enum tj_type { TJ_NO_TYPE, TJ_E2M1, TJ_E4M3, TJ_E8M0, TJ_BF16, TJ_F16, TJ_F32, TJ_TYPE_COUNT } tj_type;
+typedef enum tj_type { TJ_NO_TYPE, TJ_E2M1, TJ_E4M3, TJ_E8M0, TJ_BF16, TJ_F16, TJ_F32, TJ_INT4, TJ_TYPE_COUNT } tj_type;
 
 typedef struct tj_type_facts {
     const char *name;        /* as PTX spells it; NULL for TJ_NO_TYPE */

@@ -7,7 +7,7 @@
 /* Its scales may be in any layout; a checkpoint's are in rows. */
 typedef struct tj_operand_tensors {
     tilejit_format format; /* TILEJIT_NO_FORMAT where the tensors do not say */
-    tj_tensor elements, scales, global_scale, bias;
+    tj_tensor elements, scales, zeros, global_scale, bias;
     bool global_scale_divides;
 } tj_operand_tensors;
 

@@ -66,13 +66,14 @@ static tilejit_status expect_row(void *shared, int64_t step) {
     product.out = TILEJIT_F32;
 
     const int64_t token_bytes = tj_row_bytes(product.a, product.k);
-    uint8_t *token = malloc((size_t)(token_bytes + b->element_bytes + b->scale_bytes));
+    uint8_t *token = malloc((size_t)(token_bytes + tj_matrix_bytes(b)));
     if (!token) return TJ_OUT_OF_MEMORY();
-    uint8_t *elements = token + token_bytes, *scales = elements + b->element_bytes;
+    uint8_t *elements = token + token_bytes, *scales = elements + b->element_bytes, *zeros = scales + b->scale_bytes;
     if (projection == TJ_GATE_UP)
         tj_operand_row(&operands->a, 0, token_of(sample, choice / sample->layer->top_k), token, NULL);
     tj_noise_read(&b->elements, expert * b->element_bytes, b->element_bytes, elements);
     tj_noise_read(&b->scales, expert * b->scale_bytes, b->scale_bytes, scales);
+    tj_noise_read(&b->zeros, expert * b->zero_bytes, b->zero_bytes, zeros);
 
     const tilejit_gemm gemm = tj_gemm_of(&product);
     const tilejit_gemm_args args = {.size = sizeof args,
@@ -81,6 +82,7 @@ static tilejit_status expect_row(void *shared, int64_t step) {
                                     .a_global_scale = operands->a.global_scale ? &operands->a.global_scale : NULL,
                                     .b = elements,
                                     .b_scale = scales,
+                                    .b_zero = b->zero_bytes ? zeros : NULL,
                                     .b_global_scale = b->global_scale ? &b->global_scale : NULL,
                                     .out = sample->expected[projection] + choice * tj_out_columns(&product)};
     const tilejit_status status = tilejit_reference_gemm(&gemm, &args);

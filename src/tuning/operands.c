@@ -75,15 +75,17 @@ static void noise_of_scales(uint64_t seed, tj_type type, double typical, tj_nois
 }
 
 /* Fills in the elements, scales and global scale of an operand that has its format. */
-static void draw_quantized(tj_random_operand *operand, role as, uint64_t element_seed, uint64_t scale_seed) {
+static void draw_quantized(tj_random_operand *operand, role as, tj_type scale_type, uint64_t element_seed,
+                           uint64_t scale_seed) {
     const tj_format *format = &tj_formats[operand->format];
     noise_of_elements(element_seed, format->element, &operand->elements);
     double scale = typical_value[as] / root_mean_square(&operand->elements, format->element);
-    if (format->scale != TJ_NO_TYPE) {
+    if (operand->zero_bytes) noise_between(~scale_seed, 5, 10, &operand->zeros); /* around the middle of a nibble */
+    if (scale_type != TJ_NO_TYPE) {
         /* Under a global scale, the others fill their type's range. */
-        const double typical = format->global_scale ? tj_types[format->scale].largest : scale;
-        noise_of_scales(scale_seed, format->scale, typical, &operand->scales);
-        scale /= root_mean_square(&operand->scales, format->scale);
+        const double typical = format->global_scale ? tj_types[scale_type].largest : scale;
+        noise_of_scales(scale_seed, scale_type, typical, &operand->scales);
+        scale /= root_mean_square(&operand->scales, scale_type);
     }
     if (format->global_scale) operand->global_scale = (float)scale;
 }
@@ -103,6 +105,7 @@ static uint32_t value_at(const tj_noise *noise, uint64_t quad_bits, uint64_t ind
 }
 
 void tj_noise_read(const tj_noise *noise, int64_t offset, int64_t bytes, void *to) {
+    if (!bytes) return; /* an array that an operand lacks has no width */
     const uint32_t width = noise->width;
     uint64_t index = (uint64_t)offset / width;
     uint64_t bits = tj_random_at(noise->seed, index / 4);
@@ -126,17 +129,19 @@ static tilejit_status total_bytes(int64_t matrices, int64_t rows, int64_t row_by
 }
 
 /* Completes an operand that has its format, layouts and dimensions. */
-static tilejit_status describe(tj_random_operand *operand, role as, uint64_t seed) {
+static tilejit_status describe(const tj_problem *problem, tj_random_operand *operand, role as, uint64_t seed) {
     const int64_t row_bytes = tj_row_bytes(operand->format, operand->k);
     TJ_TRY(total_bytes(operand->matrices, operand->rows, row_bytes, &operand->used_bytes));
     operand->element_bytes = operand->rows * row_bytes;
-    operand->scale_bytes = tj_scale_bytes(operand->format, operand->scale_layout, operand->rows, operand->k);
-    operand->used_bytes += operand->matrices * operand->scale_bytes;
+    operand->scale_row_bytes = tj_scale_row_bytes_in(problem, operand->format);
+    operand->scale_bytes = tj_scale_bytes_in(problem, operand->format, operand->scale_layout, operand->rows);
+    if (as == WEIGHTS) operand->zero_bytes = operand->rows * tj_zero_row_bytes(problem);
+    operand->used_bytes = operand->matrices * tj_matrix_bytes(operand);
 
     const uint64_t element_seed = tj_random_at(seed, 2 * (uint64_t)as);
     const uint64_t scale_seed = tj_random_at(seed, 2 * (uint64_t)as + 1);
     if (tj_is_quantized(operand->format))
-        draw_quantized(operand, as, element_seed, scale_seed);
+        draw_quantized(operand, as, tj_scale_type_in(problem, operand->format), element_seed, scale_seed);
     else
         tj_noise_normal(element_seed, operand->format, typical_value[as], &operand->elements);
     return TILEJIT_OK;
@@ -163,14 +168,14 @@ static tilejit_status describe_weights(const tj_problem *problem, uint64_t seed,
                              .matrices = tj_b_matrices(problem),
                              .rows = problem->n,
                              .k = problem->k};
-    return describe(b, WEIGHTS, seed);
+    return describe(problem, b, WEIGHTS, seed);
 }
 
 static tilejit_status describe_product(tj_operands *operands) {
     const tj_problem *problem = &operands->problem;
     tj_random_operand *b = &operands->b;
     TJ_TRY(describe_weights(problem, operands->seed, b));
-    if (problem->groups) b->used_bytes = route(problem, operands->offsets) * (b->element_bytes + b->scale_bytes);
+    if (problem->groups) b->used_bytes = route(problem, operands->offsets) * tj_matrix_bytes(b);
     operands->out_row_bytes = tj_row_bytes(problem->out, tj_out_columns(problem));
     return TILEJIT_OK;
 }
@@ -208,7 +213,7 @@ static tilejit_status describe_layer(tj_operands *operands) {
         const tj_problem product = tj_projection_problem(layer, projection);
         tj_random_operand *b = projection == TJ_GATE_UP ? &operands->b : &operands->down;
         TJ_TRY(describe_weights(&product, operands->seed + projection, b));
-        b->used_bytes = busy * (b->element_bytes + b->scale_bytes);
+        b->used_bytes = busy * tj_matrix_bytes(b);
     }
     operands->out_row_bytes = tj_row_bytes(layer->out, layer->k);
     return TILEJIT_OK;
@@ -234,7 +239,7 @@ tilejit_status tj_operands_describe(const tj_problem *problem, uint64_t seed, tj
                                       .matrices = problem->batch,
                                       .rows = problem->m,
                                       .k = problem->k};
-    TJ_TRY(describe(&operands->a, ACTIVATIONS, seed));
+    TJ_TRY(describe(problem, &operands->a, ACTIVATIONS, seed));
     const tilejit_format quantized = product ? problem->quantize_a : problem->to;
     if (tj_formats[quantized].global_scale) operands->a.global_scale = calibrated_global_scale(quantized);
 
@@ -243,7 +248,7 @@ tilejit_status tj_operands_describe(const tj_problem *problem, uint64_t seed, tj
     } else {
         operands->out_row_bytes = tj_row_bytes(problem->to, tj_padded_k(problem));
         operands->out_scale_bytes =
-            problem->batch * tj_scale_bytes(problem->to, problem->a_scales, problem->m, problem->k);
+            problem->batch * tj_scale_bytes_in(problem, problem->to, problem->a_scales, problem->m);
     }
     return total_bytes(problem->batch, problem->m, operands->out_row_bytes, &operands->out_bytes);
 }
@@ -253,12 +258,11 @@ int64_t tj_operands_traffic(const tj_operands *operands) {
            operands->out_scale_bytes;
 }
 
-int64_t tj_packed_scale_offset(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t k,
+int64_t tj_packed_scale_offset(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t row_bytes,
                                int64_t matrix, int64_t row, int64_t column) {
     const tj_scale_layout *facts = &tj_scale_layouts[tj_has_byte_scales(format) ? layout : TILEJIT_SCALES_ROWS];
-    const int64_t row_bytes = tj_round_up(tj_scale_row_bytes(format, k), facts->pad_columns);
-    const int64_t scale_row = tj_scale_row_of(format, row);
-    return matrix * tj_scale_bytes(format, layout, rows, k) + facts->offset(scale_row, column, row_bytes);
+    return matrix * tj_padded_scale_bytes(format, layout, rows, row_bytes) +
+           facts->offset(tj_scale_row_of(format, row), column, tj_round_up(row_bytes, facts->pad_columns));
 }
 
 void tj_operand_row(const tj_random_operand *operand, int64_t matrix, int64_t row, uint8_t *elements, uint8_t *scales) {
@@ -273,16 +277,21 @@ void tj_operand_row(const tj_random_operand *operand, int64_t matrix, int64_t ro
                 byte_at(&operand->elements, start + tj_weight_layouts[operand->layout].offset(row, byte, stride));
     }
 
-    const int64_t scale_bytes = tj_scale_row_bytes(operand->format, operand->k);
+    const int64_t scale_bytes = operand->scale_row_bytes;
     if (!scale_bytes) return;
     if (operand->scale_layout == TILEJIT_SCALES_ROWS || !tj_has_byte_scales(operand->format)) {
         const int64_t first =
-            tj_packed_scale_offset(operand->format, TILEJIT_SCALES_ROWS, operand->rows, operand->k, matrix, row, 0);
+            tj_packed_scale_offset(operand->format, TILEJIT_SCALES_ROWS, operand->rows, scale_bytes, matrix, row, 0);
         tj_noise_read(&operand->scales, first, scale_bytes, scales);
         return;
     }
     for (int64_t column = 0; column < scale_bytes; ++column)
         scales[column] =
             byte_at(&operand->scales, tj_packed_scale_offset(operand->format, operand->scale_layout, operand->rows,
-                                                             operand->k, matrix, row, column));
+                                                             scale_bytes, matrix, row, column));
+}
+
+void tj_operand_zeros(const tj_random_operand *operand, int64_t matrix, int64_t row, uint8_t *zeros) {
+    const int64_t bytes = operand->zero_bytes / operand->rows;
+    tj_noise_read(&operand->zeros, (matrix * operand->rows + row) * bytes, bytes, zeros);
 }

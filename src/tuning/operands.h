@@ -30,10 +30,11 @@ typedef struct tj_random_operand {
     tilejit_weight_layout layout;
     tilejit_scale_layout scale_layout;
     int64_t matrices, rows, k;
-    int64_t element_bytes, scale_bytes; /* of one matrix */
-    int64_t used_bytes;                 /* of all that a call reads: groups without rows do not count */
-    float global_scale;                 /* 0 if the call is given none */
-    tj_noise elements, scales;
+    int64_t element_bytes, scale_bytes, zero_bytes; /* of one matrix */
+    int64_t scale_row_bytes;                        /* without padding */
+    int64_t used_bytes;                             /* of all that a call reads: groups without rows do not count */
+    float global_scale;                             /* 0 if the call is given none */
+    tj_noise elements, scales, zeros;
 } tj_random_operand;
 
 typedef struct tj_operands {
@@ -58,9 +59,17 @@ void tj_draw_choices(const tj_problem *layer, int64_t token, int32_t *ids, float
 /* The bytes that a call must read and write. */
 int64_t tj_operands_traffic(const tj_operands *operands);
 
-/* Where byte `column` of a row's scales is in packed matrices of `rows` × `k`. */
-int64_t tj_packed_scale_offset(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t k,
+/* Where byte `column` of a row's scales is in packed matrices of `rows` rows, each with `row_bytes` of scales. */
+int64_t tj_packed_scale_offset(tilejit_format format, tilejit_scale_layout layout, int64_t rows, int64_t row_bytes,
                                int64_t matrix, int64_t row, int64_t column);
 
 /* One row's elements and scales, each contiguous whatever the operand's layouts. */
 void tj_operand_row(const tj_random_operand *operand, int64_t matrix, int64_t row, uint8_t *elements, uint8_t *scales);
+
+/* One row's zero points, if the operand has any. */
+void tj_operand_zeros(const tj_random_operand *operand, int64_t matrix, int64_t row, uint8_t *zeros);
+
+/* The elements, scales and zero points of one matrix. */
+static inline int64_t tj_matrix_bytes(const tj_random_operand *operand) {
+    return operand->element_bytes + operand->scale_bytes + operand->zero_bytes;
+}

@@ -32,20 +32,22 @@ struct tj_sample {
 
 /* One row of a matrix in the nk and rows layouts. */
 typedef struct row {
-    uint8_t *elements, *scales;
+    uint8_t *elements, *scales, *zeros;
 } row;
 
 /* Each part is padded, so that fp32 scales and elements are aligned. */
-static int64_t elements_size(tilejit_format format, int64_t k) { return tj_round_up(tj_row_bytes(format, k), 16); }
-static int64_t scales_size(tilejit_format format, int64_t k) {
-    return tj_scale_bytes(format, TILEJIT_SCALES_ROWS, 1, k);
+static int64_t elements_size(const tj_problem *problem, tilejit_format format) {
+    return tj_round_up(tj_row_bytes(format, tj_padded_k(problem)), 16);
 }
-static int64_t row_size(tilejit_format format, int64_t k) {
-    return elements_size(format, k) + tj_round_up(scales_size(format, k), 16);
+static int64_t scales_size(const tj_problem *problem, tilejit_format format) {
+    return tj_round_up(tj_scale_row_bytes_in(problem, format), 16);
 }
-static row row_at(uint8_t *bytes, int64_t index, tilejit_format format, int64_t k) {
-    uint8_t *start = bytes + index * row_size(format, k);
-    return (row){start, start + elements_size(format, k)};
+static int64_t row_size(const tj_problem *problem, tilejit_format format) {
+    return elements_size(problem, format) + scales_size(problem, format) + tj_round_up(tj_zero_row_bytes(problem), 16);
+}
+static row row_at(uint8_t *bytes, int64_t index, const tj_problem *problem, tilejit_format format) {
+    uint8_t *elements = bytes + index * row_size(problem, format), *scales = elements + elements_size(problem, format);
+    return (row){elements, scales, scales + scales_size(problem, format)};
 }
 
 /* `count` of the numbers below `size`, ascending: the first, the last, and one from each equal stretch between. */
@@ -63,7 +65,9 @@ static tilejit_quantize row_quantizer(const tj_problem *problem) {
                               .align = problem->align,
                               .from = problem->a,
                               .to = problem->to ? problem->to : problem->quantize_a,
-                              .scale_rule = problem->scale_rule};
+                              .scale_rule = problem->scale_rule,
+                              .group_size = problem->group_size,
+                              .b_scale_type = problem->b_scale_type};
 }
 
 static tilejit_quantize_args row_arguments(const tj_operands *operands, void *x, row quantized) {
@@ -84,11 +88,19 @@ static tilejit_status compute_a_row(const tj_sample *sample, int64_t index, row 
         tj_operand_row(a, index / a->rows, index % a->rows, to.elements, to.scales);
         return TILEJIT_OK;
     }
-    uint8_t *x = malloc((size_t)tj_row_bytes(a->format, a->k));
+    /* All rows that share its scales are quantized with it. */
+    const int64_t height = tj_max(tj_formats[quantize.to].scale_rows, 1), own = index % a->rows % height;
+    const int64_t first = index % a->rows - own, rows = tj_min(height, a->rows - first);
+    const int64_t x_bytes = tj_row_bytes(a->format, a->k),
+                  q_bytes = tj_row_bytes(quantize.to, tj_padded_k(&sample->problem));
+    uint8_t *x = malloc((size_t)(rows * (x_bytes + q_bytes)));
     if (!x) return TJ_OUT_OF_MEMORY();
-    tj_operand_row(a, index / a->rows, index % a->rows, x, NULL);
-    const tilejit_quantize_args args = row_arguments(operands, x, to);
+    uint8_t *q = x + rows * x_bytes;
+    for (int64_t i = 0; i < rows; ++i) tj_operand_row(a, index / a->rows, first + i, x + i * x_bytes, NULL);
+    tilejit_quantize_args args = row_arguments(operands, x, (row){.elements = q, .scales = to.scales});
+    args.m = rows;
     const tilejit_status status = tilejit_reference_quantize(&quantize, &args);
+    if (status == TILEJIT_OK) memcpy(to.elements, q + own * q_bytes, (size_t)q_bytes);
     free(x);
     return status;
 }
@@ -116,16 +128,21 @@ static tilejit_status expect_outputs_with(tj_sample *sample, int64_t step, row a
     single.groups = single.prepare = 0;
     single.a_scales = single.b_scales = TILEJIT_SCALES_ROWS;
     single.b_layout = TILEJIT_WEIGHTS_NK;
-    const row b = row_at(b_rows, 0, problem->b, problem->k);
+    const tj_format *format = &tj_formats[problem->b];
+    if (format->scale_rows > 1)
+        single.b = tj_find_format(format->element, format->scale, 1, format->scale_k); /* each row has its own copy */
+    const row b = row_at(b_rows, 0, problem, problem->b);
     const tilejit_gemm_args args = {.size = sizeof args,
                                     .m = 1,
                                     .a = a.elements,
                                     .a_scale = a.scales,
                                     .a_global_scale = operands->a.global_scale ? &operands->a.global_scale : NULL,
                                     .b = b.elements,
-                                    .b_row_stride = row_size(problem->b, problem->k),
+                                    .b_row_stride = row_size(problem, problem->b),
                                     .b_scale = b.scales,
-                                    .b_scale_row_stride = row_size(problem->b, problem->k),
+                                    .b_scale_row_stride = row_size(problem, problem->b),
+                                    .b_zero = problem->zeros ? b.zeros : NULL,
+                                    .b_zero_row_stride = row_size(problem, problem->b),
                                     .b_global_scale = operands->b.global_scale ? &operands->b.global_scale : NULL,
                                     .bias_format = problem->out,
                                     .gate_limit = tj_epilogues[problem->epilogue].limits.gate,
@@ -137,8 +154,9 @@ static tilejit_status expect_outputs_with(tj_sample *sample, int64_t step, row a
         int64_t behind[2];
         const int parts = tj_rows_behind_output(problem->epilogue, problem->n, sample->columns[at], behind);
         for (int part = 0; part < parts; ++part) {
-            const row to = row_at(b_rows, part, problem->b, problem->k);
+            const row to = row_at(b_rows, part, problem, problem->b);
             tj_operand_row(&operands->b, matrix, behind[part], to.elements, to.scales);
+            tj_operand_zeros(&operands->b, matrix, behind[part], to.zeros);
         }
         sample->expected[at] = tj_reference_output(&single, &args, 0, 0, 0);
     }
@@ -148,11 +166,11 @@ static tilejit_status expect_outputs_with(tj_sample *sample, int64_t step, row a
 static tilejit_status expect_outputs(void *shared, int64_t step) {
     tj_sample *sample = shared;
     const tj_problem *problem = &sample->problem;
-    const int64_t a_bytes = row_size(tj_product_a(problem), problem->k);
-    uint8_t *scratch = malloc((size_t)(a_bytes + 2 * row_size(problem->b, problem->k)));
+    const int64_t a_bytes = row_size(problem, tj_product_a(problem));
+    uint8_t *scratch = malloc((size_t)(a_bytes + 2 * row_size(problem, problem->b)));
     if (!scratch) return TJ_OUT_OF_MEMORY();
     const tilejit_status status =
-        expect_outputs_with(sample, step, row_at(scratch, 0, tj_product_a(problem), problem->k), scratch + a_bytes);
+        expect_outputs_with(sample, step, row_at(scratch, 0, problem, tj_product_a(problem)), scratch + a_bytes);
     free(scratch);
     return status;
 }
@@ -208,12 +226,12 @@ static tilejit_status check_product(const tj_sample *sample, tj_result_reader re
 static tilejit_status expect_quantized_row(void *shared, int64_t i) {
     tj_sample *sample = shared;
     const tj_problem *problem = &sample->problem;
-    return compute_a_row(sample, sample->rows[i], row_at(sample->quantized, i, problem->to, tj_padded_k(problem)));
+    return compute_a_row(sample, sample->rows[i], row_at(sample->quantized, i, problem, problem->to));
 }
 
 static tilejit_status sample_quantizer(tj_sample *sample) {
     const tj_problem *problem = &sample->problem;
-    sample->quantized = calloc((size_t)sample->row_count, (size_t)row_size(problem->to, tj_padded_k(problem)));
+    sample->quantized = calloc((size_t)sample->row_count, (size_t)row_size(problem, problem->to));
     if (!sample->quantized) return TJ_OUT_OF_MEMORY();
     return tj_parallel_for(sample->row_count, 0, expect_quantized_row, sample);
 }
@@ -222,15 +240,16 @@ static tilejit_status sample_quantizer(tj_sample *sample) {
 static tilejit_status read_quantized(const tj_sample *sample, tj_result_reader read, void *source, uint8_t *rows) {
     const tj_operands *operands = sample->operands;
     const tj_problem *problem = &sample->problem;
-    const int64_t k = tj_padded_k(problem), bytes = operands->out_row_bytes;
+    const int64_t bytes = operands->out_row_bytes, scale_bytes = tj_scale_row_bytes_in(problem, problem->to);
     for (int64_t i = 0; i < sample->row_count; ++i)
-        TJ_TRY(read(source, sample->rows[i] * bytes, bytes, row_at(rows, i, problem->to, k).elements));
+        TJ_TRY(read(source, sample->rows[i] * bytes, bytes, row_at(rows, i, problem, problem->to).elements));
     for (int64_t i = 0; i < sample->row_count; ++i)
-        for (int64_t column = 0; column < scales_size(problem->to, k); ++column) {
+        for (int64_t column = 0; column < scale_bytes; ++column) {
             const int64_t offset =
-                tj_packed_scale_offset(problem->to, problem->a_scales, problem->m, k, sample->rows[i] / problem->m,
-                                       sample->rows[i] % problem->m, column);
-            TJ_TRY(read(source, operands->out_bytes + offset, 1, row_at(rows, i, problem->to, k).scales + column));
+                tj_packed_scale_offset(problem->to, problem->a_scales, problem->m, scale_bytes,
+                                       sample->rows[i] / problem->m, sample->rows[i] % problem->m, column);
+            TJ_TRY(
+                read(source, operands->out_bytes + offset, 1, row_at(rows, i, problem, problem->to).scales + column));
         }
     return TILEJIT_OK;
 }
@@ -238,17 +257,18 @@ static tilejit_status read_quantized(const tj_sample *sample, tj_result_reader r
 /* `values` has room for two rows. */
 static tilejit_status compare_quantized(const tj_sample *sample, uint8_t *rows, float *values, double *error) {
     const tj_problem *problem = &sample->problem;
-    const int64_t k = tj_padded_k(problem);
     *error = 0;
-    if (memcmp(rows, sample->quantized, (size_t)(sample->row_count * row_size(problem->to, k))) == 0) return TILEJIT_OK;
+    if (memcmp(rows, sample->quantized, (size_t)(sample->row_count * row_size(problem, problem->to))) == 0)
+        return TILEJIT_OK;
 
     tilejit_quantize dequantize = row_quantizer(problem);
     dequantize.from = TILEJIT_F32;
     int64_t wrong = 0, first = 0;
     tj_norms sums = {0};
     for (int64_t i = 0; i < sample->row_count; ++i) {
-        const row got = row_at(rows, i, problem->to, k), expected = row_at(sample->quantized, i, problem->to, k);
-        if (memcmp(got.elements, expected.elements, (size_t)row_size(problem->to, k)) != 0) {
+        const row got = row_at(rows, i, problem, problem->to),
+                  expected = row_at(sample->quantized, i, problem, problem->to);
+        if (memcmp(got.elements, expected.elements, (size_t)row_size(problem, problem->to)) != 0) {
             if (wrong == 0) first = i;
             ++wrong;
         }
@@ -266,7 +286,7 @@ static tilejit_status compare_quantized(const tj_sample *sample, uint8_t *rows, 
 
 static tilejit_status check_quantizer(const tj_sample *sample, tj_result_reader read, void *source, double *error) {
     const tj_problem *problem = &sample->problem;
-    uint8_t *rows = calloc((size_t)sample->row_count, (size_t)row_size(problem->to, tj_padded_k(problem)));
+    uint8_t *rows = calloc((size_t)sample->row_count, (size_t)row_size(problem, problem->to));
     float *values = malloc(2 * (size_t)problem->k * sizeof *values);
     tilejit_status status = rows && values ? read_quantized(sample, read, source, rows) : TJ_OUT_OF_MEMORY();
     if (status == TILEJIT_OK) status = compare_quantized(sample, rows, values, error);

@@ -20,7 +20,7 @@ typedef struct array {
 } array;
 
 typedef struct placed_operand {
-    array elements, scales;
+    array elements, scales, zeros;
     array prepared; /* if it has bytes, calls read it, and it alone has copies */
 } placed_operand;
 
@@ -57,25 +57,23 @@ static array place(tj_trial *trial, int64_t bytes, int copies) {
 
 static placed_operand place_operand(tj_trial *trial, const tj_random_operand *operand, int copies) {
     const array elements = place(trial, operand->matrices * operand->element_bytes, copies);
-    return (placed_operand){.elements = elements,
-                            .scales = place(trial, operand->matrices * operand->scale_bytes, copies)};
+    const array scales = place(trial, operand->matrices * operand->scale_bytes, copies);
+    return (placed_operand){
+        .elements = elements, .scales = scales, .zeros = place(trial, operand->matrices * operand->zero_bytes, copies)};
 }
 
-static tilejit_weights weights_of(const tj_random_operand *b) {
-    return (tilejit_weights){.size = sizeof(tilejit_weights),
-                             .n = b->rows,
-                             .k = b->k,
-                             .matrices = b->matrices,
-                             .b = b->format,
-                             .b_scales = b->scale_layout,
-                             .b_layout = b->layout};
+/* `b` is the operands' own b or down. */
+static tilejit_weights weights_of(const tj_operands *operands, const tj_random_operand *b) {
+    if (operands->problem.op != TJ_OP_MOE) return tj_weights_of(&operands->problem);
+    const tj_problem product = tj_projection_problem(&operands->problem, b == &operands->down ? TJ_DOWN : TJ_GATE_UP);
+    return tj_weights_of(&product);
 }
 
 static tilejit_status place_weights(tj_trial *trial, const tj_random_operand *b, int copies, placed_operand *placed) {
     const bool prepared = trial->operands.problem.prepare && b->matrices;
     *placed = place_operand(trial, b, prepared ? 1 : copies);
     if (!prepared) return TILEJIT_OK;
-    const tilejit_weights weights = weights_of(b);
+    const tilejit_weights weights = weights_of(&trial->operands, b);
     int64_t bytes = 0;
     TJ_TRY(tilejit_prepared_bytes(&weights, &bytes));
     placed->prepared = place(trial, bytes, copies);
@@ -102,9 +100,10 @@ static tilejit_status fill(const tj_trial *trial, const tj_noise *noise, array p
 static tilejit_status fill_weights(const tj_trial *trial, const tj_random_operand *b, const placed_operand *placed) {
     TJ_TRY(fill(trial, &b->elements, placed->elements));
     TJ_TRY(fill(trial, &b->scales, placed->scales));
+    TJ_TRY(fill(trial, &b->zeros, placed->zeros));
     if (!placed->prepared.stride) return TILEJIT_OK;
 
-    const tilejit_weights weights = weights_of(b);
+    const tilejit_weights weights = weights_of(&trial->operands, b);
     tilejit_plan *plan = NULL;
     tilejit_status status = tilejit_plan_prepare(trial->rig->context, &weights, NULL, &plan);
     for (int copy = 0; copy < placed->prepared.copies && status == TILEJIT_OK; ++copy) {
@@ -112,7 +111,8 @@ static tilejit_status fill_weights(const tj_trial *trial, const tj_random_operan
                                            .b = pointer_to(trial, placed->elements, 0),
                                            .b_scale = pointer_to(trial, placed->scales, 0),
                                            .prepared = pointer_to(trial, placed->prepared, copy),
-                                           .prepared_bytes = placed->prepared.stride};
+                                           .prepared_bytes = placed->prepared.stride,
+                                           .b_zero = pointer_to(trial, placed->zeros, 0)};
         status = tilejit_execute_prepare(plan, &args, trial->rig->stream);
     }
     tilejit_plan_destroy(plan);
@@ -142,8 +142,7 @@ static tilejit_status set_up_layer(const tj_trial *trial) {
 static tilejit_status set_up(tj_trial *trial) {
     const tj_operands *operands = &trial->operands;
     const tj_random_operand *larger = operands->a.used_bytes > operands->b.used_bytes ? &operands->a : &operands->b;
-    trial->copies =
-        tj_cold_copies(larger->matrices * (larger->element_bytes + larger->scale_bytes), larger->used_bytes);
+    trial->copies = tj_cold_copies(larger->matrices * tj_matrix_bytes(larger), larger->used_bytes);
     trial->a = place_operand(trial, &operands->a, larger == &operands->a ? trial->copies : 1);
     const int weight_copies = larger == &operands->b ? trial->copies : 1;
     TJ_TRY(place_weights(trial, &operands->b, weight_copies, &trial->b));
@@ -205,6 +204,7 @@ static tilejit_gemm_args product_arguments(const tj_trial *trial, const placed_o
         .a_global_scale = constant_if(trial, operands->a.global_scale > 0, offsetof(constants, a_global_scale)),
         .b = pointer_to(trial, b->prepared.stride ? b->prepared : b->elements, copy),
         .b_scale = pointer_to(trial, b->scales, copy),
+        .b_zero = pointer_to(trial, b->zeros, copy),
         .b_global_scale = constant_if(trial, operands->b.global_scale > 0, offsetof(constants, b_global_scale)),
         .offsets = constant_if(trial, operands->problem.groups > 0, offsetof(constants, offsets)),
         .out = pointer_to(trial, trial->out, 0),

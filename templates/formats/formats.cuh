@@ -8,15 +8,17 @@
 //   decode<T>(words, multiplier, out) eight elements as four pairs of T, given their multiplier in both halves
 //   MAY_BE_WIDE, wide_bits(pair)      whether some multipliers, and which, need a slower way to decode
 //   GAIN                              what restores decoded elements to their values, applied to the fp32 sum
-// and if it has block scales:
-//   scale<T, WIDE>(pair, multiplier)  a pair of elements times their multiplier
+// and if it has block scales of one byte:
 //   scales_to_floats(bytes)           two block scales as they are
-// and for FAST tiles:
+// and if it has FP4 elements, the last two for FAST tiles:
+//   scale<T, WIDE>(pair, multiplier)  a pair of elements times their multiplier
 //   RELATIVE_SCALES, relative_scale(i)  what a scale over its row's peak can be
 //   relative_offsets(bytes, peak)       for two block scales, eight times their i, as two u16
 #pragma once
 
 #include "formats/floats.cuh"
-#include "formats/fp8_row.cuh"
+#include "formats/fp8.cuh"
+#include "formats/int4.cuh"
 #include "formats/mxfp4.cuh"
+#include "formats/mxfp8.cuh"
 #include "formats/nvfp4.cuh"

@@ -28,7 +28,7 @@ struct ScalesAiter {
     }
 };
 
-// Strips of 16 columns, `stride` apart.
+// Strips of 16 bytes, `stride` apart.
 struct ScalesPrepared {
     enum : int { RUN = 16 };
     static INLINE i64 offset(u32 row, u32 column, i64 stride) {

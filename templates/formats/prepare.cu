@@ -1,8 +1,8 @@
 // Rewrites weights into the prepared layout, or back. It runs once for a layer, so formats and layouts are parameters,
 // and one kernel serves them all.
 //
-// Prepared rows are whole chunks of 16 bytes. prepared.cuh gives the order within those of FP4. A row's elements are
-// padded with zeros, and its block scales with the last one.
+// Prepared rows are whole chunks of 16 bytes. prepared.cuh gives the order within those of 4-bit elements. A row's
+// elements are padded with zeros, and its block scales and zero points with the last one.
 
 #include "formats/peaks.cuh"
 #include "formats/prepare_parameters.h"
@@ -33,22 +33,24 @@ template <class Layout>
 INLINE void move_elements(const Parameters &p) {
     const tj_prepare_array &x = p.elements;
     const u32 chunks = x.prepared_row_bytes / CHUNK;
-    const u64 per_matrix = u64(p.n) * chunks;
+    const u64 per_matrix = u64(x.rows) * chunks;
     const i64 step = Layout::offset(0, 1, x.row_stride);
     for (u64 index = first_index(); index < per_matrix * p.matrices; index += all_threads()) {
         // Neighbouring threads follow the original's order.
         constexpr bool ALONG_N = Layout::RUN == 1;
         const u64 matrix = index / per_matrix, rest = index % per_matrix;
-        const u32 row = ALONG_N ? rest % p.n : rest / chunks, first = CHUNK * u32(ALONG_N ? rest / p.n : rest % chunks);
+        const u32 row = ALONG_N ? rest % x.rows : rest / chunks,
+                  first = CHUNK * u32(ALONG_N ? rest / x.rows : rest % chunks);
         u8 *original = x.original + matrix * x.matrix_stride + Layout::offset(row, first, x.row_stride);
-        Chunk *prepared = reinterpret_cast<Chunk *>(x.prepared + (matrix * p.n + row) * x.prepared_row_bytes + first);
+        Chunk *prepared =
+            reinterpret_cast<Chunk *>(x.prepared + (matrix * x.rows + row) * x.prepared_row_bytes + first);
         const u32 bytes = min(x.row_bytes - first, u32(CHUNK));
         const bool at_once = !ALONG_N && bytes == CHUNK && reinterpret_cast<u64>(original) % CHUNK == 0;
 
         Chunk chunk = {};
         if (p.inverse) {
             chunk = *prepared;
-            if (p.fp4) chunk = reorder<true>(chunk);
+            if (p.shuffled) chunk = reorder<true>(chunk);
             if (at_once) *reinterpret_cast<Chunk *>(original) = chunk;
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i)
@@ -58,7 +60,7 @@ INLINE void move_elements(const Parameters &p) {
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i)
                 if (!at_once && i < bytes) chunk.words[i / 4] |= u32(original[i * step]) << i % 4 * 8;
-            if (p.fp4) chunk = reorder<false>(chunk);
+            if (p.shuffled) chunk = reorder<false>(chunk);
             *prepared = chunk;
         }
     }
@@ -66,22 +68,22 @@ INLINE void move_elements(const Parameters &p) {
 
 // A thread takes a byte of the form that is written, padding included.
 template <class Layout>
-INLINE void move_scales(const Parameters &p) {
-    const tj_prepare_array &x = p.scales;
-    const u32 rows = p.inverse ? ceil_div<u32>(p.n, Layout::PAD_ROWS) * Layout::PAD_ROWS : p.n;
+INLINE void move_scales(const Parameters &p, const tj_prepare_array &x) {
+    const u32 rows = p.inverse ? ceil_div<u32>(x.rows, Layout::PAD_ROWS) * Layout::PAD_ROWS : x.rows;
     const u32 columns =
         p.inverse ? ceil_div<u32>(x.row_bytes, Layout::PAD_COLUMNS) * Layout::PAD_COLUMNS : x.prepared_row_bytes;
     for (u64 index = first_index(); index < u64(p.matrices) * rows * columns; index += all_threads()) {
         const u32 column = index % columns, row = index / columns % rows;
         const u64 matrix = index / columns / rows;
         u8 *original = x.original + matrix * x.matrix_stride;
-        u8 *prepared = x.prepared + matrix * p.n * x.prepared_row_bytes +
-                       (p.fp4 ? ScalesPrepared::offset(row, column, i64(p.n) * CHUNK)
-                              : ScalesRows::offset(row, column, x.prepared_row_bytes));
+        u8 *prepared = x.prepared + matrix * x.rows * x.prepared_row_bytes +
+                       (p.in_strips ? ScalesPrepared::offset(row, column, i64(x.rows) * CHUNK)
+                                    : ScalesRows::offset(row, column, x.prepared_row_bytes));
         if (p.inverse)
-            original[Layout::offset(row, column, x.row_stride)] = row < p.n && column < x.row_bytes ? *prepared : 0;
+            original[Layout::offset(row, column, x.row_stride)] = row < x.rows && column < x.row_bytes ? *prepared : 0;
         else
-            *prepared = original[Layout::offset(row, min(column, x.row_bytes - 1), x.row_stride)];
+            *prepared =
+                original[Layout::offset(row, min(column, x.row_bytes - x.unit + column % x.unit), x.row_stride)];
     }
 }
 
@@ -96,13 +98,15 @@ extern "C" __global__ __launch_bounds__(THREADS) void tilejit_prepare(const __gr
     if (p.elements.layout == TJ_ELEMENTS_NK) move_elements<ElementsNK>(p);
     if (p.elements.layout == TJ_ELEMENTS_KN) move_elements<ElementsKN>(p);
     if (p.elements.layout == TJ_ELEMENTS_AITER) move_elements<ElementsAiter>(p);
-    if (p.scales.layout == TJ_SCALES_ROWS) move_scales<ScalesRows>(p);
-    if (p.scales.layout == TJ_SCALES_128X4) move_scales<Scales128x4>(p);
-    if (p.scales.layout == TJ_SCALES_AITER) move_scales<ScalesAiter>(p);
+    if (p.scales.layout == TJ_SCALES_ROWS) move_scales<ScalesRows>(p, p.scales);
+    if (p.scales.layout == TJ_SCALES_128X4) move_scales<Scales128x4>(p, p.scales);
+    if (p.scales.layout == TJ_SCALES_AITER) move_scales<ScalesAiter>(p, p.scales);
+    move_scales<ScalesRows>(p, p.zeros);
     if (!p.inverse) {
         find_peaks(p.peaks);
         clear_gap(p.elements);
         clear_gap(p.scales);
+        clear_gap(p.zeros);
     }
     __threadfence();
 }

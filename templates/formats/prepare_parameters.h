@@ -21,18 +21,20 @@ typedef struct tj_peaks_parameters {
     int e8m0;                     /* whether the scales are E8M0; otherwise they are E4M3 */
 } tj_peaks_parameters;
 
-/* The elements or the scales, in both forms. */
+/* The elements, the scales or the zero points, in both forms. */
 typedef struct tj_prepare_array {
     unsigned char *original, *prepared;
     long long row_stride, matrix_stride; /* of the original */
     long long gap_first, gap_end;        /* the zeros that end its section, from `prepared` */
+    unsigned rows;                       /* of one matrix */
     unsigned row_bytes, prepared_row_bytes;
-    int layout; /* of the original */
+    int layout;    /* of the original */
+    unsigned unit; /* the bytes of a scale or a zero point */
 } tj_prepare_array;
 
 typedef struct tj_prepare_parameters {
-    tj_prepare_array elements, scales;
-    unsigned n, matrices;
-    int fp4, inverse;
+    tj_prepare_array elements, scales, zeros;
+    unsigned matrices;
+    int shuffled, in_strips, inverse;
     tj_peaks_parameters peaks; /* of no matrices, where there are none to find */
 } tj_prepare_parameters;

@@ -1,4 +1,4 @@
-// Prepared FP4 weights differ from stored ones within each chunk of 32 elements: word t holds byte t of each of the
+// Prepared 4-bit weights differ from stored ones within each chunk of 32 elements: word t holds byte t of each of the
 // four stored words, with the low nibble of word j's byte in nibble j and its high nibble in nibble j + 4. spread_e2m1
 // then gives lane t the pairs that wgmma wants of it, for tokens in their own order.
 #pragma once

@@ -9,24 +9,29 @@ template <class Number, int NUMBER_BITS>
 struct PlainProperties {
     using Element = Number;
     using Scale = void;
-    enum : int { BITS = NUMBER_BITS, BLOCK = 0 };
-    enum : bool { ROW_SCALE = false };
+    enum : int { BITS = NUMBER_BITS, BLOCK = 0, SCALE_ROWS = 1, SCALE_BYTES = 0 };
+    enum : bool { ROW_SCALE = false, ANY_GROUP = false, SCALES_SUMS = false };
 };
 
-// One scale covers K elements of each of ROWS rows, where K may be WHOLE_ROW.
+// One scale covers K elements of each of ROWS rows. K may be WHOLE_ROW, or GROUP_SIZE_GIVEN: the kernel's parameters
+// then have a group_size, which is a multiple of BLOCK, and may have zero points.
 template <class ElementType, class ScaleType, int ROWS, int K>
 struct ScaledProperties {
-    static_assert(ROWS == 1, "no kernel shares a scale between rows");
-
     using Element = ElementType;
     using Scale = ScaleType;
-    enum : int { BITS = Element::BITS };           // of an element
-    enum : int { BLOCK = K == WHOLE_ROW ? 0 : K }; // elements to a scale that is applied as they are decoded
-    enum : bool { ROW_SCALE = K == WHOLE_ROW };    // whether a scale is applied to the sums instead
+    enum : int { BITS = Element::BITS }; // of an element
+    enum : int { SCALE_ROWS = ROWS, SCALE_BYTES = Scale::BITS / 8 };
+    enum : bool { ROW_SCALE = K == WHOLE_ROW }; // whether a scale is applied to the whole sum
+    enum : bool { ANY_GROUP = K == GROUP_SIZE_GIVEN };
+    enum : int { BLOCK = ROW_SCALE ? 0 : ANY_GROUP ? 32 : K }; // elements that are sure to share any other scale
+
+    // A block scale of one byte is applied as elements are decoded. A wider one would be rounded there, so `decode`
+    // leaves it out, and it multiplies the sum of its part of K.
+    enum : bool { SCALES_SUMS = BLOCK > 0 && SCALE_BYTES > 1 };
 };
 
-// The generated header spells a scaled format as Scaled<Element, Scale, ROWS, K>, and defines WHOLE_ROW. Each has a
-// specialization, with its decode, in a header of this folder.
+// The generated header spells a scaled format as Scaled<Element, Scale, ROWS, K>, and defines the special Ks. Each has
+// a specialization, with its decode, in a header of this folder.
 template <class Element, class Scale, int ROWS, int K>
 struct Scaled {
     static_assert(sizeof(Element) == 0, "templates/formats has no decode for this format");

@@ -36,15 +36,19 @@ template <class Source, int ROWS>
 struct alignas(16) Panel {
     using Format = typename Source::Format;
     enum : int { ROW_BYTES = BLOCK_K * Format::BITS / 8 };
-    enum : int { SCALES = Format::BLOCK ? BLOCK_K / Format::BLOCK : 0 };
+    // A scale that multiplies sums has a word for each SPAN of K, which divides both its block and any BLOCK_K.
+    enum : int { SPAN = Format::ANY_GROUP ? 32 : 64, SPANS = BLOCK_K / SPAN };
+    enum : int { SCALES = Format::SCALES_SUMS ? 4 * SPANS : Format::BLOCK ? BLOCK_K / Format::BLOCK : 0 }; // bytes
+    static_assert(!Format::SCALES_SUMS || Format::BLOCK % SPAN == 0);
 
     // The padding puts the rows that a warp reads together in different banks.
     u8 elements[ROWS][ROW_BYTES + 4 * Format::BITS];
     u8 scales[ROWS][SCALES + 4];
 
-    // Rows of elements are stored padded to a multiple of `padding`.
-    template <class RowOf>
-    INLINE void fill(const Source &source, int k, int padding, int step, RowOf row_of) {
+    // Rows of elements are stored padded to a multiple of `padding`. copy_word(to, row, column) fetches the word of the
+    // span that starts at that column of K.
+    template <class RowOf, class CopyWord>
+    INLINE void fill(const Source &source, int k, int padding, int step, RowOf row_of, CopyWord copy_word) {
 #pragma unroll 1
         for (int i = threadIdx.x; i < ROWS * ROW_BYTES / 16; i += THREADS) {
             const int r = i / (ROW_BYTES / 16), at = i % (ROW_BYTES / 16) * 16, row = row_of(r);
@@ -52,7 +56,17 @@ struct alignas(16) Panel {
                                                   ceil_div<u32>(k, padding) * padding / 8 * Format::BITS,
                                                   [&](u32 byte) { return source.byte(row, byte); });
         }
-        if constexpr (SCALES > 0) {
+        if constexpr (Format::SCALES_SUMS) {
+#pragma unroll 1
+            for (int i = threadIdx.x; i < ROWS * SPANS; i += THREADS) {
+                u32 *word = reinterpret_cast<u32 *>(scales[i / SPANS]) + i % SPANS;
+                const u32 column = u32(step) * BLOCK_K + i % SPANS * SPAN;
+                if (column < k)
+                    copy_word(word, row_of(i / SPANS), column);
+                else
+                    *word = 0;
+            }
+        } else if constexpr (SCALES > 0) {
             constexpr int PIECE = SCALES % 4 ? 1 : 4;
 #pragma unroll 1
             for (int i = threadIdx.x; i < ROWS * SCALES / PIECE; i += THREADS) {
@@ -67,11 +81,26 @@ struct alignas(16) Panel {
         return load_octet<Format>(&elements[row][index * Format::BITS]);
     }
 
+    INLINE u32 word(int row, int chunk) const { return reinterpret_cast<const u32 *>(scales[row])[chunk * 32 / SPAN]; }
+
+    // The byte that an octet's decode takes: its scale, or its zero point.
     INLINE u32 scale(int row, int index) const {
-        if constexpr (SCALES > 0)
+        if constexpr (Format::ANY_GROUP)
+            return word(row, index / 4) >> 16;
+        else if constexpr (SCALES > 0 && !Format::SCALES_SUMS)
             return scales[row][index / (Format::BLOCK / 8)];
         else
             return 0;
+    }
+
+    // What multiplies the sum of a chunk.
+    INLINE float factor(int row, int chunk) const {
+        if constexpr (!Format::SCALES_SUMS)
+            return 1;
+        else if constexpr (Format::ANY_GROUP)
+            return Format::Scale::to_float(word(row, chunk));
+        else
+            return __uint_as_float(word(row, chunk));
     }
 };
 
@@ -81,8 +110,40 @@ struct Stage {
 };
 static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES);
 
+template <class Format = A>
+INLINE void copy_token_word(const Product &p, const MatrixA &a, u32 *to, u32 row, u32 column) {
+    if constexpr (Format::SCALES_SUMS) {
+        static_assert(has_scales<Format, F32> && Format::SCALE_ROWS == 1);
+        start_copy<4>(to, a.scale(row, 0) + column / Format::BLOCK * p.a_scale_column_stride);
+    }
+}
+
+// An fp32 scale, or a 16-bit one below its zero point.
+template <class Format = B>
+INLINE void copy_weight_word(const Product &p, const MatrixB &b, int matrix, u32 *to, u32 row, u32 column) {
+    if constexpr (Format::ANY_GROUP) {
+        const u32 group = column / u32(p.group_size);
+        const tj_per_column &zeros = p.b_zeros;
+        u32 zero = Format::Element::USUAL_ZERO;
+        if (zeros.values) zero = zeros.values[matrix * zeros.matrix_stride + BScales::offset(row, group, zeros.stride)];
+        *to = *reinterpret_cast<const u16 *>(b.scale(row, 2 * group)) | zero << 16;
+    } else if constexpr (Format::SCALES_SUMS) {
+        static_assert(has_scales<Format, F32>);
+        start_copy<4>(to, b.scale(row / Format::SCALE_ROWS, 4 * (column / Format::BLOCK)));
+    }
+}
+
+// Adds a chunk's product times its scales. Those of a and b are applied in turn, as in the epilogue.
+INLINE void multiply_and_scale(float *sums, const u32 (&weights)[2][4], const TokenPairs &tokens,
+                               const float (&weight_factors)[2], const float (&token_factors)[2]) {
+    float partial[4] = {};
+    multiply_octets(partial, weights, tokens);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[i] = __fmaf_rn(partial[i] * token_factors[i % 2], weight_factors[i / 2], sums[i]);
+}
+
 INLINE Octet<B> weight_octet(const Stage &stage, int row, int octet) {
-    if constexpr (!PREPARED) return stage.weights.octet(row, octet);
+    if constexpr (!SHUFFLED) return stage.weights.octet(row, octet);
     return {{stored_word(*reinterpret_cast<const uint4 *>(&stage.weights.elements[row][octet / 4 * 16]), octet % 4)}};
 }
 
@@ -91,18 +152,27 @@ INLINE void multiply_stage(const Stage &stage, int pair, int token, float (&sums
     for (int chunk = 0; chunk < BLOCK_K / 32; ++chunk) {
         const int octet = 4 * chunk + lane_index() % 4;
         u32 weights[ROW_TILES][2][4];
+        float weight_factors[ROW_TILES][2];
 #pragma unroll
         for (int i = 0; i < 2 * ROW_TILES; ++i) {
             const int row = i % 2 * (BLOCK_N / 2) + pair + i / 2 * 8;
             const u32 multiplier = low_twice(B::multipliers<Compute>(stage.weights.scale(row, octet)));
             B::decode<Compute>(weight_octet(stage, row, octet).words, multiplier, weights[i / 2][i % 2]);
+            weight_factors[i / 2][i % 2] = stage.weights.factor(row, chunk);
         }
 #pragma unroll
         for (int run = 0; run < RUNS; ++run) {
             const int row = token + 8 * run;
             const TokenPairs tokens = decode_tokens(stage.tokens.octet(row, octet), stage.tokens.scale(row, octet));
+            const int summed = row - lane_index() / 4 + lane_index() % 4 * 2; // the first token of this lane's sums
+            const float token_factors[2] = {stage.tokens.factor(summed, chunk), stage.tokens.factor(summed + 1, chunk)};
 #pragma unroll
-            for (int r = 0; r < ROW_TILES; ++r) multiply_octets(&sums[r][4 * run], weights[r], tokens);
+            for (int r = 0; r < ROW_TILES; ++r) {
+                if constexpr (A::SCALES_SUMS || B::SCALES_SUMS)
+                    multiply_and_scale(&sums[r][4 * run], weights[r], tokens, weight_factors[r], token_factors);
+                else
+                    multiply_octets(&sums[r][4 * run], weights[r], tokens);
+            }
         }
     }
 }
@@ -127,9 +197,13 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_mma(cons
         __syncthreads();
         if (ahead < steps.end) {
             Stage &stage = stages[ahead % STAGES];
-            stage.tokens.fill(a, p.k, 1, ahead, [&](int r) { return tile.first_token + min(r, tile.tokens - 1); });
-            stage.weights.fill(b, p.k, PREPARED ? 32 : 1, ahead,
-                               [&](int r) { return weight_row(p, tile, r % (BLOCK_N / 2), r / (BLOCK_N / 2)); });
+            stage.tokens.fill(
+                a, p.k, 1, ahead, [&](int r) { return tile.first_token + min(r, tile.tokens - 1); },
+                [&](u32 *to, u32 row, u32 column) { copy_token_word(p, a, to, row, column); });
+            stage.weights.fill(
+                b, p.k, SHUFFLED ? 32 : 1, ahead,
+                [&](int r) { return weight_row(p, tile, r % (BLOCK_N / 2), r / (BLOCK_N / 2)); },
+                [&](u32 *to, u32 row, u32 column) { copy_weight_word(p, b, tile.b_matrix, to, row, column); });
         }
         commit_and_wait_for_copies<STAGES - 1>();
         __syncthreads();

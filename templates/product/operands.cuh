@@ -12,7 +12,8 @@
 
 using Product = tj_product;
 
-static_assert(!PREPARED || B::BITS == 4, "preparing shuffles nibbles; other weights are read as if they were stored");
+// Preparing puts block scales in strips, and shuffles only nibbles.
+enum : bool { SHUFFLED = PREPARED && B::BITS == 4 };
 
 // Under FAST, weights with block scales are ROUNDED to E4M3, in a unit that is this share of their row's peak.
 enum : bool { ROUNDED = FAST && B::BLOCK > 0 };
@@ -123,7 +124,7 @@ INLINE TokenPairs decode_tokens(const Octet<A> &octet, u32 scale) {
 // prepared weights, word i of octet j as it lies in memory. This turns an octet's pairs into those words.
 INLINE TokenPairs in_weight_order(const TokenPairs &tokens) {
     TokenPairs words = tokens;
-    if constexpr (PREPARED) {
+    if constexpr (SHUFFLED) {
 #pragma unroll
         for (int i = 0; i < 4 * PLANES; ++i) {
             const u32 *pairs = tokens.planes[i / 4] + i % 2 * 2;

@@ -40,7 +40,13 @@ INLINE u16 pack_e4m3(float low, float high) {
     return bytes;
 }
 
-// ---- Products ----
+// ---- Sums and products ----
+
+INLINE u32 add_f16(u32 a, u32 b) {
+    u32 sum;
+    asm("add.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
 
 INLINE u32 multiply_f16(u32 a, u32 b) {
     u32 product;

@@ -1,8 +1,27 @@
-// The first pass for a computed global scale: each block stores the largest magnitude of its tiles, leaving out the
-// format's blocks that hold a NaN or an infinity. All partial maxima are written, so the workspace may hold anything.
+// The first pass for a computed global scale: each block stores the largest magnitude of its tiles, leaving out each
+// NaN and infinity, with its block if the format has blocks. All partial maxima are written, so the workspace may hold
+// anything.
 #include "config.cuh"
 
 #include "quantize/quantize_tile.cuh"
+
+template <class Format>
+INLINE u32 finite_amax(const u32 *piece) {
+    if constexpr (Format::BLOCK > 0) {
+        const u32 amax = amax_of_block<Format>(piece);
+        return amax < INFINITY_BITS ? amax : 0;
+    } else {
+        u32 amax = amax_of<A, TJ_BLOCK_PIECE>(piece);
+        if (amax < INFINITY_BITS) return amax;
+        amax = 0;
+#pragma unroll
+        for (int j = 0; j < TJ_BLOCK_PIECE; ++j) {
+            const u32 magnitude = __float_as_uint(element_of<A>(piece, j)) & 0x7FFFFFFF;
+            if (magnitude < INFINITY_BITS) amax = max(amax, magnitude);
+        }
+        return amax;
+    }
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) tilejit_amax(const Parameters p) {
     using Pieces = Share<TJ_BLOCK_PIECE>;
@@ -15,17 +34,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) tilejit_a
     for (u32 tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
         const Pieces pieces(p, tile);
         u32 words[Pieces::COUNT * Pieces::WORDS];
-        if (p.vectors) {
-            pieces.load<false>(rows, words);
-        } else {
+        pieces.read<false>(rows, words);
 #pragma unroll
-            for (int i = 0; i < Pieces::COUNT; ++i) pieces.gather(i, rows, words + i * Pieces::WORDS);
-        }
-#pragma unroll
-        for (int i = 0; i < Pieces::COUNT; ++i) {
-            const u32 amax = amax_of_block<To>(words + i * Pieces::WORDS);
-            if (amax < INFINITY_BITS) largest = max(largest, amax);
-        }
+        for (int i = 0; i < Pieces::COUNT; ++i) largest = max(largest, finite_amax<To>(words + i * Pieces::WORDS));
     }
     largest = largest_among<THREADS>(largest);
 

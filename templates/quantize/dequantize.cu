@@ -1,4 +1,4 @@
-// x = element · block scale · row or global scale, rounded once. The first product is exact in fp32, or overflows in
+// x = element · narrow scale · fp32 or global scale, rounded once. The first product is exact in fp32, or overflows in
 // every type.
 #include "config.cuh"
 
@@ -6,13 +6,15 @@
 
 using Pieces = Share<TJ_ROW_PIECE>;
 
-static_assert(has_elements<To, E4M3> || has_elements<To, E2M1>, "decode_element knows no others");
-static_assert(To::ROW_SCALE ? has_scales<To, F32> : To::Scale::BITS == 8, "load_scale knows no others");
+static_assert(has_elements<To, E4M3> || has_elements<To, E2M1> || has_elements<To, INT4>,
+              "decode_element knows no others");
 
 INLINE float decode_element(uint2 codes, int i) {
     if constexpr (has_elements<To, E4M3>) {
         const float2 pair = e4m3_to_floats((i < 4 ? codes.x : codes.y) >> i % 4 / 2 * 16);
         return i % 2 ? pair.y : pair.x;
+    } else if constexpr (has_elements<To, INT4>) {
+        return codes.x >> 4 * i & 15; // its zero point comes with the scale
     } else {
         const u32 code = codes.x >> 4 * i;
         return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f;
@@ -28,11 +30,15 @@ INLINE float last_product(float a, float b) {
 
 template <class Format>
 INLINE float value_of(float element, u32 scale, float global) {
-    if constexpr (Format::ROW_SCALE) {
+    if constexpr (Format::SCALE_BYTES == 0) {
+        return last_product(element, global);
+    } else if constexpr (has_scales<Format, F32>) {
         return last_product(element, __uint_as_float(scale));
+    } else if constexpr (Format::ANY_GROUP) {
+        return __fmul_rn(element - float(scale >> 16 & 15), Format::Scale::to_float(scale));
     } else {
         const float scaled = __fmul_rn(element, Format::scales_to_floats(scale).x);
-        return BlockQuantizer<Format, RuleEven>::GLOBAL_SCALE ? last_product(scaled, global) : scaled;
+        return has_scales<Format, E8M0> ? scaled : last_product(scaled, global); // powers of two need no global scale
     }
 }
 
@@ -50,8 +56,18 @@ INLINE void dequantize_piece(uint2 codes, u32 scale, float global, u32 (&words)[
     }
 }
 
-// A block's byte, or the bits of a row's float.
-INLINE u32 load_scale(const u8 *address) { return To::ROW_SCALE ? *reinterpret_cast<const u32 *>(address) : *address; }
+// The bits of piece i's scale. A 16-bit one has its zero point above it.
+INLINE u32 load_scale(const Pieces &pieces, int i) {
+    if constexpr (To::SCALE_BYTES == 0) return 0;
+    if constexpr (To::SCALE_BYTES == 1) return *pieces.scale(i);
+    if constexpr (To::SCALE_BYTES == 4) return *reinterpret_cast<const u32 *>(pieces.scale(i));
+    static_assert(To::ANY_GROUP == (To::SCALE_BYTES == 2));
+    const Parameters &p = pieces.p;
+    const u32 group = divide(pieces.k(i), p.group_size), row = pieces.first_row + Pieces::rows_to(i);
+    u32 zero = INT4::USUAL_ZERO;
+    if (p.zero) zero = p.zero[pieces.matrix * p.zero_batch_stride + row * p.zero_row_stride + group];
+    return reinterpret_cast<const u16 *>(pieces.scale(i))[group] | zero << 16;
+}
 
 INLINE void dequantize_vectors(const Pieces &pieces, float global) {
     uint2 codes[Pieces::COUNT] = {};
@@ -63,7 +79,7 @@ INLINE void dequantize_vectors(const Pieces &pieces, float global) {
             codes[i] = *reinterpret_cast<const uint2 *>(pieces.q(i));
         else
             codes[i].x = *reinterpret_cast<const u32 *>(pieces.q(i));
-        scales[i] = load_scale(pieces.scale(i));
+        scales[i] = load_scale(pieces, i);
     }
 #pragma unroll
     for (int i = 0; i < Pieces::COUNT; ++i) {
@@ -86,7 +102,7 @@ INLINE void dequantize_strided(const Parameters &p, const Pieces &pieces, float 
         for (int j = 0; j < To::BITS; ++j)
             if (j < count) codes |= u64(pieces.q(i)[j]) << 8 * j;
         u32 words[Pieces::WORDS];
-        dequantize_piece<A>({u32(codes), u32(codes >> 32)}, load_scale(pieces.scale(i)), global, words);
+        dequantize_piece<A>({u32(codes), u32(codes >> 32)}, load_scale(pieces, i), global, words);
 #pragma unroll
         for (int j = 0; j < TJ_ROW_PIECE; ++j)
             if (j < count) pieces.element(i, j) = words[j * A::BITS / 32] >> j * A::BITS % 32;

@@ -173,11 +173,14 @@ struct RuleCeil {
     static INLINE int byte(u32 amax) { return RuleFloor::byte(amax + 0x7FFFFF); }
 };
 
+// The least E8M0 byte whose value is not below `scale`.
+INLINE int byte_at_least(float scale) {
+    const u32 bits = __float_as_uint(scale);
+    return bits > 0x400000 ? (bits + 0x7FFFFF) >> 23 : 0; // byte 0 is a subnormal
+}
+
 struct RuleRceil {
-    static INLINE int byte(u32 amax) {
-        const u32 sixth = __float_as_uint(__fmul_rn(__uint_as_float(amax), 1 / 6.0f));
-        return sixth > 0x400000 ? (sixth + 0x7FFFFF) >> 23 : 0; // byte 0 is a subnormal
-    }
+    static INLINE int byte(u32 amax) { return byte_at_least(__fmul_rn(__uint_as_float(amax), 1 / 6.0f)); }
 };
 
 struct Quantized16 {

@@ -3,6 +3,8 @@
 #include "config.cuh"
 
 #include "quantize/quantize_tile.cuh"
+#include "quantize/to_fp8.cuh"
+#include "quantize/to_int4.cuh"
 
 // ---- A scale to a row ----
 
@@ -109,27 +111,11 @@ struct RowQuantizer {
     }
 };
 
-// ---- A scale to a block ----
+// ---- FP4, with a scale to a block ----
 
-template <class Quantizer>
-INLINE float global_scale_for(const Parameters &p) {
-    if constexpr (Quantizer::GLOBAL_SCALE) {
-        const float global =
-            p.global_scale ? *p.global_scale : Quantizer::global_scale_of(tensor_amax(p.partial_maxima));
-        if (p.global_scale_out && blockIdx.x == 0 && threadIdx.x == 0) *p.global_scale_out = global;
-        return global;
-    } else {
-        return 1;
-    }
-}
-
-// The tiles reach into the scales' padding, where threads write only a zero.
 template <bool VECTORS, class Format, class Pieces>
 INLINE void quantize_piece(const BlockQuantizer<Format, Rule> &quantizer, const Pieces &pieces, int i,
                            const u32 *words) {
-    constexpr u32 PAD_ROWS = AScales::PAD_ROWS, PAD_K = AScales::PAD_COLUMNS * Format::BLOCK;
-    const u32 padded_m = ceil_div(pieces.p.m, PAD_ROWS) * PAD_ROWS, padded_k = ceil_div(pieces.p.k, PAD_K) * PAD_K;
-    const bool starts_block = threadIdx.x % (Format::BLOCK / TJ_BLOCK_PIECE) == 0;
     const u32 amax = amax_of_block<Format>(words);
     u32 scale = 0;
     if (pieces.exists(i)) {
@@ -142,7 +128,7 @@ INLINE void quantize_piece(const BlockQuantizer<Format, Rule> &quantizer, const 
             for (int j = 0; j < 8; ++j) pieces.q(i)[j] = permute(quantized.codes.x, quantized.codes.y, j);
         }
     }
-    if (starts_block && pieces.within(i, padded_m, padded_k)) *pieces.scale(i) = scale;
+    if (writes_scale<Format>(pieces, i)) *pieces.scale(i) = scale;
 }
 
 template <class Format, int ELEMENTS = TJ_BLOCK_PIECE>
@@ -175,6 +161,10 @@ template <class Format>
 INLINE void quantize(const Parameters &p) {
     if constexpr (Format::ROW_SCALE)
         RowQuantizer<Format>(p).run();
+    else if constexpr (has_elements<Format, E4M3>)
+        quantize_to_fp8<Format>(p);
+    else if constexpr (has_elements<Format, INT4>)
+        quantize_to_int4<Format>(p);
     else
         quantize_blocks<Format>(p);
 }

@@ -4,7 +4,7 @@
 enum {
     TJ_AMAX_PARTIALS = 256, // the most blocks that the amax kernel runs
     TJ_ROW_PIECE = 8,       // consecutive elements that a thread moves at once: 16 bytes of a 16-bit type
-    TJ_BLOCK_PIECE = 16     // the same when quantizing to FP4, where a thread has a whole nvfp4 block
+    TJ_BLOCK_PIECE = 16     // the same when quantizing in tiles, where a thread has a whole nvfp4 block
 };
 
 // For n below 2^31, n / value is n · multiplier >> shift.
@@ -25,10 +25,12 @@ typedef struct tj_quantize_parameters {
     const int *row_limit;     // the tensor amax skips rows from this one on
     const float *scale_ub;
     const void *valid_rows;
+    const unsigned char *zero; // int4's zero points, which only dequantizing reads
+    long long zero_row_stride, zero_batch_stride;
 
     unsigned m, k, padded_k;
     unsigned batch, tiles;
-    tj_divisor inner_batch;
+    tj_divisor inner_batch, group_size;
     tj_divisor row_tiles, column_tiles; // of one matrix
     int valid_rows_bytes;
     int vectors; // whether every piece of x and q is whole, contiguous and aligned for its widest access

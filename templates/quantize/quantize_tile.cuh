@@ -18,7 +18,7 @@ enum : int { RESIDENT_BLOCKS = THREADS < 64 ? 16 : RESIDENT_THREADS / THREADS };
 
 INLINE u32 divide(u32 n, tj_divisor divisor) { return u64(n) * divisor.multiplier >> divisor.shift; }
 
-// The bits of one element of x.
+// The bits of one element of x, or of one scale.
 template <int BITS>
 struct Unsigned {
     using Type = u32;
@@ -26,6 +26,10 @@ struct Unsigned {
 template <>
 struct Unsigned<16> {
     using Type = u16;
+};
+template <>
+struct Unsigned<8> {
+    using Type = u8;
 };
 using Element = Unsigned<A::BITS>::Type;
 
@@ -77,8 +81,11 @@ struct Share {
         return q_row + first_k / CODES_TO_A_BYTE + rows_to(i) * p.q_row_stride + k_to(i) / CODES_TO_A_BYTE;
     }
 
+    // With a group_size, that of the row's first scale.
     INLINE i64 scale_offset(u32 row, u32 column) const {
-        return AScales::offset(row, To::ROW_SCALE ? 0 : column / (To::ROW_SCALE ? 1 : To::BLOCK), p.scale_row_stride);
+        constexpr u32 BLOCK = To::BLOCK && !To::ANY_GROUP ? To::BLOCK : 1;
+        const u32 byte = BLOCK > 1 ? column / BLOCK * To::SCALE_BYTES : 0;
+        return AScales::offset(row / To::SCALE_ROWS, byte, p.scale_row_stride);
     }
 
     // A layout gives each bit of a row or column its own weight, and the first piece's place shares no bit with the way
@@ -96,6 +103,17 @@ struct Share {
             if (!within(i, rows, p.k)) continue;
 #pragma unroll
             for (int j = 0; j < WORDS; j += 4) load_vector<LAST_USE>(x(i) + j * 4, words + i * WORDS + j);
+        }
+    }
+
+    // As vectors if they can be.
+    template <bool LAST_USE>
+    INLINE void read(u32 rows, u32 (&words)[COUNT * WORDS]) const {
+        if (p.vectors) {
+            load<LAST_USE>(rows, words);
+        } else {
+#pragma unroll
+            for (int i = 0; i < COUNT; ++i) gather(i, rows, words + i * WORDS);
         }
     }
 
@@ -131,6 +149,28 @@ INLINE u32 largest_among(u32 value) {
 // The amax of the format's block that a piece belongs to. The whole warp calls it.
 template <class Format>
 INLINE u32 amax_of_block(const u32 *piece) {
-    static_assert(Format::BLOCK % TJ_BLOCK_PIECE == 0 && Format::BLOCK <= 32);
+    static_assert(Format::BLOCK % TJ_BLOCK_PIECE == 0 && Format::BLOCK <= BLOCK_K && Format::SCALE_ROWS == 1);
     return largest_among<Format::BLOCK / TJ_BLOCK_PIECE>(amax_of<A, TJ_BLOCK_PIECE>(piece));
+}
+
+// The given one, or the one that follows from the amax kernel's results. 1 if the quantizer has none.
+template <class Quantizer>
+INLINE float global_scale_for(const Parameters &p) {
+    if constexpr (Quantizer::GLOBAL_SCALE) {
+        const float global =
+            p.global_scale ? *p.global_scale : Quantizer::global_scale_of(tensor_amax(p.partial_maxima));
+        if (p.global_scale_out && blockIdx.x == 0 && threadIdx.x == 0) *p.global_scale_out = global;
+        return global;
+    } else {
+        return 1;
+    }
+}
+
+// Whether piece i is the first of a block that has a scale. The tiles reach into the scales' padding, which is written
+// as zeros.
+template <class Format, class Pieces>
+INLINE bool writes_scale(const Pieces &pieces, int i) {
+    constexpr u32 PAD_ROWS = AScales::PAD_ROWS, PAD_K = AScales::PAD_COLUMNS * Format::BLOCK;
+    const u32 padded_m = ceil_div(pieces.p.m, PAD_ROWS) * PAD_ROWS, padded_k = ceil_div(pieces.p.k, PAD_K) * PAD_K;
+    return threadIdx.x % (Format::BLOCK / TJ_BLOCK_PIECE) == 0 && pieces.within(i, padded_m, padded_k);
 }

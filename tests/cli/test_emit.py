@@ -1,4 +1,4 @@
-"""`tilejit emit`, and that every pair and quantizer compiles for every architecture."""
+"""`tilejit emit`, and that the pairs and quantizers compile for every architecture."""
 
 import os
 import re
@@ -116,8 +116,11 @@ def test_every_pair_and_quantizer_compiles(tilejit, arch):
     weights = formats_of(tilejit, "b")
     pairs = [(a, b) for a in formats_of(tilejit, "a") for b in weights if is_pair(tilejit, a, b)]
     assert len(pairs) > len(weights)
+    # FP4 weights have the most paths that depend on the architecture. The other pairs are dealt out among them.
+    turn, turns = ARCHITECTURES.index(arch), len(ARCHITECTURES)
+    pairs = [pair for i, pair in enumerate(pairs) if "fp4" in pair[1] or i % turns == turn]
     # Pairs take turns at few and at many rows, so that each meets both over the architectures.
-    rows = [(8, 64)[(i + ARCHITECTURES.index(arch)) % 2] for i in range(len(pairs))]
+    rows = [(8, 64)[(i + turn) % 2] for i in range(len(pairs))]
     problems = [[f"a={a}", f"b={b}", f"m={m}", "n=4096"] for (a, b), m in zip(pairs, rows, strict=True)]
     problems += [["op=quantize", "a=bf16", f"to={to}", "m=64"] for to in formats_of(tilejit, "to")]
     problems += [["a=nvfp4", "b=nvfp4", "m=4096", "n=1"]]

@@ -15,9 +15,11 @@ enum { DRAWS_TO_A_PAIR = 24, MOST_VALUES = 256 };
 
 /* A trait is one value of one of these. */
 enum {
-    PAIR_STORED,
-    PAIR_PREPARED,
-    PAIR_QUANTIZING,
+    PAIR,
+    STORED,
+    PREPARED,
+    QUANTIZING,
+    GROUP_KEYS,
     A_SCALES,
     B_SCALES,
     B_LAYOUT,
@@ -37,6 +39,7 @@ typedef struct kernel {
 typedef struct family_sample {
     tj_family_id family;
     tilejit_context *context;
+    pair_list pairs;
     kernel *kernels; /* the chosen ones come first */
     int drawn, chosen;
     bool covered[PROPERTIES][MOST_VALUES];
@@ -54,8 +57,14 @@ static void find_traits(kernel *drawn) {
     const tj_problem *problem = &drawn->problem;
     int *traits = drawn->traits;
     for (int property = 0; property < PROPERTIES; ++property) traits[property] = -1;
-    traits[problem->prepare ? PAIR_PREPARED : PAIR_STORED] = pair_of(problem);
-    if (problem->quantize_a) traits[PAIR_QUANTIZING] = pair_of(problem);
+    /* mma takes many pairs, but reads each operand on its own. So it is enough to prepare each b and quantize each a.
+     */
+    const bool apart = drawn->tile.kernel == TJ_MMA;
+    traits[PAIR] = pair_of(problem);
+    traits[problem->prepare ? PREPARED : STORED] = apart ? (int)problem->b : pair_of(problem);
+    if (problem->quantize_a) traits[QUANTIZING] = apart ? (int)problem->quantize_a : pair_of(problem);
+    if (problem->b_scale_type)
+        traits[GROUP_KEYS] = (int)problem->b_scale_type * 4 + problem->zeros * 2 + problem->prepare;
     traits[A_SCALES] = (int)problem->a_scales;
     traits[B_SCALES] = (int)problem->b_scales;
     traits[B_LAYOUT] = (int)problem->b_layout;
@@ -75,8 +84,8 @@ static tilejit_status draw_kernel(void *shared, int64_t index) {
     const family_sample *sample = shared;
     kernel *drawn = &sample->kernels[index];
     tj_random random = random_for(sample, index);
-    draw_legal_tile(&random, tj_context_gpu(sample->context), sample->family, (int)(index % tj_pair_count()),
-                    &drawn->problem, &drawn->tile);
+    draw_legal_tile(&random, tj_context_gpu(sample->context), sample->family,
+                    sample->pairs.at[index % sample->pairs.count], &drawn->problem, &drawn->tile);
     find_traits(drawn);
     return TILEJIT_OK;
 }
@@ -110,14 +119,18 @@ static bool choose_one_more(family_sample *sample) {
 /* The draws could miss a row of a table. That would show in mma, which takes them all. */
 static void assert_every_row_is_covered(const family_sample *sample) {
     const int rows[] = {
-        [PAIR_STORED] = tj_pair_count(),        [PAIR_PREPARED] = tj_pair_count(),
-        [A_SCALES] = TJ_SCALE_LAYOUT_COUNT,     [B_SCALES] = TJ_SCALE_LAYOUT_COUNT,
-        [B_LAYOUT] = TJ_WEIGHT_LAYOUT_COUNT,    [EPILOGUE_DENSE] = TJ_EPILOGUE_COUNT,
+        [PAIR] = tj_pair_count(),
+        [A_SCALES] = TJ_SCALE_LAYOUT_COUNT,
+        [B_SCALES] = TJ_SCALE_LAYOUT_COUNT,
+        [B_LAYOUT] = TJ_WEIGHT_LAYOUT_COUNT,
+        [EPILOGUE_DENSE] = TJ_EPILOGUE_COUNT,
         [EPILOGUE_GROUPED] = TJ_EPILOGUE_COUNT,
     };
     for (int property = 0; property < TJ_COUNT(rows); ++property)
         for (int row = 0; row < rows[property]; ++row)
             ck_assert_msg(sample->covered[property][row], "no draw has value %d of property %d", row, property);
+    for (int pair = 0; pair < tj_pair_count(); ++pair)
+        ck_assert(sample->covered[STORED][tj_pair_at(pair).b] && sample->covered[PREPARED][tj_pair_at(pair).b]);
 }
 
 static tilejit_status check_kernel(void *shared, int64_t index) {
@@ -132,10 +145,12 @@ static tilejit_status check_kernel(void *shared, int64_t index) {
 }
 
 START_TEST(every_trait_of_the_family_is_within_the_bound) {
-    family_sample sample = {.family = (tj_family_id)_i, .drawn = DRAWS_TO_A_PAIR * tj_pair_count()};
+    family_sample sample = {.family = (tj_family_id)_i};
     if (!in_own_process(tj_family_name(sample.family))) return;
     ck_assert_int_le(tj_pair_count(), MOST_VALUES);
     sample.context = create_context(NULL);
+    sample.pairs = pairs_of_family(tj_context_gpu(sample.context), sample.family, NULL);
+    sample.drawn = DRAWS_TO_A_PAIR * sample.pairs.count;
     sample.kernels = calloc((size_t)sample.drawn, sizeof(kernel));
     ck_assert_ptr_nonnull(sample.kernels);
     ASSERT_OK(tj_parallel_for(sample.drawn, 0, draw_kernel, &sample));

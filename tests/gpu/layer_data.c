@@ -11,7 +11,8 @@ enum { GUARD_BYTES = 512, NAN_BYTE = 0xFF };
 
 #define AT(field) offsetof(tilejit_moe_args, field)
 #define OF_PROJECTION(name)                                                                                            \
-    AT(name), AT(name##_scale), AT(name##_global_scale), AT(name##_bias), AT(name##_a_global_scale), AT(name##_scale_ub)
+    AT(name), AT(name##_scale), AT(name##_global_scale), AT(name##_bias), AT(name##_a_global_scale),                   \
+        AT(name##_scale_ub), AT(name##_zero)
 static const size_t pointers[] = {AT(a),         AT(topk_ids),           AT(topk_weights),   AT(out),
                                   AT(workspace), OF_PROJECTION(gate_up), OF_PROJECTION(down)};
 
@@ -85,6 +86,7 @@ static tilejit_gemm_args place_projection(builder *build, tj_projection projecti
                               .bias_batch_stride = tj_row_bytes(spec->bias, product.n)};
     args.b = place_noise(build, &b->elements, b->matrices * b->element_bytes);
     args.b_scale = place_noise(build, &b->scales, b->matrices * b->scale_bytes);
+    if (b->zero_bytes) args.b_zero = place_noise(build, &b->zeros, b->matrices * b->zero_bytes);
     args.b_global_scale = place_between(build, TILEJIT_F32, b->matrices * scales, gain / 2, gain);
     if (spec->bias) args.bias = place_between(build, spec->bias, b->matrices * product.n, -2, 2);
     if (spec->calibrated) {

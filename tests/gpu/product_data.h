@@ -6,6 +6,8 @@
 #include "format/problem.h"
 #include "support/random.h"
 
+enum { NAN_BYTE = 0xFF };
+
 typedef enum values_kind {
     VALUES_TYPICAL, /* normal and of zero mean, with scales within a few binades */
     VALUES_EXTREME, /* scales from all of their range, over a narrow or a wide spread within each row */
@@ -48,6 +50,9 @@ typedef struct product_data {
 
 void product_data_draw(const product_spec *spec, product_data *data);
 void product_data_free(product_data *data);
+
+/* The last step of a draw: the values of arrays that have their places, and a routing. */
+void product_data_fill(product_data *data, tj_random random);
 
 /* Draws other offsets. Rows that the first routing left out stay as garbage. */
 void product_data_route(product_data *data, routing_kind routing, tj_random *random);

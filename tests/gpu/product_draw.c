@@ -2,6 +2,7 @@
 
 #include "format/rounding.h"
 #include "support/numbers.h"
+#include "tables.h"
 #include "testing.h"
 
 #include <stdlib.h>
@@ -14,7 +15,23 @@ enum { MOST_PRODUCTS = 1 << 27, MOST_ELEMENTS = 1 << 24, MOST_OUTPUTS = 1 << 20,
 static int64_t most_products(void) { return tj_max(setting_or("TILEJIT_TEST_BUDGET", MOST_PRODUCTS), 1 << 20); }
 static int64_t most_elements(void) { return tj_min(most_products(), MOST_ELEMENTS); }
 
-enum { TILES_TO_A_PROBLEM = 1000000, PROBLEMS_OF_A_PAIR = 100 };
+enum { TILES_TO_A_PROBLEM = 1000000 };
+
+void draw_group_keys(tj_random *random, tj_problem *problem) {
+    static const int sizes[] = {32, 64, 96, 128, 160, 256};
+    problem->group_size = sizes[draw_int(random, 0, TJ_COUNT(sizes) - 1)];
+    problem->b_scale_type = (tilejit_format)draw_int(random, TILEJIT_BF16, TILEJIT_F16);
+    problem->zeros = problem->op != TJ_OP_QUANTIZE && one_in(random, 2);
+    problem->k = tj_round_up(problem->k, problem->group_size);
+}
+
+int64_t k_multiple_of(const tj_problem *problem) {
+    return tj_max(problem->group_size, tj_max(tj_k_multiple(problem->b), tj_k_multiple(tj_product_a(problem))));
+}
+
+static tilejit_scale_layout draw_scale_layout(tj_random *random, tilejit_format format) {
+    return (tilejit_scale_layout)draw_int(random, 0, tj_has_byte_scales(format) ? TJ_SCALE_LAYOUT_COUNT - 1 : 0);
+}
 
 tj_problem draw_problem(tj_random *random, int pair) {
     tj_problem problem = {.a = tj_pair_at(pair).a, .b = tj_pair_at(pair).b, .m = 256, .n = 256, .k = 1024};
@@ -22,11 +39,12 @@ tj_problem draw_problem(tj_random *random, int pair) {
     if (tj_is_quantized(problem.a) && one_in(random, 3)) {
         problem.quantize_a = problem.a;
         problem.a = (tilejit_format)draw_int(random, TILEJIT_BF16, TILEJIT_F16);
-        problem.scale_rule = (tilejit_scale_rule)draw_int(random, 0, TJ_SCALE_RULE_COUNT - 1);
+        problem.scale_rule = rule_or_default(problem.quantize_a, draw_int(random, 0, TJ_SCALE_RULE_COUNT - 1));
     }
     if (one_in(random, 4)) problem.groups = 4;
-    if (!problem.groups) problem.a_scales = (tilejit_scale_layout)draw_int(random, 0, TJ_SCALE_LAYOUT_COUNT - 1);
-    if (!one_in(random, 4)) problem.b_scales = (tilejit_scale_layout)draw_int(random, 0, TJ_SCALE_LAYOUT_COUNT - 1);
+    if (!problem.groups) problem.a_scales = draw_scale_layout(random, problem.a);
+    if (!one_in(random, 4)) problem.b_scales = draw_scale_layout(random, problem.b);
+    if (tj_has_group_size(problem.b)) draw_group_keys(random, &problem);
     if (tj_has_weight_layouts(problem.b) && one_in(random, 3))
         problem.b_layout = (tilejit_weight_layout)draw_int(random, 1, TJ_WEIGHT_LAYOUT_COUNT - 1);
     if (one_in(random, 3)) problem.epilogue = (tilejit_epilogue)draw_int(random, 1, TJ_EPILOGUE_COUNT - 1);
@@ -75,11 +93,21 @@ static bool family_takes(const tj_gpu *gpu, tj_family_id family, tj_problem prob
     return tj_tile_try(&problem, gpu, &tile);
 }
 
+pair_list pairs_of_family(const tj_gpu *gpu, tj_family_id family, bool (*test)(tilejit_format a, tilejit_format b)) {
+    pair_list list = {.count = 0};
+    for (int pair = 0; pair < tj_pair_count(); ++pair) {
+        tj_problem problem = {.a = tj_pair_at(pair).a, .b = tj_pair_at(pair).b, .m = 1, .n = 256, .k = 1024};
+        if (tj_problem_normalize(&problem) != TILEJIT_OK) abort();
+        if ((!test || test(problem.a, problem.b)) && family_takes(gpu, family, problem)) list.at[list.count++] = pair;
+    }
+    if (!list.count) abort();
+    return list;
+}
+
 void draw_legal_tile(tj_random *random, const tj_gpu *gpu, tj_family_id family, int pair, tj_problem *problem,
                      tj_tile *tile) {
-    for (int problems = 0;; ++problems) {
-        const tj_problem drawn =
-            draw_problem(random, problems < PROBLEMS_OF_A_PAIR ? pair : draw_int(random, 0, tj_pair_count() - 1));
+    for (;;) {
+        const tj_problem drawn = draw_problem(random, pair);
         if (!family_takes(gpu, family, drawn)) continue;
         for (int tiles = 0; tiles < TILES_TO_A_PROBLEM; ++tiles) {
             *problem = drawn;
@@ -146,7 +174,7 @@ static void round_sizes(const tj_tile *tile, tj_problem *problem) {
     const tj_weight_layout *layout = &tj_weight_layouts[tj_weights_of(problem).b_layout];
     const int64_t piece = tile->kernel == TJ_DIRECT || tile->kernel == TJ_GEMV ? TJ_PIECE : 1;
     const int64_t k_multiple = tj_max(piece, layout->byte_multiple) * 8 / tj_element_bits(problem->b);
-    problem->k = tj_round_up(tj_min(problem->k, MOST_K), tj_max(k_multiple, tj_k_multiple(problem->b)));
+    problem->k = tj_round_up(tj_min(problem->k, MOST_K), tj_max(k_multiple, k_multiple_of(problem)));
     problem->n = tj_round_up(problem->n, tj_max(layout->row_multiple, tj_columns_per_output(problem->epilogue)));
     problem->m_first = problem->m;
     fit_vector(tile, problem);
@@ -165,7 +193,8 @@ static void shrink(const tj_tile *tile, shape_kind shape, tj_problem *problem) {
         problem->n * problem->k * tj_b_matrices(problem) > most_elements() / 2) {
         int64_t *matrices = problem->groups ? &problem->groups : &problem->batch;
         *matrices = (*matrices + 1) / 2;
-    } else if (shape == SHAPE_MANY_TILES && problem->k > 2 * (int64_t)tile->block_k / 3 && problem->k > 160) {
+    } else if (shape == SHAPE_MANY_TILES && problem->k > 2 * (int64_t)tile->block_k / 3 &&
+               problem->k > tj_max(160, k_multiple_of(problem))) {
         problem->k = problem->k * 2 / 3;
     } else if (problem->m > 1 && (problem->m > problem->n / 4 || shape == SHAPE_MANY_TILES)) {
         /* Fewer rows make fewer tiles, so columns make up for them. */

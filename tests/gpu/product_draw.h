@@ -7,7 +7,22 @@
 /* Formats, layouts, epilogue and grouping; `pair` indexes tj_pairs. The sizes suit every layout. */
 tj_problem draw_problem(tj_random *random, int pair);
 
-/* A resolved tile of the family, and a problem that it can run: of this pair, if the family takes it. */
+/* Those of a format that has a group_size. K grows to a multiple of it. */
+void draw_group_keys(tj_random *random, tj_problem *problem);
+
+/* What K must be a multiple of, in any layout and family. */
+int64_t k_multiple_of(const tj_problem *problem);
+
+/* Indexes of tj_pairs. */
+typedef struct pair_list {
+    int at[TJ_FORMAT_COUNT * TJ_FORMAT_COUNT];
+    int count;
+} pair_list;
+
+/* Those that the family takes on this GPU and that pass `test`, which may be NULL. There must be one. */
+pair_list pairs_of_family(const tj_gpu *gpu, tj_family_id family, bool (*test)(tilejit_format a, tilejit_format b));
+
+/* A resolved tile of the family, and a problem that it can run, of a pair that it takes. */
 void draw_legal_tile(tj_random *random, const tj_gpu *gpu, tj_family_id family, int pair, tj_problem *problem,
                      tj_tile *tile);
 

@@ -20,10 +20,10 @@
 
 /* The poison is a large finite number in every type, so reading it by mistake changes an amax. */
 enum { POISON = 0x7B, GUARD_BYTES = 256 };
-enum { X, Q, SCALE, GLOBAL_SCALE, GLOBAL_SCALE_OUT, SCALE_UB, VALID_ROWS, ROW_LIMIT, WORKSPACE, ARRAY_COUNT };
+enum { X, Q, SCALE, ZERO, GLOBAL_SCALE, GLOBAL_SCALE_OUT, SCALE_UB, VALID_ROWS, ROW_LIMIT, WORKSPACE, ARRAY_COUNT };
 
 static const char *const array_names[ARRAY_COUNT] = {
-    "x", "q", "scale", "global_scale", "global_scale_out", "scale_ub", "valid_rows", "row_limit", "workspace"};
+    "x", "q", "scale", "zero", "global_scale", "global_scale_out", "scale_ub", "valid_rows", "row_limit", "workspace"};
 
 typedef struct arena {
     const quantizer_case *call;
@@ -76,14 +76,17 @@ static void lay_out(arena *all, size_t workspace_bytes) {
     args->q_batch_stride = with_gap(all, problem->m * args->q_row_stride, 1);
     place(all, Q, problem->batch * args->q_batch_stride, 1);
 
-    const int unit = tj_has_row_scales(problem->to) ? sizeof(float) : 1;
-    int64_t scale_bytes = tj_scale_bytes(problem->to, problem->a_scales, problem->m, problem->k);
+    const int unit = (int)tj_max(tj_scale_size(problem->to), 1);
+    int64_t scale_bytes = tj_scale_bytes_in(problem, problem->to, problem->a_scales, problem->m);
     if (problem->a_scales == TILEJIT_SCALES_ROWS) {
-        args->scale_row_stride = with_gap(all, scale_bytes / problem->m, unit);
-        scale_bytes = problem->m * args->scale_row_stride;
+        args->scale_row_stride = with_gap(all, tj_scale_row_bytes_in(problem, problem->to), unit);
+        scale_bytes = tj_scale_row_count(problem->to, problem->m) * args->scale_row_stride;
     }
     args->scale_batch_stride = with_gap(all, scale_bytes, unit);
     place(all, SCALE, problem->batch * args->scale_batch_stride, unit);
+    args->zero_row_stride = with_gap(all, tj_zero_row_bytes(problem), 1);
+    args->zero_batch_stride = with_gap(all, problem->m * args->zero_row_stride, 1);
+    place(all, ZERO, problem->batch * args->zero_batch_stride, 1);
 
     for (int array = GLOBAL_SCALE; array < WORKSPACE; array++)
         place(all, array, problem->batch * (int64_t)sizeof(int64_t), 0);
@@ -98,6 +101,7 @@ static tilejit_quantize_args arguments_at(const arena *all, uint8_t *base) {
     args.global_scale_out = (void *)(base + all->offsets[GLOBAL_SCALE_OUT]);
     args.workspace = base + all->offsets[WORKSPACE];
     if (all->call->global_scale != 0) args.global_scale = (void *)(base + all->offsets[GLOBAL_SCALE]);
+    if (all->problem.zeros) args.zero = base + all->offsets[ZERO];
     if (all->call->scale_ub != 0) args.scale_ub = (void *)(base + all->offsets[SCALE_UB]);
     if (all->call->valid_rows_bytes) args.valid_rows = base + all->offsets[VALID_ROWS];
     return args;
@@ -179,17 +183,22 @@ static bool excuse_nan(arena *all, tilejit_format type, int64_t offset) {
 static void excuse_elements(arena *all, int64_t row) {
     const tj_problem *problem = &all->problem;
     const tilejit_quantize_args *args = &all->strides;
-    const int64_t matrix = row / args->m, block = tj_block_k(problem->to);
+    if (!tj_formats[problem->to].scale) return;
+    const int64_t matrix = row / args->m, k = problem->k;
+    const int64_t block = tj_has_row_scales(problem->to) ? k : tj_block_k_in(problem, problem->to);
     const int64_t q = all->offsets[Q] + matrix * args->q_batch_stride + row % args->m * args->q_row_stride;
-    if (!block) {
-        const int64_t scale = matrix * args->scale_batch_stride + row % args->m * args->scale_row_stride;
-        if (excuse_nan(all, TILEJIT_F32, all->offsets[SCALE] + scale)) excuse(all, q, problem->k);
+    if (tj_formats[problem->to].scale == TJ_F32) {
+        const int64_t scales = all->offsets[SCALE] + matrix * args->scale_batch_stride +
+                               tj_scale_row_of(problem->to, row % args->m) * args->scale_row_stride;
+        for (int64_t column = 0; column < tj_scale_columns(problem->to, k); column++)
+            if (excuse_nan(all, TILEJIT_F32, scales + tj_row_bytes(TILEJIT_F32, column)))
+                excuse(all, q + column * block, tj_min(block, k - column * block));
         return;
     }
     const uint8_t *x = all->expected + x_offset(all, row, 0);
-    for (int64_t k = 0; k < problem->k; k++)
-        if (!isfinite(tj_load_float(problem->a, x + k * args->x_element_stride)))
-            excuse(all, q + k / block * block / 2, block / 2);
+    for (int64_t i = 0; i < k; i++)
+        if (!isfinite(tj_load_float(problem->a, x + i * args->x_element_stride)))
+            excuse(all, q + tj_row_bytes(problem->to, i / block * block), tj_row_bytes(problem->to, block));
 }
 
 static tilejit_status run_on_cpu(arena *all) {

@@ -1,7 +1,7 @@
 /* Preparing and its inverse against the CPU's, byte for byte, on drawn formats, layouts, sizes, strides and addresses.
  */
 #include "format/problem.h"
-#include "product_data.h"
+#include "product_draw.h"
 #include "runtime/context.h"
 #include "tables.h"
 #include "testing.h"
@@ -15,42 +15,53 @@ enum { DRAWS = 150, GUARD = 512 };
 /* The original, the prepared form and room for the original again lie in one image, among random bytes. */
 typedef struct drawn_call {
     tilejit_weights weights;
+    int64_t scale_rows, scale_row_bytes, zero_row_bytes;
     tilejit_prepare_args strides;
-    int64_t b, scales, again, prepared, bytes; /* `again` is from the original to its second copy */
+    int64_t b, scales, zeros, again, prepared, bytes; /* `again` is from the original to its second copy */
 } drawn_call;
 
 static tilejit_weights draw_weights(tj_random *random, bool large) {
     tilejit_weights weights = {.size = sizeof weights, .matrices = draw_int(random, 1, 3)};
-    const format_list formats = formats_that(tj_can_be_prepared);
+    const format_list formats = formats_that(tj_is_quantized);
     weights.b = formats.at[draw_int(random, 0, formats.count - 1)];
-    if (tj_block_k(weights.b)) {
+    if (tj_has_byte_scales(weights.b))
         weights.b_scales = (tilejit_scale_layout)draw_int(random, 0, TJ_SCALE_LAYOUT_COUNT - 1);
+    if (tj_has_weight_layouts(weights.b))
         weights.b_layout = (tilejit_weight_layout)draw_int(random, 0, TJ_WEIGHT_LAYOUT_COUNT - 1);
-    }
+    tj_problem keys = {0};
+    if (tj_has_group_size(weights.b)) draw_group_keys(random, &keys);
+    weights.group_size = keys.group_size;
+    weights.zeros = keys.zeros;
     const tj_weight_layout *layout = &tj_weight_layouts[weights.b_layout];
     /* A large one has more chunks than a launch has threads. */
     if (large) weights.matrices = 3;
     weights.n = tj_round_up(large ? 2001 : draw_int(random, 1, 300), layout->row_multiple);
-    weights.k = tj_round_up(large ? 7000 : draw_int(random, 1, 1200),
-                            tj_max(tj_k_multiple(weights.b), 2 * (int64_t)layout->byte_multiple));
+    weights.k =
+        tj_round_up(large ? 7000 : draw_int(random, 1, 1200),
+                    tj_max(tj_max(tj_k_multiple(weights.b), weights.group_size), 2 * (int64_t)layout->byte_multiple));
     return weights;
 }
 
-static drawn_call draw_call(tj_random *random, bool large) {
+static drawn_call draw_arrays(tj_random *random, bool large) {
     drawn_call call = {.weights = draw_weights(random, large), .strides.size = sizeof call.strides};
     const tilejit_weights *w = &call.weights;
     tilejit_prepare_args *args = &call.strides;
-    const int slack = one_in(random, 2) ? 0 : 19, unit = tj_has_row_scales(w->b) ? (int)sizeof(float) : 1;
+    const int slack = one_in(random, 2) ? 0 : 19, unit = (int)tj_max(tj_scale_size(w->b), 1);
+    tj_problem problem;
+    ASSERT_OK(tj_problem_from_weights(w, &problem));
+    call.scale_rows = tj_scale_row_count(w->b, w->n);
+    call.scale_row_bytes = tj_scale_row_bytes_in(&problem, w->b);
+    call.zero_row_bytes = tj_zero_row_bytes(&problem);
     const int64_t row_bytes = tj_row_bytes(w->b, w->k);
     const bool transposed = w->b_layout == TILEJIT_WEIGHTS_KN;
     args->b_row_stride = (transposed ? w->n : row_bytes) + draw_int(random, 0, slack);
     args->b_batch_stride = (transposed ? row_bytes : w->n) * args->b_row_stride + draw_int(random, 0, slack);
-    if (!w->b_scales)
-        args->b_scale_row_stride =
-            tj_scale_bytes(w->b, w->b_scales, 1, w->k) + (int64_t)unit * draw_int(random, 0, slack);
+    if (!w->b_scales) args->b_scale_row_stride = call.scale_row_bytes + (int64_t)unit * draw_int(random, 0, slack);
     args->b_scale_batch_stride =
-        (w->b_scales ? tj_scale_bytes(w->b, w->b_scales, w->n, w->k) : w->n * args->b_scale_row_stride) +
+        (w->b_scales ? tj_scale_bytes(w->b, w->b_scales, w->n, w->k) : call.scale_rows * args->b_scale_row_stride) +
         (int64_t)unit * draw_int(random, 0, slack);
+    args->b_zero_row_stride = call.zero_row_bytes + draw_int(random, 0, slack);
+    args->b_zero_batch_stride = w->n * args->b_zero_row_stride + draw_int(random, 0, slack);
 
     int64_t prepared_bytes = 0;
     ASSERT_OK(tilejit_prepared_bytes(w, &prepared_bytes));
@@ -58,7 +69,8 @@ static drawn_call draw_call(tj_random *random, bool large) {
     call.b = GUARD + draw_int(random, 0, slack);
     call.scales = tj_round_up(call.b + w->matrices * args->b_batch_stride, GUARD) + GUARD +
                   (int64_t)unit * draw_int(random, 0, slack);
-    call.again = tj_round_up(call.scales + w->matrices * args->b_scale_batch_stride, GUARD);
+    call.zeros = call.scales + w->matrices * args->b_scale_batch_stride + GUARD;
+    call.again = tj_round_up(call.zeros + w->matrices * args->b_zero_batch_stride, GUARD);
     call.prepared = 2 * call.again + GUARD;
     call.bytes = call.prepared + prepared_bytes + GUARD;
     return call;
@@ -68,6 +80,7 @@ static tilejit_prepare_args arguments_at(const drawn_call *call, uint8_t *image,
     tilejit_prepare_args args = call->strides;
     args.b = image + call->b + again * call->again;
     args.b_scale = image + call->scales + again * call->again;
+    if (call->weights.zeros) args.b_zero = image + call->zeros + again * call->again;
     args.prepared = image + call->prepared;
     return args;
 }
@@ -79,6 +92,7 @@ static image_bounds bounds_of(const drawn_call *call) {
         note_array(&bounds, "b", call->b + copy * call->again, matrices * call->strides.b_batch_stride);
         note_array(&bounds, "b_scale", call->scales + copy * call->again,
                    matrices * call->strides.b_scale_batch_stride);
+        note_array(&bounds, "b_zero", call->zeros + copy * call->again, matrices * call->strides.b_zero_batch_stride);
     }
     note_array(&bounds, "prepared", call->prepared, (int64_t)call->strides.prepared_bytes);
     return bounds;
@@ -107,7 +121,7 @@ static void expect(const drawn_call *call, uint8_t *image) {
     const tilejit_prepare_args args = arguments_at(call, image, false);
     ASSERT_OK(tilejit_reference_prepare(w, &args));
     const tj_scale_layout *scales = &tj_scale_layouts[w->b_scales];
-    const int64_t columns = tj_scale_bytes(w->b, TILEJIT_SCALES_ROWS, 1, w->k);
+    const int64_t columns = call->scale_row_bytes;
     const int64_t padded = tj_round_up(columns, scales->pad_columns);
     for (int64_t matrix = 0; matrix < w->matrices; ++matrix)
         for (int64_t row = 0; row < tj_round_up(w->n, scales->pad_rows); ++row) {
@@ -116,7 +130,12 @@ static void expect(const drawn_call *call, uint8_t *image) {
                               tj_weight_layouts[w->b_layout].offset(row, byte, args.b_row_stride);
                 at[call->again] = *at;
             }
-            for (int64_t column = 0; column < padded; ++column) {
+            if (row < w->n) {
+                uint8_t *at = image + call->zeros + matrix * args.b_zero_batch_stride + row * args.b_zero_row_stride;
+                memcpy(at + call->again, at, (size_t)call->zero_row_bytes);
+            }
+            for (int64_t column = 0; row < tj_round_up(call->scale_rows, scales->pad_rows) && column < padded;
+                 ++column) {
                 uint8_t *at = image + call->scales + matrix * args.b_scale_batch_stride +
                               scales->offset(row, column, w->b_scales ? padded : args.b_scale_row_stride);
                 at[call->again] = row < w->n && column < columns ? *at : 0;
@@ -125,7 +144,7 @@ static void expect(const drawn_call *call, uint8_t *image) {
 }
 
 static bool passes(tilejit_context *context, tj_random *random, int index) {
-    const drawn_call call = draw_call(random, index == 0);
+    const drawn_call call = draw_arrays(random, index == 0);
     uint8_t *got = malloc((size_t)call.bytes), *wanted = malloc((size_t)call.bytes);
     ck_assert(got && wanted);
     for (int64_t i = 0; i < call.bytes; i += (int64_t)sizeof(uint64_t))

@@ -92,22 +92,29 @@ static void check_tile(survey *whole, const char *name, tj_random *random, const
 static void check_drawn_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
     tj_problem problem;
     tj_tile tile;
-    draw_legal_tile(random, tj_context_gpu(whole->context), *(const tj_family_id *)whole->subject,
-                    (int)(index % tj_pair_count()), &problem, &tile);
+    const tj_family_id family = *(const tj_family_id *)whole->subject;
+    const pair_list pairs = pairs_of_family(tj_context_gpu(whole->context), family, NULL);
+    draw_legal_tile(random, tj_context_gpu(whole->context), family, pairs.at[index % pairs.count], &problem, &tile);
     check_tile(whole, name, random, &problem, &tile);
 }
 
 START_TEST(drawn_tiles_are_within_the_bound) {
     const tj_family_id family = (tj_family_id)_i;
     survey whole = {.name = tj_family_name(family), .check = check_drawn_tile, .subject = &family};
-    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
+    const int usual = family == TJ_GENERAL_FAMILY ? (int)tj_max(tj_pair_count(), DEFAULT_COUNT) : DEFAULT_COUNT;
+    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", usual));
 }
 END_TEST
 
-/* Each pair that has a quantized a, from both 16-bit types, with stored and prepared weights. */
+static bool has_quantized_a(tilejit_format a, tilejit_format b) {
+    (void)b;
+    return tj_is_quantized(a);
+}
+
+/* Each pair of the family that has a quantized a, from both 16-bit types, with stored and prepared weights. */
 static void check_quantizing_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
-    const int pair = (int)(index % tj_pair_count()), variant = (int)(index / tj_pair_count());
-    if (!tj_is_quantized(tj_pair_at(pair).a)) return;
+    const pair_list pairs = pairs_of_family(tj_context_gpu(whole->context), TJ_DIRECT, has_quantized_a);
+    const int pair = pairs.at[index % pairs.count], variant = (int)(index / pairs.count);
     tj_problem problem;
     tj_tile tile;
     do draw_legal_tile(random, tj_context_gpu(whole->context), TJ_DIRECT, pair, &problem, &tile);
@@ -143,13 +150,11 @@ END_TEST
 
 /* Each pair that precision=fast changes, with stored and prepared weights. */
 static void check_fast_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
-    int pairs[TJ_FORMAT_COUNT * TJ_FORMAT_COUNT] = {0}, count = 0;
-    for (int pair = 0; pair < tj_pair_count(); ++pair)
-        if (tj_has_fast_precision(tj_pair_at(pair).a, tj_pair_at(pair).b)) pairs[count++] = pair;
-    if (!count) abort();
+    const pair_list pairs = pairs_of_family(tj_context_gpu(whole->context), TJ_WGMMA, tj_has_fast_precision);
     tj_problem problem;
     tj_tile tile;
-    draw_fast_tile(random, tj_context_gpu(whole->context), pairs[index / 2 % count], index % 2, &problem, &tile);
+    draw_fast_tile(random, tj_context_gpu(whole->context), pairs.at[index / 2 % pairs.count], index % 2, &problem,
+                   &tile);
     check_tile(whole, name, random, &problem, &tile);
 }
 
@@ -188,19 +193,22 @@ END_TEST
 
 /* ---- Plans without a tile ---- */
 
-static tj_problem draw_layer(tj_random *random, int64_t index, int64_t most_m) {
-    tj_problem problem = draw_problem(random, (int)(index % tj_pair_count()));
+/* Most have a pair whose plans choose among families. Every third has any. */
+static tj_problem draw_layer(const survey *whole, tj_random *random, int64_t index, int64_t most_m) {
+    const pair_list pairs = pairs_of_family(tj_context_gpu(whole->context), TJ_DIRECT, NULL);
+    tj_problem problem = draw_problem(random, index % 3 == 2 ? draw_int(random, 0, tj_pair_count() - 1)
+                                                             : pairs.at[(index - index / 3) % pairs.count]);
     const bool shuffled = tj_weights_of(&problem).b_layout == TILEJIT_WEIGHTS_AITER;
     problem.m_first = 1;
     problem.m = most_m;
     problem.n = tj_round_up(draw_int(random, 100, 600), shuffled ? 16 : tj_columns_per_output(problem.epilogue));
-    problem.k = tj_round_up(draw_int(random, 200, 900), shuffled ? 64 : tj_k_multiple(problem.b));
+    problem.k = tj_round_up(draw_int(random, 200, 900), shuffled ? 64 : k_multiple_of(&problem));
     return problem;
 }
 
 static void check_changing_m(survey *whole, int64_t index, const char *name, tj_random *random) {
     static const int rows[] = {300, 1, 2, 8, 9, 16, 17, 33, 64, 100, 129, 256, 1};
-    const tj_problem problem = draw_layer(random, index, rows[0]);
+    const tj_problem problem = draw_layer(whole, random, index, rows[0]);
     tilejit_plan *plan = plan_or_fail(whole, name, &problem, NULL);
     for (int i = 0; plan && i < TJ_COUNT(rows); ++i) {
         product_spec spec = draw_conditions(random, &problem, true);
@@ -212,7 +220,7 @@ static void check_changing_m(survey *whole, int64_t index, const char *name, tj_
 
 START_TEST(one_plan_serves_changing_m_and_any_alignment) {
     survey whole = {.name = "plans", .check = check_changing_m};
-    run_survey(&whole, tj_ceil_div(setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT), 4));
+    run_survey(&whole, tj_ceil_div(setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT), 2));
 }
 END_TEST
 
@@ -294,7 +302,7 @@ static void replay_routings(survey *whole, const char *name, tj_random *random, 
 
 static void check_routings(survey *whole, int64_t index, const char *name, tj_random *random) {
     tj_problem problem =
-        draw_layer(random, index, one_in(random, 2) ? draw_int(random, 4, 60) : draw_int(random, 200, 500));
+        draw_layer(whole, random, index, one_in(random, 2) ? draw_int(random, 4, 60) : draw_int(random, 200, 500));
     problem.m_first = problem.m;
     problem.groups = draw_int(random, 4, 32);
     problem.a_scales = TILEJIT_SCALES_ROWS;
@@ -305,7 +313,7 @@ static void check_routings(survey *whole, int64_t index, const char *name, tj_ra
 
 START_TEST(one_graph_serves_every_routing) {
     survey whole = {.name = "routings", .check = check_routings};
-    run_survey(&whole, tj_ceil_div(setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT), 4));
+    run_survey(&whole, tj_ceil_div(setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT), 2));
 }
 END_TEST
 

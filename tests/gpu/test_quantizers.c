@@ -1,3 +1,4 @@
+#include "product_draw.h"
 #include "quantizer_case.h"
 #include "tables.h"
 #include "testing.h"
@@ -66,11 +67,18 @@ static void add_every_pattern(case_list *list, tilejit_format type) {
     add_case(list, problem, every_pattern);
     add_case(list, problem, every_pattern)->scale_ub = 448; /* larger rows are encoded as they are */
 
-    problem.to = TILEJIT_MXFP4;
-    for (int rule = 0; rule < TJ_SCALE_RULE_COUNT; rule++) {
-        problem.scale_rule = (tilejit_scale_rule)rule;
-        add_case(list, problem, every_pattern);
-    }
+    problem.to = TILEJIT_FP8_TENSOR;
+    for (int i = 0; i < 3; i++) add_case(list, problem, every_pattern)->global_scale = global_scales[i];
+
+    problem.to = TILEJIT_INT4;
+    problem.group_size = 32;
+    add_case(list, problem, every_pattern);
+
+    for (problem.to = TILEJIT_NO_FORMAT + 1; problem.to < (int)TJ_FORMAT_COUNT; problem.to++)
+        for (int rule = 0; tj_formats[problem.to].rules && rule < TJ_SCALE_RULE_COUNT; rule++) {
+            problem.scale_rule = rule_or_default(problem.to, rule);
+            if ((int)problem.scale_rule == rule) add_case(list, problem, every_pattern);
+        }
 }
 
 static void assert_every_pattern_matches(int generation) {
@@ -93,7 +101,8 @@ static uint32_t activations(const quantizer_case *call, int64_t row, int64_t k) 
     tj_random random = {.seed = tj_random_at(call->seed, (uint64_t)(row * length + k))};
     const uint64_t of_run = tj_random_at(call->seed + 1, (uint64_t)(row * length + k / 32));
     double value = of_run % 16 ? (tj_random_fraction(&random) - 0.5) / tj_random_fraction(&random) / 64 : 0;
-    if (tj_random_between(&random, 0, 8 * length + 64) == 0) value = of_run & 16 ? NAN : -INFINITY;
+    const int64_t rarity = (8 * length + 64) * tj_max(tj_formats[call->problem.to].scale_rows, 1);
+    if (tj_random_between(&random, 0, rarity) == 0) value = of_run & 16 ? NAN : -INFINITY;
     uint32_t bits = 0;
     tj_store_float(call->problem.a, value, &bits);
     return bits;
@@ -128,21 +137,26 @@ static void draw_cases(case_list *list, tj_op op, int most) {
     for (int i = 0; i < count; i++) {
         const int turn = i / formats.count; /* each turn has every format */
         tj_problem problem = {.op = op, .to = formats.at[i % formats.count], .a = types[turn % TJ_COUNT(types)]};
-        const int block = tj_block_k(problem.to);
-        const int unit = block ? block : tj_random_between(&random, 0, 2) ? 8 : 1;
+        const bool by_rows = tj_has_row_scales(problem.to);
+        const int unit = !by_rows ? tj_k_multiple(problem.to) : tj_random_between(&random, 0, 2) ? 8 : 1;
         problem.m = tj_random_between(&random, 1, tj_random_between(&random, 0, 2) ? 270 : 3);
         problem.k = unit * tj_random_between(&random, 1, (tj_random_between(&random, 0, 2) ? 600 : 3000) / unit);
         problem.batch = tj_random_between(&random, 0, 1) ? 1 : tj_random_between(&random, 2, 6);
-        problem.a_scales = (tilejit_scale_layout)(turn / TJ_COUNT(types) % TJ_SCALE_LAYOUT_COUNT);
-        problem.scale_rule = (tilejit_scale_rule)tj_random_between(&random, 0, TJ_SCALE_RULE_COUNT - 1);
-        if (!block && tj_random_between(&random, 0, 1)) problem.align = 3 << tj_random_between(&random, 0, 8);
+        if (tj_has_group_size(problem.to) && one_in(&random, 4))
+            problem.group_size = TJ_WHOLE_ROW;
+        else if (tj_has_group_size(problem.to))
+            draw_group_keys(&random, &problem);
+        if (tj_has_byte_scales(problem.to))
+            problem.a_scales = (tilejit_scale_layout)(turn / TJ_COUNT(types) % TJ_SCALE_LAYOUT_COUNT);
+        problem.scale_rule = rule_or_default(problem.to, tj_random_between(&random, 0, TJ_SCALE_RULE_COUNT - 1));
+        if (by_rows && tj_random_between(&random, 0, 1)) problem.align = 3 << tj_random_between(&random, 0, 8);
         ASSERT_OK(tj_problem_normalize(&problem));
 
         quantizer_case *call = add_case(list, problem, activations);
         call->gaps = (int)tj_random_between(&random, 0, 2);
         if (tj_random_between(&random, 0, 1)) call->global_scale = (float)tj_random_fraction(&random) / 512;
         if (tj_random_between(&random, 0, 1)) call->scale_ub = (float)tj_random_fraction(&random);
-        if (!block) call->valid_rows_bytes = 4 * (int)tj_random_between(&random, 0, 2);
+        if (by_rows) call->valid_rows_bytes = 4 * (int)tj_random_between(&random, 0, 2);
         if (tj_random_between(&random, 0, 3)) draw_tile(&random, call);
     }
 }
@@ -158,7 +172,7 @@ START_TEST(dequantizing_any_bytes_rounds_once) {
     case_list list = {0};
     draw_cases(&list, TJ_OP_DEQUANTIZE, 54);
     assert_all_match(&list, 0);
-    list.count = 9;
+    list.count = formats_that(tj_is_quantized).count * TJ_COUNT(types);
     assert_all_match(&list, 800);
 }
 END_TEST
@@ -177,12 +191,15 @@ END_TEST
 
 START_TEST(a_computed_global_scale_covers_the_batch_up_to_the_row_limit) {
     case_list list = {0};
-    tj_problem problem = {.op = TJ_OP_QUANTIZE, .a = TILEJIT_BF16, .to = TILEJIT_NVFP4, .m = 300, .k = 2880};
-    add_case(&list, problem, zeros);
-    add_case(&list, problem, activations)->amax_rows = 1;
-    add_case(&list, problem, activations)->amax_rows = 67;
-    problem.batch = 6; /* more tiles than the amax kernel has blocks */
-    add_case(&list, problem, activations);
+    for (tilejit_format to = TILEJIT_NO_FORMAT + 1; to < (int)TJ_FORMAT_COUNT; to++) {
+        if (!tj_formats[to].global_scale) continue;
+        tj_problem problem = {.op = TJ_OP_QUANTIZE, .a = TILEJIT_BF16, .to = to, .m = 300, .k = 2880};
+        add_case(&list, problem, zeros);
+        add_case(&list, problem, activations)->amax_rows = 1;
+        add_case(&list, problem, activations)->amax_rows = 67;
+        problem.batch = 6; /* more tiles than the amax kernel has blocks */
+        add_case(&list, problem, activations);
+    }
     assert_all_match(&list, 0);
 }
 END_TEST
@@ -217,8 +234,13 @@ static void assert_far_rows_match(tilejit_context *context, CUdeviceptr device, 
         for (int k = 0; k < FAR_K; k++) tj_store_float(TILEJIT_BF16, (row + 1) * (k - 20), &rows[row].x[k]);
         ASSERT_OK(TJ_CUDA(cuMemcpyHtoD, device + (CUdeviceptr)(row * stride), &rows[row], sizeof(far_row)));
     }
-    const tilejit_quantize quantize = {
-        .size = sizeof quantize, .min_m = FAR_ROWS, .max_m = FAR_ROWS, .k = FAR_K, .from = TILEJIT_BF16, .to = to};
+    const tilejit_quantize quantize = {.size = sizeof quantize,
+                                       .min_m = FAR_ROWS,
+                                       .max_m = FAR_ROWS,
+                                       .k = FAR_K,
+                                       .from = TILEJIT_BF16,
+                                       .to = to,
+                                       .group_size = 32};
     const tilejit_quantize_args on_host = far_arguments(rows, sizeof(far_row), &one);
     tilejit_quantize_args on_device = far_arguments(tj_device_pointer(device), stride, tj_device_pointer(device_one));
     tilejit_plan *plan = NULL;

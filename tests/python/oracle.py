@@ -6,12 +6,14 @@ from pathlib import Path
 
 import tilejit
 import torch
-from tilejit import _library
+from tilejit import _dialects, _library
 
 ROOT = Path(__file__).resolve().parents[2]
 CHECKPOINTS = ROOT / "tests" / "data" / "checkpoints"
 FORMATS = [name for name in _library.QUANTIZERS if name]
 PAIRS = [(a, b) for a in _library.FORMAT_INFO for b in FORMATS if _library.is_pair(a, b)]
+LAYER_FORMATS = [name for name in FORMATS if name in _dialects.DEFAULT_DIALECTS]
+TOKEN_FORMATS = [name for name in FORMATS if (name, name) in PAIRS]
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64)
 
 
@@ -19,9 +21,14 @@ def randn(*shape, device="cpu", dtype=torch.bfloat16):
     return torch.randn(shape).to(device, dtype)
 
 
+def quantized(x, format):
+    """int4 gets groups that divide any K."""
+    return tilejit.quantize(x, format, **({"group_size": 32} if format == "int4" else {}))
+
+
 def weights(*shape, device="cpu", format="nvfp4"):
     """Quantized on the CPU, which spares a GPU the quantizer's kernels."""
-    return tilejit.quantize(randn(*shape) / shape[-1] ** 0.5, format).to(device)
+    return quantized(randn(*shape) / shape[-1] ** 0.5, format).to(device)
 
 
 def raw(tensor):
@@ -32,13 +39,26 @@ def decode(w):
     """The float64 values of a QTensor that is laid out as in checkpoints, or prepared."""
     w = tilejit.unprepare(w) if w.layout == "prepared" else w
     assert (w.scales, w.layout) == ("rows", "nk")
-    data = w.data.view(torch.uint8).cpu()
-    if w.format == "fp8-row":
-        return data.view(torch.float8_e4m3fn).double() * w.scale.cpu().double().reshape(*w.shape[:-1], 1)
-    assert w.format in ("nvfp4", "mxfp4"), f"no decoding is written for {w.format}"
-    codes, scale = torch.stack([data & 15, data >> 4], -1).flatten(-2).long(), w.scale.view(torch.uint8).cpu()
-    scale = scale.view(torch.float8_e4m3fn).double() if w.format == "nvfp4" else 2.0 ** (scale.double() - 127)
-    values = torch.cat([E2M1, -E2M1])[codes] * scale.repeat_interleave(16 if w.format == "nvfp4" else 32, -1)
+    data, scale, k = w.data.view(torch.uint8).cpu(), w.scale.cpu(), w.shape[-1]
+    codes = torch.stack([data & 15, data >> 4], -1).flatten(-2).long()
+    if w.format == "int4":
+        size = k // scale.shape[-1]
+        elements = codes - (8 if w.zero is None else w.zero.cpu().repeat_interleave(size, -1))
+    else:
+        size = {"nvfp4": 16, "mxfp4": 32, "mxfp8": 32, "fp8-group": 128, "fp8-block": 128}.get(w.format, k)
+        elements = data.view(torch.float8_e4m3fn).double() if "fp8" in w.format else torch.cat([E2M1, -E2M1])[codes]
+
+    if w.format == "nvfp4":
+        scale = scale.view(torch.float8_e4m3fn)
+    elif w.format in ("mxfp4", "mxfp8"):
+        scale = 2.0 ** (scale.view(torch.uint8).double() - 127)
+    elif w.format == "fp8-row":
+        scale = scale.reshape(*w.shape[:-1], 1)
+    elif w.format == "fp8-tensor":
+        scale = torch.ones(1)
+    elif w.format == "fp8-block" and len(w.shape) > 1:
+        scale = scale.repeat_interleave(128, -2)[..., : w.shape[-2], :]
+    values = elements * scale.double().repeat_interleave(size, -1)[..., :k]
     return values if w.global_scale is None else values * w.global_scale.cpu().double()[..., None]
 
 

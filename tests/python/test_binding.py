@@ -24,7 +24,11 @@ def readme_blocks(language):
 
 
 def test_structs_and_enums_are_the_headers(tmp_path):
-    facts = ["TILEJIT_EFFORT_MEASURE == 1", f"TILEJIT_WEIGHTS_SETTLED == {_library.WEIGHTS_SETTLED}"]
+    facts = [
+        "TILEJIT_EFFORT_MEASURE == 1",
+        f"TILEJIT_WHOLE_ROW == {_library.WHOLE_ROW}",
+        f"TILEJIT_WEIGHTS_SETTLED == {_library.WEIGHTS_SETTLED}",
+    ]
     for struct in _library.Struct.__subclasses__():
         name = "tilejit" + re.sub("[A-Z]", lambda letter: f"_{letter[0].lower()}", struct.__name__)
         facts.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
@@ -41,7 +45,7 @@ def test_structs_and_enums_are_the_headers(tmp_path):
 def test_the_tables_hold_what_the_manual_says():
     assert {"nvfp4", "mxfp4", "fp8-row"} <= set(FORMATS)
     assert {("bf16", "nvfp4"), ("f16", "mxfp4"), ("nvfp4", "nvfp4"), ("fp8-row", "mxfp4")} <= set(PAIRS)
-    assert ("bf16", "fp8-row") not in PAIRS
+    assert ("nvfp4", "fp8-row") not in PAIRS
     assert {"swiglu", "swiglu-oss"} <= set(_library.GATED_EPILOGUES)
     assert "none" not in _library.GATED_EPILOGUES
 

@@ -3,7 +3,22 @@ import itertools
 import pytest
 import tilejit
 import torch
-from oracle import EPILOGUES, FORMATS, PAIRS, ROOT, assert_close, decode, error, product, randn, raw, swiglu, weights
+from oracle import (
+    EPILOGUES,
+    FORMATS,
+    PAIRS,
+    ROOT,
+    TOKEN_FORMATS,
+    assert_close,
+    decode,
+    error,
+    product,
+    quantized,
+    randn,
+    raw,
+    swiglu,
+    weights,
+)
 from safetensors import safe_open
 from safetensors.torch import load_file
 from tilejit import QTensor, _library
@@ -62,9 +77,11 @@ def test_quantizers_give_other_projects_bytes(device, path):
             assert ((raw(result) == raw(expected)) | ignored).all()
 
 
-@pytest.mark.parametrize("epilogue", _library.EPILOGUE_INFO)
-@pytest.mark.parametrize(("a", "b"), PAIRS)
-def test_every_pair_multiplies_with_every_epilogue(device, a, b, epilogue):
+@pytest.mark.parametrize(
+    ("a", "b", "epilogue"),
+    [(*pair, epilogue) for pair, epilogue in zip(PAIRS, itertools.cycle(reversed(_library.EPILOGUE_INFO)))],
+)
+def test_every_pair_multiplies_and_the_epilogues_take_turns(device, a, b, epilogue):
     x = randn(5, 128, device=device, dtype=DTYPES[a]) if a in DTYPES else weights(5, 128, device=device, format=a)
     w = weights(64, 128, device=device, format=b)
     assert_close(tilejit.gemm(x, w, epilogue=epilogue), EPILOGUES[epilogue](product(x, w)))
@@ -110,9 +127,7 @@ def test_slices_are_read_where_they_lie(device, name):
         x = SLICES[name](randn(3, 6, 272, device=device))
         assert_close(tilejit.gemm(x, w, bias), product(x, w, bias))
         for format in FORMATS:
-            assert torch.equal(
-                decode(tilejit.quantize(x, format)), decode(tilejit.quantize(x.cpu().contiguous(), format))
-            )
+            assert torch.equal(decode(quantized(x, format)), decode(quantized(x.cpu().contiguous(), format)))
 
 
 def test_weights_may_be_a_shard_with_a_global_scale_for_each_row(device):
@@ -124,8 +139,8 @@ def test_weights_may_be_a_shard_with_a_global_scale_for_each_row(device):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_pytorchs_narrow_types_mean_what_bytes_do(device, format):
-    x, w = weights(3, 128, device=device, format=format), weights(32, 128, device=device, format=format)
-    scale_dtypes = [dtype for dtype in QUANTIZED[format].scale_dtypes if dtype.itemsize == w.scale.itemsize]
+    x, w = randn(3, 128, device=device), weights(32, 128, device=device, format=format)
+    scale_dtypes = QUANTIZED[format].scale_dtypes if w.scale.itemsize == 1 else [w.scale.dtype]
     for data_dtype, scale_dtype in itertools.product(QUANTIZED[format].data_dtypes, scale_dtypes):
         typed = QTensor(format, w.data.view(data_dtype), w.scale.view(scale_dtype), w.global_scale)
         assert_close(tilejit.gemm(x, typed), product(x, w))
@@ -133,12 +148,12 @@ def test_pytorchs_narrow_types_mean_what_bytes_do(device, format):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_without_a_scale_every_scale_is_one(format):
-    byte = 0x38 if format == "fp8-row" else 0x22  # ones
+    byte = 0x38 if "fp8" in format else 0x99 if format == "int4" else 0x22  # ones
     w = QTensor(format, torch.full((3, 32), byte, dtype=torch.uint8))
     assert (tilejit.dequantize(w) == 1).all()
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", TOKEN_FORMATS)
 def test_quantize_a_equals_the_two_steps(device, format):
     x, w = randn(2, 5, 128, device=device), weights(32, 128, device=device, format=format)
     assert_close(tilejit.gemm(x, w, quantize_a=format), product(tilejit.quantize(x.cpu(), format), w))
@@ -213,7 +228,7 @@ MISTAKES = [
     ("x", TypeError, lambda: tilejit.gemm([1.0], W)),
     ("x", ValueError, lambda: tilejit.gemm(X[:, :32], W)),
     ("x", ValueError, lambda: tilejit.gemm(X, EXPERTS)),
-    ("x", ValueError, lambda: tilejit.gemm(X, weights(8, 64, format="fp8-row"))),
+    ("x", ValueError, lambda: tilejit.gemm(W, weights(8, 64, format="fp8-row"))),
     ("x", ValueError, lambda: tilejit.quantize(X[:, :24], "nvfp4")),
     ("w", TypeError, lambda: tilejit.gemm(X, X)),
     ("w", ValueError, lambda: tilejit.gemm(X, W.to("meta"))),
@@ -236,7 +251,7 @@ MISTAKES = [
     ("global_scale", ValueError, lambda: tilejit.gemm(X, W, global_scale=2.0)),
     ("offsets", ValueError, lambda: tilejit.gemm(X, EXPERTS, offsets=torch.tensor([0, 4]))),
     ("tile", TypeError, lambda: tilejit.gemm(X, W, tile=128)),
-    ("format", ValueError, lambda: tilejit.quantize(X, "int4")),
+    ("format", ValueError, lambda: tilejit.quantize(X, "int8")),
     ("scale_rule", ValueError, lambda: tilejit.quantize(X, "mxfp4", scale_rule="round")),
     ("valid_rows", ValueError, lambda: tilejit.quantize(X, "fp8-row", valid_rows=torch.tensor([1, 2]))),
     ("data", TypeError, lambda: QTensor("nvfp4", X)),

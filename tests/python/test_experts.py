@@ -19,7 +19,7 @@ from folders import (
     store,
     stored,
 )
-from oracle import CHECKPOINTS, FORMATS, decode, error
+from oracle import CHECKPOINTS, LAYER_FORMATS, decode, error
 
 
 def write(model, folder, experts, scheme):
@@ -77,7 +77,7 @@ def test_halves_are_not_saved_under_a_config_that_says_otherwise(quantized, tmp_
 
 
 @pytest.mark.filterwarnings("ignore:.*is left as it is")
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", LAYER_FORMATS)
 @pytest.mark.parametrize("exclude", [(), ("experts",), ("self_attn", "lm_head")], ids=["all", "no experts", "experts"])
 def test_saving_gpt_oss_warns_exactly_when_transformers_would_not_read_its_experts(exclude, format, recwarn, tmp_path):
     tilejit.convert(random_model("gpt_oss", **MOE), format, exclude).save_pretrained(tmp_path)
@@ -164,7 +164,7 @@ ROUTERS_STAY = pytest.mark.filterwarnings("ignore:.*Router is not a linear layer
 
 
 @ROUTERS_STAY
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", LAYER_FORMATS)
 @pytest.mark.parametrize("model_type", ["mixtral", "gpt_oss"])
 def test_convert_quantizes_experts(device, model_type, format):
     model = random_model(model_type, **MOE)

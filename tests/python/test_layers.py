@@ -8,7 +8,7 @@ import pytest
 import tilejit
 import torch
 import transformers
-from oracle import FORMATS, assert_close, decode, error, product, randn, raw, weights
+from oracle import LAYER_FORMATS, assert_close, decode, error, product, randn, raw, weights
 from tilejit._calls import is_settled
 from torch import nn
 
@@ -32,7 +32,7 @@ def expected(layer, w, x):
     return product(tilejit.quantize(x.cpu(), w.format) if w.format == "fp8-row" else x, w, layer.bias)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", LAYER_FORMATS)
 def test_the_state_dict_is_a_checkpoints_and_loads_in_place(device, format):
     (layer, w), (other, _), x = random_layer(device, format), random_layer(device, format), randn(3, 128, device=device)
     state = layer.state_dict()
@@ -200,7 +200,7 @@ SENTENCES = [
 ]
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", LAYER_FORMATS)
 def test_a_pretrained_model_agrees_with_its_dequantized_weights(device, format):
     if not (name := os.environ.get("TILEJIT_TEST_MODEL")):
         pytest.skip("TILEJIT_TEST_MODEL does not name all-MiniLM-L6-v2")

@@ -17,7 +17,7 @@ from folders import (
     random_model,
     run,
 )
-from oracle import CHECKPOINTS, FORMATS, assert_close, product, randn, weights
+from oracle import CHECKPOINTS, LAYER_FORMATS, assert_close, product, randn, weights
 
 W4A4 = [(name, "nvfp4") for name in (LLAMA, QWEN, MIXTRAL)]
 MODELS = [(name, None) for name in NAMES] + W4A4
@@ -52,7 +52,7 @@ def test_a_reload_keeps_every_address(device, name, quantize_a, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*is left as it is")
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", LAYER_FORMATS)
 @pytest.mark.parametrize("model_type", ["mixtral", "gpt_oss"])
 def test_a_reload_of_a_converted_model_keeps_every_address(model_type, format):
     model, other = random_model(model_type, **MOE), random_model(model_type, **MOE)

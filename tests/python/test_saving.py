@@ -29,7 +29,7 @@ from folders import (
     run,
     stored,
 )
-from oracle import CHECKPOINTS, FORMATS, error, python
+from oracle import CHECKPOINTS, LAYER_FORMATS, error, python
 from producers import is_excluded
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
@@ -141,7 +141,7 @@ def assert_says_what_it_holds(folder, model):
 METHODS = {"nvfp4": "modelopt", "mxfp4": "quark", "fp8-row": "compressed-tensors"}
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", LAYER_FORMATS)
 @pytest.mark.parametrize(
     ("model_type", "exclude"),
     [

@@ -3,7 +3,7 @@
 import pytest
 import tilejit
 import torch
-from oracle import FORMATS, assert_close, product, randn, raw, weights
+from oracle import FORMATS, TOKEN_FORMATS, assert_close, product, randn, raw, weights
 from tilejit import QTensor
 from tilejit._formats import QUANTIZED
 
@@ -42,11 +42,19 @@ VIEWS = {
 def parts(name, w):
     """PyTorch does little with its narrow types, so they are bytes here."""
     data, scale = (t.view(torch.uint8) if t.itemsize == 1 else t for t in (w.data, w.scale))
-    return {name: data, f"{name}_scale": scale, f"{name}_global_scale": torch.rand(w.shape[:-1]) + 0.5}
+    tensors = {name: data, f"{name}_scale": scale, f"{name}_global_scale": torch.rand(w.shape[:-1]) + 0.5}
+    if QUANTIZED[w.format].has_group_size:
+        tensors[f"{name}_zero"] = torch.randint(16, scale.shape, dtype=torch.uint8)
+    return {key: tensor for key, tensor in tensors.items() if tensor.numel()}
 
 
 def whole(format, tensors, name, **layouts):
-    return QTensor(format, tensors[name], tensors[f"{name}_scale"], tensors[f"{name}_global_scale"], **layouts)
+    scales = tensors.get(f"{name}_scale"), tensors[f"{name}_global_scale"]
+    return QTensor(format, tensors[name], *scales, zero=tensors.get(f"{name}_zero"), **layouts)
+
+
+def token_format(format):
+    return format if format in TOKEN_FORMATS else "fp8-group"
 
 
 def quantizer_option(format):
@@ -60,15 +68,18 @@ def batch(format):
     option = quantizer_option(format)
     tensors = {"x": randn(2, 3, 64), "bias": randn(2, 8), **parts("w", weights(2, 8, 64, format=format)), **option}
     return tensors, lambda t: tilejit.gemm(
-        t["x"], whole(format, t, "w"), t["bias"], quantize_a=format, **{name: t[name] for name in option}
+        t["x"], whole(format, t, "w"), t["bias"], quantize_a=token_format(format), **{name: t[name] for name in option}
     )
 
 
 def groups(format):
-    tensors = parts("x", weights(5, 64, format=format)) | parts("w", weights(2, 8, 64, format=format))
+    tensors = parts("x", weights(5, 64, format=token_format(format))) | parts("w", weights(2, 8, 64, format=format))
     tensors |= {"x_global_scale": torch.tensor(0.5), "offsets": torch.tensor([0, 2, 5], dtype=torch.int32)}
     return tensors, lambda t: tilejit.gemm(
-        whole(format, t, "x"), whole(format, t, "w"), offsets=t["offsets"], out=torch.zeros(5, 8, device=t["x"].device)
+        whole(token_format(format), t, "x"),
+        whole(format, t, "w"),
+        offsets=t["offsets"],
+        out=torch.zeros(5, 8, device=t["x"].device),
     )
 
 
@@ -84,7 +95,7 @@ def quantizing(format):
     options = quantizer_option(format)
     if QUANTIZED[format].has_scale_ub:
         options["valid_rows"] = torch.tensor([[1, 3], [2, 0]])
-    return {"x": randn(2, 2, 3, 64), **options}, lambda t: tilejit.dequantize(tilejit.quantize(format=format, **t))
+    return {"x": randn(2, 2, 3, 128), **options}, lambda t: tilejit.dequantize(tilejit.quantize(format=format, **t))
 
 
 def dequantizing(format):

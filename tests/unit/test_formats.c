@@ -93,17 +93,23 @@ START_TEST(representable_values_survive_a_round_trip_through_strides) {
     const format_list formats = formats_that(tj_is_quantized);
     static const float global_scale = 0.25F;
     for (int f = 0; f < formats.count; f++) {
-        /* x is stored as [K][M][INNER][OUTER]. An amax of 7 gives an FP8 row a scale that is a power of two. */
-        const bool fp8 = tj_has_row_scales(formats.at[f]);
-        for (int i = 0; i < COUNT; i++) x[i] = fp8 && i < BATCH * M ? 7 : values[i % TJ_COUNT(values)];
+        /* x is stored as [K][M][INNER][OUTER]. An amax of 7 gives FP8 a scale that is a power of two, and one of 7.5
+         * gives integers a scale of 1, under which -7.5 becomes -8. */
+        const bool fp8 = tj_formats[formats.at[f]].scale == TJ_F32, integers = tj_has_group_size(formats.at[f]);
+        for (int i = 0; i < COUNT; i++) {
+            x[i] = integers ? floorf(values[i % TJ_COUNT(values)]) : values[i % TJ_COUNT(values)];
+            if ((fp8 || integers) && i / (BATCH * M) % 32 == 0) x[i] = fp8 ? 7 : -7.5F;
+        }
         memset(back, 0xFF, sizeof back);
-        const tilejit_quantize quantize = {.size = sizeof quantize,
-                                           .k = K,
-                                           .batch = BATCH,
-                                           .align = fp8 ? 100 : 0,
-                                           .from = TILEJIT_F32,
-                                           .to = formats.at[f],
-                                           .scales = (tilejit_scale_layout)(f + 1) % 3};
+        const tilejit_quantize quantize = {
+            .size = sizeof quantize,
+            .k = K,
+            .batch = BATCH,
+            .align = tj_has_row_scales(formats.at[f]) ? 100 : 0,
+            .from = TILEJIT_F32,
+            .to = formats.at[f],
+            .scales = (tilejit_scale_layout)(tj_has_byte_scales(formats.at[f]) ? (f + 1) % 3 : 0),
+            .group_size = 32};
         tilejit_quantize_args args = {.size = sizeof args,
                                       .m = M,
                                       .x = x,
@@ -118,6 +124,7 @@ START_TEST(representable_values_survive_a_round_trip_through_strides) {
         ASSERT_OK(tilejit_reference_quantize(&quantize, &args));
         args.x = back;
         ASSERT_OK(tilejit_reference_dequantize(&quantize, &args));
+        for (int i = 0; integers && i < COUNT; i++) x[i] = floorf(x[i]);
         ck_assert_mem_eq(back, x, sizeof x);
     }
 }
@@ -133,6 +140,10 @@ START_TEST(buffer_sizes_include_padding_and_refuse_overflow) {
     ck_assert_int_eq(bytes, 6144); /* 64 × 96 */
     ASSERT_OK(tilejit_scale_bytes(TILEJIT_FP8_ROW, TILEJIT_SCALES_ROWS, 5, 7, &bytes));
     ck_assert_int_eq(bytes, 20);
+    ASSERT_OK(tilejit_scale_bytes(TILEJIT_FP8_BLOCK, TILEJIT_SCALES_ROWS, 576, 2112, &bytes));
+    ck_assert_int_eq(bytes, 340); /* 5 × 17 floats */
+    ASSERT_FAILS(tilejit_scale_bytes(TILEJIT_INT4, TILEJIT_SCALES_ROWS, 1, 128, &bytes), TILEJIT_ERROR_INVALID,
+                 "group_size");
     ASSERT_FAILS(tilejit_element_bytes(TILEJIT_F32, INT64_MAX, 2, &bytes), TILEJIT_ERROR_INVALID, "out of range");
     ASSERT_FAILS(tilejit_element_bytes(TILEJIT_NVFP4, 1, 8, &bytes), TILEJIT_ERROR_INVALID, "k: 8");
 }

@@ -46,6 +46,31 @@ START_TEST(the_layout_is_the_one_that_kernels_read) {
 }
 END_TEST
 
+START_TEST(wide_scales_and_zero_points_lie_in_strips) {
+    enum { N = 2, GROUPS = 9, K = 32 * GROUPS, SCALES = 512, ZEROS = 768 };
+    const uint16_t wide[N][GROUPS] = {{1, 2, 3, 4, 5, 6, 7, 8, 0x109}, {11, 12, 13, 14, 15, 16, 17, 18, 0x119}};
+    const uint16_t strips[2][N][8] = {{{1, 2, 3, 4, 5, 6, 7, 8}, {11, 12, 13, 14, 15, 16, 17, 18}},
+                                      {{0x109, 0x109, 0x109, 0x109, 0x109, 0x109, 0x109, 0x109},
+                                       {0x119, 0x119, 0x119, 0x119, 0x119, 0x119, 0x119, 0x119}}};
+    uint8_t zeros[N][GROUPS] = {{0, 1, 2, 3, 4, 5, 6, 7, 8}, {15, 14, 13, 12, 11, 10, 9, 8, 7}};
+    memcpy(scales, wide, sizeof wide);
+    memset(prepared, GUARD, ROOM);
+    const tilejit_weights weights = {
+        .size = sizeof weights, .n = N, .k = K, .b = TILEJIT_INT4, .group_size = 32, .zeros = 1};
+    tilejit_prepare_args args = arguments();
+    ASSERT_FAILS(tilejit_reference_prepare(&weights, &args), TILEJIT_ERROR_INVALID, "b_zero: the pointer is NULL");
+    args.b_zero = zeros;
+    ASSERT_OK(tilejit_reference_prepare(&weights, &args));
+    ck_assert_mem_eq(prepared + SCALES, strips, sizeof strips);
+    assert_all(prepared, SCALES + sizeof strips, ZEROS, 0);
+    ck_assert_mem_eq(prepared + ZEROS, zeros[0], GROUPS);
+    assert_all(prepared, ZEROS + GROUPS, ZEROS + 16, 8);
+    ck_assert_mem_eq(prepared + ZEROS + 16, zeros[1], GROUPS);
+    assert_all(prepared, ZEROS + 32, 1024, 0);
+    assert_all(prepared, 1024, ROOM, GUARD);
+}
+END_TEST
+
 static const char *const products[] = {
     "a=bf16 b=nvfp4 n=37 k=80 batch=2",
     "a=f16 b=nvfp4 n=130 k=272 b_scales=128x4 b_layout=kn epilogue=swiglu",
@@ -221,7 +246,7 @@ START_TEST(a_miss_names_a_warm_command_that_works) {
 END_TEST
 
 Suite *test_suite(void) {
-    return SUITE_OF("prepare", the_layout_is_the_one_that_kernels_read,
+    return SUITE_OF("prepare", the_layout_is_the_one_that_kernels_read, wide_scales_and_zero_points_lie_in_strips,
                     the_inverse_gives_the_original_bytes_and_writes_no_others,
                     a_product_of_prepared_weights_has_the_same_bits, bad_arguments_are_named,
                     the_original_layouts_are_printed_but_share_one_record,

@@ -5,6 +5,7 @@
 #include <stdalign.h>
 #include <string.h>
 
+#define BF16_INT4 .a = TILEJIT_BF16, .b = TILEJIT_INT4
 #define BF16_NVFP4 .a = TILEJIT_BF16, .b = TILEJIT_NVFP4
 #define ASSERT_REFUSED(call, words) ASSERT_FAILS(call, TILEJIT_ERROR_INVALID, words)
 
@@ -24,8 +25,16 @@ START_TEST(defaults_are_filled_in_and_what_does_not_apply_is_zero) {
     noisy.a_scales = TILEJIT_SCALES_AITER;
     noisy.scale_rule = TILEJIT_RULE_CEIL;
     noisy.to = TILEJIT_MXFP4;
+    noisy.group_size = 64;
+    noisy.zeros = 1;
+    noisy.b_scale_type = TILEJIT_F16;
     noisy = normalized(noisy);
     ck_assert_mem_eq(&noisy, &plain, sizeof plain);
+
+    const tj_problem integers = normalized((tj_problem){.a = TILEJIT_F16, .b = TILEJIT_INT4, .k = 256});
+    ck_assert(integers.group_size == 128 && integers.b_scale_type == TILEJIT_F16 && !integers.zeros);
+    ck_assert_int_eq(normalized((tj_problem){BF16_INT4, .k = 160, .group_size = TILEJIT_WHOLE_ROW}).group_size, 160);
+    ck_assert_int_eq(normalized((tj_problem){BF16_NVFP4, .quantize_a = TILEJIT_MXFP8}).scale_rule, TILEJIT_RULE_RCEIL);
 
     ck_assert_int_eq(normalized((tj_problem){.a = TILEJIT_MXFP4, .b = TILEJIT_MXFP4}).out, TILEJIT_BF16);
     ck_assert_int_eq(
@@ -43,8 +52,19 @@ START_TEST(a_refusal_starts_with_the_key_at_fault) {
         {"a: the activations' format is missing", {.b = TILEJIT_NVFP4}},
         {"a: 99 is out of range", {.a = 99}},
         {"b: f16 is not a quantized format", {.a = TILEJIT_F16, .b = TILEJIT_F16}},
-        {"a: there is no product of bf16 × fp8-row. Use quantize_a=fp8-row.",
-         {.a = TILEJIT_BF16, .b = TILEJIT_FP8_ROW}},
+        {"a: there is no product of nvfp4 × fp8-row. Use a=bf16 or", {.a = TILEJIT_NVFP4, .b = TILEJIT_FP8_ROW}},
+        {"quantize_a: there is no product of int4 × int4", {BF16_INT4, .quantize_a = TILEJIT_INT4}},
+        {"k: 48 is not a multiple of 32, as mxfp8", {BF16_NVFP4, .quantize_a = TILEJIT_MXFP8, .k = 48}},
+        {"group_size: 128 does not divide k, which is 2880", {BF16_INT4, .k = 2880}},
+        {"group_size: 48 is not a multiple of 32", {BF16_INT4, .k = 96, .group_size = 48}},
+        {"group_size: -2 is out of range", {BF16_INT4, .group_size = -2}},
+        {"group_size: 128 does not divide n/2",
+         {.op = TJ_OP_MOE, BF16_INT4, .groups = 2, .top_k = 1, .n = 128, .k = 128}},
+        {"b_scale_type: the scales of int4 cannot be f32", {BF16_INT4, .b_scale_type = TILEJIT_F32}},
+        {"b_scales: 128x4 is a layout of one-byte scales", {BF16_INT4, .b_scales = TILEJIT_SCALES_128X4}},
+        {"zeros: the quantizer is symmetric", {.op = TJ_OP_QUANTIZE, .a = TILEJIT_F32, .to = TILEJIT_INT4, .zeros = 1}},
+        {"scale_rule: fp8-group has no rule floor. Use rceil, or leave it out.",
+         {BF16_NVFP4, .quantize_a = TILEJIT_FP8_GROUP, .scale_rule = TILEJIT_RULE_FLOOR}},
         {"quantize_a: there is no product of mxfp4 × nvfp4", {BF16_NVFP4, .quantize_a = TILEJIT_MXFP4}},
         {"quantize_a: a is nvfp4", {.a = TILEJIT_NVFP4, .b = TILEJIT_NVFP4, .quantize_a = TILEJIT_NVFP4}},
         {"out: ", {BF16_NVFP4, .out = TILEJIT_MXFP4}},

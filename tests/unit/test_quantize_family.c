@@ -16,7 +16,7 @@ static const tj_gpu *h100(void) {
 }
 
 static tj_problem quantizer(tilejit_format from, tilejit_format to, int64_t m, int64_t k) {
-    tj_problem problem = {.op = TJ_OP_QUANTIZE, .a = from, .to = to, .m = m, .k = k};
+    tj_problem problem = {.op = TJ_OP_QUANTIZE, .a = from, .to = to, .m = m, .k = k, .group_size = 32};
     ASSERT_OK(tj_problem_normalize(&problem));
     return problem;
 }

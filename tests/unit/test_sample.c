@@ -20,9 +20,10 @@ static void *filled(const tj_noise *noise, int64_t bytes) {
 
 static void run_on_host(const tj_operands *operands, void *result) {
     const tj_random_operand *a = &operands->a, *b = &operands->b;
-    void *arrays[] = {
-        filled(&a->elements, a->matrices * a->element_bytes), filled(&a->scales, a->matrices * a->scale_bytes),
-        filled(&b->elements, b->matrices * b->element_bytes), filled(&b->scales, b->matrices * b->scale_bytes)};
+    void *arrays[] = {filled(&a->elements, a->matrices * a->element_bytes),
+                      filled(&a->scales, a->matrices * a->scale_bytes),
+                      filled(&b->elements, b->matrices * b->element_bytes),
+                      filled(&b->scales, b->matrices * b->scale_bytes), filled(&b->zeros, b->matrices * b->zero_bytes)};
     const float *a_global = a->global_scale > 0 ? &a->global_scale : NULL;
     if (operands->problem.op == TJ_OP_GEMM) {
         const tilejit_gemm gemm = tj_gemm_of(&operands->problem);
@@ -33,6 +34,7 @@ static void run_on_host(const tj_operands *operands, void *result) {
                                         .a_global_scale = a_global,
                                         .b = arrays[2],
                                         .b_scale = arrays[3],
+                                        .b_zero = arrays[4],
                                         .b_global_scale = b->global_scale > 0 ? &b->global_scale : NULL,
                                         .offsets = gemm.groups ? operands->offsets : NULL,
                                         .out = result};
@@ -85,6 +87,10 @@ static const char *const products[] = {
     "a=bf16 quantize_a=nvfp4 b=nvfp4 groups=40 epilogue=swiglu-oss m=50 n=200 k=256",
     "a=f16 quantize_a=mxfp4 scale_rule=ceil b=mxfp4 m=70 n=70 k=256 batch=2",
     "a=bf16 quantize_a=fp8-row b=fp8-row groups=3 m=70 n=70 k=256",
+    "a=fp8-group b=fp8-block epilogue=swiglu-clamped m=70 n=300 k=272 batch=2",
+    "a=bf16 quantize_a=fp8-tensor b=fp8-tensor m=70 n=70 k=256",
+    "a=mxfp8 b=mxfp8 scales=128x4 m=70 n=70 k=256",
+    "a=f16 b=int4 group_size=96 zeros=yes groups=3 m=70 n=70 k=576",
 };
 
 START_TEST(a_right_product_passes_on_enough_outputs_of_a_useful_size) {
@@ -121,6 +127,9 @@ static const char *const quantizers[] = {
     "op=quantize a=bf16 to=fp8-row m=40 k=1000 align=64 batch=2",
     "op=quantize a=f16 to=mxfp4 scales=aiter scale_rule=floor m=32 k=512 batch=2",
     "op=quantize a=f32 to=nvfp4 scales=128x4 m=128 k=512",
+    "op=quantize a=bf16 to=fp8-block m=150 k=272 batch=2",
+    "op=quantize a=bf16 to=fp8-tensor m=40 k=272",
+    "op=quantize a=f16 to=int4 group_size=64 m=40 k=576",
 };
 
 START_TEST(a_quantizer_must_match_to_the_bit) {

@@ -206,7 +206,7 @@ START_TEST(every_pair_and_layout_has_a_kernel_and_a_fallback_on_every_gpu) {
     for (const tj_gpu *gpu = gpus; gpu < gpus + count; ++gpu)
         for (int i = 0; i < tj_pair_count() * TJ_WEIGHT_LAYOUT_COUNT; ++i) {
             const tj_pair pair = tj_pair_at(i % tj_pair_count());
-            tj_problem problem = {.a = pair.a, .b = pair.b, .m = 1, .n = 2112, .k = 2880};
+            tj_problem problem = {.a = pair.a, .b = pair.b, .m = 1, .n = 2112, .k = 2880, .group_size = 64};
             if (tj_has_fp4_elements(pair.b)) problem.b_layout = (tilejit_weight_layout)(i / tj_pair_count());
             ASSERT_OK(tj_problem_normalize(&problem));
             tj_selection selection = select_rows(&(tj_selector){.gpu = gpu}, problem, 1, TJ_MAX_DIMENSION);

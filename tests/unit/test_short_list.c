@@ -62,10 +62,12 @@ static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *li
     return false;
 }
 
-static void add_kernels(sweep *all, const tj_tiles *list, tj_problem problem) {
+/* mma takes many pairs and has registers to spare for any epilogue, so with it each pair has one `own` epilogue. */
+static void add_kernels(sweep *all, const tj_tiles *list, tj_problem problem, bool own) {
     for (int i = 0; i < list->count; ++i) {
         const tj_tile *tile = &list->tiles[i];
         if (tile->split > 1) continue; /* the same kernel as with 1 */
+        if (tile->kernel == TJ_MMA && !own) continue;
         problem.precision = tj_is_fast_tile(tile) ? TILEJIT_PRECISION_FAST : TILEJIT_PRECISION_FULL;
         problem.m = tile->block_n == 1 ? 64 : 1;
         problem.n = tile->block_n == 1 ? 1 : 4096;
@@ -88,13 +90,14 @@ static void list_kernels(sweep *all) {
     ASSERT_OK(tj_space_parse(file->path, file->text, file->size, &list));
     for (int i = 0; i < tj_pair_count(); ++i) {
         for (tilejit_epilogue epilogue = 0; epilogue < (tilejit_epilogue)TJ_EPILOGUE_COUNT; ++epilogue) {
+            const bool own = (int)epilogue == i % TJ_EPILOGUE_COUNT;
             tj_problem problem = {.a = tj_pair_at(i).a, .b = tj_pair_at(i).b, .epilogue = epilogue};
-            add_kernels(all, &list, problem);
+            add_kernels(all, &list, problem, own);
             problem.quantize_a = problem.a;
             problem.a = TILEJIT_BF16;
-            add_kernels(all, &list, problem);
+            add_kernels(all, &list, problem, own);
             problem.a = TILEJIT_F16;
-            add_kernels(all, &list, problem);
+            add_kernels(all, &list, problem, own);
         }
     }
     tj_tiles_free(&list);

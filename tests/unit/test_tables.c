@@ -25,17 +25,15 @@ START_TEST(each_types_range_is_that_of_its_codes) {
 END_TEST
 
 START_TEST(the_pairs_are_those_of_the_manual) {
-    static const tj_pair documented[] = {
-        {TILEJIT_BF16, TILEJIT_NVFP4},    {TILEJIT_BF16, TILEJIT_MXFP4},      {TILEJIT_F16, TILEJIT_NVFP4},
-        {TILEJIT_F16, TILEJIT_MXFP4},     {TILEJIT_NVFP4, TILEJIT_NVFP4},     {TILEJIT_MXFP4, TILEJIT_MXFP4},
-        {TILEJIT_FP8_ROW, TILEJIT_MXFP4}, {TILEJIT_FP8_ROW, TILEJIT_FP8_ROW},
-    };
-    ck_assert_int_eq(tj_pair_count(), TJ_COUNT(documented));
-    for (int i = 0; i < TJ_COUNT(documented); i++) {
-        ck_assert(tj_pair_at(i).a == documented[i].a && tj_pair_at(i).b == documented[i].b);
-        ck_assert_int_eq(tilejit_is_pair(documented[i].a, documented[i].b), 1);
-    }
-    ck_assert_int_eq(tilejit_is_pair(TILEJIT_FP8_ROW, TILEJIT_NVFP4), 0);
+    static const tilejit_format any[] = {TILEJIT_BF16,       TILEJIT_F16,       TILEJIT_FP8_ROW,
+                                         TILEJIT_FP8_TENSOR, TILEJIT_FP8_GROUP, TILEJIT_MXFP8};
+    static const tilejit_format weights[] = {TILEJIT_NVFP4,     TILEJIT_MXFP4,     TILEJIT_FP8_ROW, TILEJIT_FP8_TENSOR,
+                                             TILEJIT_FP8_GROUP, TILEJIT_FP8_BLOCK, TILEJIT_MXFP8,   TILEJIT_INT4};
+    for (int a = 0; a < TJ_COUNT(any); a++)
+        for (int b = 0; b < TJ_COUNT(weights); b++) ck_assert_int_eq(tilejit_is_pair(any[a], weights[b]), 1);
+    ck_assert(tilejit_is_pair(TILEJIT_NVFP4, TILEJIT_NVFP4) && tilejit_is_pair(TILEJIT_MXFP4, TILEJIT_MXFP4));
+    const int documented = TJ_COUNT(any) * TJ_COUNT(weights) + 2;
+    ck_assert_int_eq(tj_pair_count(), documented);
     ck_assert_int_eq(tilejit_is_pair(TILEJIT_NO_FORMAT, TILEJIT_NVFP4), 0);
     ck_assert_int_eq(tilejit_is_pair(TILEJIT_BF16, (tilejit_format)-1), 0);
 }
@@ -47,6 +45,8 @@ START_TEST(a_scale_applies_at_decode_only_in_a_type_that_holds_it) {
     ck_assert_int_eq(tj_scale_place_of(TILEJIT_MXFP4, TJ_F16), TJ_SCALE_AFTER_STEPS);
     ck_assert_int_eq(tj_scale_place_of(TILEJIT_MXFP4, TJ_E4M3), TJ_SCALE_AFTER_STEPS);
     ck_assert_int_eq(tj_scale_place_of(TILEJIT_FP8_ROW, TJ_E4M3), TJ_SCALE_IN_EPILOGUE);
+    ck_assert_int_eq(tj_scale_place_of(TILEJIT_FP8_BLOCK, TJ_BF16), TJ_SCALE_AFTER_STEPS);
+    ck_assert_int_eq(tj_decoded_type(TILEJIT_MXFP8, TILEJIT_NVFP4), TJ_BF16);
     ck_assert_int_eq(tj_decoded_type(TILEJIT_NVFP4, TILEJIT_NVFP4), TJ_F16);
     ck_assert_int_eq(tj_decoded_type(TILEJIT_BF16, TILEJIT_NVFP4), TJ_BF16);
     ck_assert_int_eq(tj_decoded_type(TILEJIT_F16, TILEJIT_MXFP4), TJ_BF16);
@@ -64,6 +64,11 @@ START_TEST(a_format_is_described_by_its_properties) {
 
     ASSERT_OK(tilejit_describe_format(TILEJIT_FP8_ROW, &info));
     ck_assert(info.scale_k == 0 && info.k_multiple == 16 && info.unit_scale == 0x3F800000 && !info.has_weight_layouts);
+    ASSERT_OK(tilejit_describe_format(TILEJIT_FP8_BLOCK, &info));
+    ck_assert(info.scale_rows == 128 && info.scale_k == 128 && info.k_multiple == 16 &&
+              info.scale_rules == 1U << TILEJIT_RULE_RCEIL);
+    ASSERT_OK(tilejit_describe_format(TILEJIT_INT4, &info));
+    ck_assert(info.has_group_size && info.scale_k == 128 && info.k_multiple == 32 && !info.has_scale_layouts);
     ASSERT_OK(tilejit_describe_format(TILEJIT_F16, &info));
     ck_assert(!info.scale_type && info.scale_bits == 0 && info.k_multiple == 1);
 }
@@ -110,7 +115,7 @@ static void assert_help_has(void (*write_help)(int key, tj_buffer *text), int ke
 
 START_TEST(the_help_of_a_key_lists_the_rows_that_it_takes) {
     for (tilejit_format format = TILEJIT_NO_FORMAT + 1; format < (int)TJ_FORMAT_COUNT; format++) {
-        assert_help_has(tj_problem_key_help, TJ_PROBLEM_A, tj_formats[format].name, true);
+        assert_help_has(tj_problem_key_help, TJ_PROBLEM_A, tj_formats[format].name, tj_can_be_a(format));
         assert_help_has(tj_problem_key_help, TJ_PROBLEM_B, tj_formats[format].name, tj_is_quantized(format));
         assert_help_has(tj_problem_key_help, TJ_PROBLEM_OUT, tj_formats[format].name, !tj_is_quantized(format));
     }

@@ -7,12 +7,20 @@
 
 /* It copies elements and scales as they lie, and leaves what they mean to the format's `decode`. */
 static bool reads(tilejit_format format) {
-    return tj_is_16_bit(format) || tj_has_small_blocks(format) || tj_has_f32_row_scales(format);
+    if (tj_has_byte_scales(format)) return tj_has_small_blocks(format);
+    return tj_element_bits(format) <= 16;
+}
+
+/* A scale that multiplies sums has a word for each SPAN of K. */
+static int64_t panel_scale_bytes(tilejit_format format, int block_k) {
+    if (tj_has_byte_scales(format)) return tj_scale_row_bytes(format, block_k);
+    if (!tj_has_block_scales(format)) return 0;
+    return 4 * (int64_t)block_k / (tj_has_group_size(format) ? TJ_LEAST_GROUP : 64);
 }
 
 /* The size of a Panel, whose rows are padded with 32 elements and 4 bytes of scales. */
 static int64_t panel_bytes(tilejit_format format, int rows, int block_k) {
-    const int64_t scales = tj_has_block_scales(format) ? tj_scale_row_bytes(format, block_k) : 0;
+    const int64_t scales = panel_scale_bytes(format, block_k);
     const int64_t row = tj_row_bytes(format, block_k + 32) + scales + 4;
     return tj_round_up(rows * row, 16);
 }

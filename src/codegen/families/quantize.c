@@ -15,7 +15,17 @@ enum { USUAL_THREAD_BYTES = 64, MOST_THREAD_BYTES = 128 };
 static int element_bytes(const tj_problem *problem) { return tj_element_bits(problem->a) / 8; }
 
 static int piece(const tj_problem *problem) {
-    return problem->op == TJ_OP_QUANTIZE && tj_has_block_scales(problem->to) ? TJ_BLOCK_PIECE : TJ_ROW_PIECE;
+    return problem->op == TJ_OP_QUANTIZE && !tj_takes_whole_rows(problem) ? TJ_BLOCK_PIECE : TJ_ROW_PIECE;
+}
+
+/* A quantizer's tile holds whole blocks. */
+static int least_block_k(const tj_problem *problem) {
+    return piece(problem) == TJ_BLOCK_PIECE ? (int)tj_max(tj_block_k(problem->to), LEAST_BLOCK_K) : LEAST_BLOCK_K;
+}
+
+/* Where rows share a scale, it is exactly one block. */
+static bool is_one_block(const tj_problem *problem) {
+    return problem->op == TJ_OP_QUANTIZE && tj_formats[problem->to].scale_rows > 1;
 }
 
 static int most_elements(const tj_problem *problem) {
@@ -26,7 +36,7 @@ static int default_block_k(const tj_problem *problem) {
     /* A warp that spans several rows fills more of each sector of swizzled scales. */
     int most = problem->a_scales == TILEJIT_SCALES_ROWS ? 512 : 128;
     if (tj_takes_whole_rows(problem)) most = most_elements(problem);
-    int block_k = LEAST_BLOCK_K;
+    int block_k = least_block_k(problem);
     while (block_k < problem->k && block_k < most) block_k *= 2;
     return block_k;
 }
@@ -68,12 +78,20 @@ static bool check_share_of_a_thread(const tj_problem *problem, const tj_tile *ti
     return true;
 }
 
-static bool reads(tilejit_format format) { return tj_is_fp4_in_blocks(format) || tj_is_fp8_in_rows(format); }
+static bool fit_to_one_block(tilejit_format to, tj_tile *tile, tj_refusal *refusal) {
+    const tj_format *format = &tj_formats[to];
+    tj_default(&tile->block_m, format->scale_rows);
+    tj_default(&tile->block_k, format->scale_k);
+    if (tile->block_m == format->scale_rows && tile->block_k == format->scale_k) return true;
+    return tj_refuse(refusal, tile->block_m == format->scale_rows ? TJ_KEY(block_k) : TJ_KEY(block_m),
+                     "a tile of %s's quantizer is one block of %d×%d. Leave it out.", format->name, format->scale_rows,
+                     format->scale_k);
+}
 
 static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
     (void)gpu;
     if (!check_power_of_two(tile, TJ_KEY(block_m), 1, MOST_BLOCK_M, refusal) ||
-        !check_power_of_two(tile, TJ_KEY(block_k), LEAST_BLOCK_K, most_elements(problem), refusal) ||
+        !check_power_of_two(tile, TJ_KEY(block_k), least_block_k(problem), most_elements(problem), refusal) ||
         !check_power_of_two(tile, TJ_KEY(warps), 1, MOST_WARPS, refusal))
         return false;
 
@@ -83,6 +101,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
     tile->block_m = given.block_m;
     tile->block_k = given.block_k;
     tile->warps = given.warps;
+    if (is_one_block(problem) && !fit_to_one_block(problem->to, tile, refusal)) return false;
     tj_default(&tile->block_k, default_block_k(problem));
     tj_default(&tile->block_m, default_block_m(problem, tile));
     tj_default(&tile->warps, default_warps(problem, tile));
@@ -94,7 +113,8 @@ static tj_kernel kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_t
                              .a = problem->a,
                              .to = problem->to,
                              .a_scales = problem->a_scales,
-                             .scale_rule = problem->scale_rule};
+                             .scale_rule = problem->scale_rule,
+                             .b_scale_type = problem->b_scale_type};
     const char *template_name = problem->op == TJ_OP_QUANTIZE ? "quantize" : "dequantize";
     return tj_kernel_make(template_name, gpu, &code, tile, (tj_resources){.threads = 32 * tile->warps});
 }
@@ -102,7 +122,7 @@ static tj_kernel kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_t
 /* The bytes that an element's share of the scales costs, since memory is written in sectors of 32. */
 static double scale_traffic(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
     const int block = tj_block_k(problem->to);
-    if (!block || problem->op != TJ_OP_QUANTIZE) return 0;
+    if (!block || problem->op != TJ_OP_QUANTIZE || is_one_block(problem)) return 0;
     const tj_scale_layout *layout = &tj_scale_layouts[problem->a_scales];
     const int warp_elements = 32 * TJ_BLOCK_PIECE, warp_k = (int)tj_min(tile->block_k, warp_elements);
     /* A warp writes a sector for each of its rows, unless the scales are swizzled. */
@@ -160,7 +180,7 @@ static double cost(const tj_costs *costs, const tj_problem *problem, const tj_gp
 
 const tj_family tj_quantize_family = {
     .keys = TJ_ALL_KEYS /* it ignores a product's, so that one config can serve both */,
-    .reads = reads,
+    .reads = tj_is_quantized,
     .resolve = resolve,
     .cost = cost,
     .kernel = kernel,

@@ -84,6 +84,7 @@ inline float __fdiv_rn(float a, float b) { return emulated_result(a / b); }
 inline float __frcp_rn(float value) { return emulated_result(1 / value); }
 inline float __fmaf_rn(float a, float b, float c) { return emulated_result(__builtin_fmaf(a, b, c)); }
 inline float fabsf(float value) { return __builtin_fabsf(value); }
+inline float rintf(float value) { return __builtin_rintf(value); }
 inline float fminf(float a, float b) { return emulated_result(a < b || b != b ? a : b); }
 inline float fmaxf(float a, float b) { return emulated_result(a > b || b != b ? a : b); }
 inline float __saturatef(float value) { return fminf(fmaxf(value, 0), 1); }

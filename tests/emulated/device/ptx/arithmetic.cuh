@@ -25,8 +25,9 @@ inline u16 pack_e4m3(float low, float high) {
     return emulator::encode(Number::E4M3, low) | emulator::encode(Number::E4M3, high) << 8;
 }
 
-// ---- Products ----
+// ---- Sums and products ----
 
+inline u32 add_f16(u32 a, u32 b) { return emulator::multiply_add(number_of<F16>, a, 0x3C003C00, b); }
 inline u32 multiply_f16(u32 a, u32 b) { return emulator::multiply(number_of<F16>, a, b); }
 inline u32 multiply_bf16(u32 a, u32 b) { return emulator::multiply(number_of<BF16>, a, b); }
 inline u32 multiply_add_bf16(u32 a, u32 b, u32 c) { return emulator::multiply_add(number_of<BF16>, a, b, c); }

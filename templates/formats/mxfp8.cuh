@@ -1,0 +1,28 @@
+// mxfp8: E4M3 elements with an E8M0 scale to 32. Of the 16-bit types only bf16 has the range of its scales.
+#pragma once
+
+#include "formats/e4m3.cuh"
+#include "formats/e8m0.cuh"
+
+template <>
+struct Scaled<E4M3, E8M0, 1, 32> : ScaledProperties<E4M3, E8M0, 1, 32>, OneRange {
+    enum : int { GAIN = 1 };
+
+    static INLINE float2 scales_to_floats(u32 bytes) { return {e8m0_to_float(bytes), e8m0_to_float(bytes >> 8)}; }
+
+    template <class T>
+    static INLINE u32 multipliers(u32 bytes) {
+        static_assert(same_type<T, BF16>);
+        const float2 scales = scales_to_floats(bytes);
+        return truncate_to_bf16(scales.x, scales.y);
+    }
+
+    template <class T>
+    static INLINE void decode(const u32 *words, u32 multiplier, u32 (&pairs)[4]) {
+        E4M3::decode<T>(words, 0, pairs);
+#pragma unroll
+        for (u32 &pair : pairs) pair = T::multiply(pair, multiplier);
+    }
+};
+
+using MXFP8 = Scaled<E4M3, E8M0, 1, 32>;

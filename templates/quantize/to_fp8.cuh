@@ -1,0 +1,114 @@
+// The quantizers to FP8 whose scales cover less than a row, or the whole tensor.
+#pragma once
+
+#include "quantize/quantize_tile.cuh"
+
+struct Fp8Scale {
+    u32 stored; // its bits
+    float multiplier;
+};
+
+// Each format's quantizer is made from the global scale, as a BlockQuantizer is. scale_of(amax) takes the amax of a
+// block, where there are blocks.
+template <class Format, class Rule>
+struct Fp8Quantizer;
+
+template <class Rule>
+struct Fp8Quantizer<E4M3, Rule> {
+    enum : bool { GLOBAL_SCALE = true };
+    float reciprocal;
+
+    INLINE explicit Fp8Quantizer(float global_scale) : reciprocal(__frcp_rn(global_scale)) {}
+
+    static INLINE float global_scale_of(u32 amax) { return __fdiv_rn(fmaxf(__uint_as_float(amax), 1e-12f), 448); }
+    INLINE Fp8Scale scale_of(u32) const { return {0, reciprocal}; }
+};
+
+template <int ROWS, int K, class Rule>
+struct Fp8Quantizer<Scaled<E4M3, F32, ROWS, K>, Rule> {
+    enum : bool { GLOBAL_SCALE = false };
+
+    INLINE explicit Fp8Quantizer(float) {}
+
+    INLINE Fp8Scale scale_of(u32 amax) const {
+        u32 scale = __float_as_uint(__fdiv_rn(fmaxf(__uint_as_float(amax), 1e-4f), 448));
+        if constexpr (same_type<Rule, RuleRceil>) scale = (scale + 0x7FFFFF) & INFINITY_BITS;
+        return {amax < INFINITY_BITS ? scale : 0x7FC00000, __frcp_rn(__uint_as_float(scale))};
+    }
+};
+
+template <class Rule>
+struct Fp8Quantizer<MXFP8, Rule> {
+    static_assert(same_type<Rule, RuleFloor> || same_type<Rule, RuleRceil>);
+    enum : bool { GLOBAL_SCALE = false };
+
+    INLINE explicit Fp8Quantizer(float) {}
+
+    INLINE Fp8Scale scale_of(u32 amax) const {
+        const int byte = same_type<Rule, RuleFloor> ? max(int(amax >> 23) - 8, 0)
+                                                    : byte_at_least(__fmul_rn(__uint_as_float(amax), 1 / 448.0f));
+        return {amax < INFINITY_BITS ? u32(byte) : 255, __uint_as_float(u32(254 - byte) << 23)};
+    }
+};
+
+// Without a block scale to turn NaN, the element does. Encoding would saturate an infinity.
+INLINE uint2 quantize_8_with_nans(const u32 *words, float multiplier) {
+    float values[8];
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+        const float x = element_of<A>(words, j);
+        values[j] = isfinite(x) ? __fmul_rn(x, multiplier) : __uint_as_float(0x7FC00000);
+    }
+    return encode_e4m3(values);
+}
+
+INLINE void store_16_codes(u8 *to, uint2 low, uint2 high) {
+    const uint4 codes = {low.x, low.y, high.x, high.y};
+    if (u64(to) % 16 == 0) {
+        *reinterpret_cast<uint4 *>(to) = codes;
+        return;
+    }
+#pragma unroll 1
+    for (int j = 0; j < 8; ++j) {
+        to[j] = permute(low.x, low.y, j);
+        to[8 + j] = permute(high.x, high.y, j);
+    }
+}
+
+template <class Format, int ELEMENTS = TJ_BLOCK_PIECE>
+INLINE void quantize_to_fp8(const Parameters &p) {
+    using Pieces = Share<ELEMENTS>;
+    using Quantizer = Fp8Quantizer<Format, Rule>;
+    constexpr bool ONE_BLOCK = Format::SCALE_ROWS > 1;
+    static_assert(!ONE_BLOCK || (BLOCK_M == int(Format::SCALE_ROWS) && BLOCK_K == int(Format::BLOCK)));
+    const Pieces pieces(p, blockIdx.x);
+    wait_for_earlier_kernels();
+
+    u32 words[Pieces::COUNT * Pieces::WORDS];
+    pieces.template read<true>(p.m, words);
+    const Quantizer quantizer(global_scale_for<Quantizer>(p));
+    Fp8Scale scale = {};
+    if constexpr (ONE_BLOCK) {
+        scale = quantizer.scale_of(largest_among<THREADS>(amax_of<A, Pieces::COUNT * ELEMENTS>(words)));
+        if (threadIdx.x == 0) *reinterpret_cast<u32 *>(pieces.scale(0)) = scale.stored;
+    }
+#pragma unroll
+    for (int i = 0; i < Pieces::COUNT; ++i) {
+        const u32 *low = words + i * Pieces::WORDS, *high = low + Pieces::WORDS / 2;
+        if constexpr (Format::BLOCK == 0) {
+            scale = quantizer.scale_of(0);
+            if (pieces.exists(i))
+                store_16_codes(pieces.q(i), quantize_8_with_nans(low, scale.multiplier),
+                               quantize_8_with_nans(high, scale.multiplier));
+        } else {
+            if constexpr (!ONE_BLOCK) {
+                using Stored = typename Unsigned<Format::Scale::BITS>::Type;
+                scale = quantizer.scale_of(amax_of_block<Format>(low)); // the padding's zeros give byte 0
+                if (writes_scale<Format>(pieces, i)) *reinterpret_cast<Stored *>(pieces.scale(i)) = scale.stored;
+            }
+            if (pieces.exists(i))
+                store_16_codes(pieces.q(i), quantize_8<A>(low, scale.multiplier),
+                               quantize_8<A>(high, scale.multiplier));
+        }
+    }
+}
