@@ -29,9 +29,9 @@ typedef struct tj_tile {
 
     /* Resolving leaves these switches out where they are false. */
     int fast;     /* it rounds as precision=fast allows */
-    int stream_k; /* wgmma: the blocks share the steps of K of the last tiles evenly */
+    int stream_k; /* the blocks share the steps of K of the last tiles evenly */
     int reorder;  /* wgmma: the producers rewrite FP8 tokens in shared memory, in the order of b */
-    int gather;   /* wgmma: tokens are copied row by row, and so may be any rows of a */
+    int gather;   /* tokens are copied row by row, and so may be any rows of a */
 } tj_tile;
 
 enum { TJ_TILE_KEY_COUNT = sizeof(tj_tile) / sizeof(int) };

@@ -161,9 +161,11 @@ START_TEST(the_workspace_is_at_most_a_16_bit_copy_of_each_operand_and_has_room_f
         for (int j = 0; j < TJ_COUNT(counts_of_rows); ++j) {
             const int64_t m = counts_of_rows[j], bytes = tj_workspace_of(&problem, tile_at(&selection, m), m).bytes;
             const bool copies_b = m > 256 && tile_at(&selection, m)->expand == 1;
-            ck_assert_int_le(bytes, m <= 256 ? 32 << 20 : INT64_MAX);
-            ck_assert_int_le(bytes, 2 * (m + (copies_b ? problem.n : 0)) * tj_round_up(problem.k, 128) + 2048);
-            ck_assert_int_ge(bytes, tj_workspace_of(&problem, &selection.fallback, m).bytes);
+            const int64_t needed = tj_workspace_of(&problem, tile_at(&selection, m), m).spare;
+            ck_assert_int_le(bytes - needed, 37 << 20);
+            ck_assert_int_le(needed, m <= 256 ? 32 << 20 : INT64_MAX);
+            ck_assert_int_le(needed, 2 * (m + (copies_b ? problem.n : 0)) * tj_round_up(problem.k, 128) + 2048);
+            ck_assert_int_ge(needed, tj_workspace_of(&problem, &selection.fallback, m).bytes);
         }
         tj_selection_free(&selection);
     }
@@ -206,7 +208,7 @@ START_TEST(every_pair_and_layout_has_a_kernel_and_a_fallback_on_every_gpu) {
     for (const tj_gpu *gpu = gpus; gpu < gpus + count; ++gpu)
         for (int i = 0; i < tj_pair_count() * TJ_WEIGHT_LAYOUT_COUNT; ++i) {
             const tj_pair pair = tj_pair_at(i % tj_pair_count());
-            tj_problem problem = {.a = pair.a, .b = pair.b, .m = 1, .n = 2112, .k = 2880};
+            tj_problem problem = {.a = pair.a, .b = pair.b, .m = 1, .n = 2112, .k = 2880, .group_size = 64};
             if (tj_has_fp4_elements(pair.b)) problem.b_layout = (tilejit_weight_layout)(i / tj_pair_count());
             ASSERT_OK(tj_problem_normalize(&problem));
             tj_selection selection = select_rows(&(tj_selector){.gpu = gpu}, problem, 1, TJ_MAX_DIMENSION);

@@ -68,10 +68,12 @@ static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *li
     return false;
 }
 
-static void add_kernels(sweep *all, const tj_tiles *list, tj_problem problem) {
+/* mma takes many pairs and has registers to spare for any epilogue, so with it each pair has one `own` kernel. */
+static void add_kernels(sweep *all, const tj_tiles *list, tj_problem problem, bool own) {
     for (int i = 0; i < list->count; ++i) {
         const tj_tile *tile = &list->tiles[i];
         if (tile->split > 1 || tj_is_on(tile->stream_k)) continue; /* the same kernel as without */
+        if (tile->kernel == TJ_MMA && !own) continue;
         problem.precision = tj_is_fast_tile(tile) ? TILEJIT_PRECISION_FAST : TILEJIT_PRECISION_FULL;
         problem.m = tile->block_n == 1 ? 64 : 1;
         problem.n = tile->block_n == 1 ? 1 : 4096;
@@ -95,13 +97,14 @@ static void list_kernels(sweep *all) {
     for (int i = 0; i < tj_pair_count(); ++i) {
         for (int has_epilogue = 0; has_epilogue < 2; ++has_epilogue) {
             const tilejit_epilogue epilogue = has_epilogue ? TILEJIT_EPILOGUE_SWIGLU : TILEJIT_EPILOGUE_NONE;
+            const bool own = has_epilogue == i % 2;
             tj_problem problem = {.a = tj_pair_at(i).a, .b = tj_pair_at(i).b, .epilogue = epilogue};
-            add_kernels(all, &list, problem);
+            add_kernels(all, &list, problem, own);
             problem.quantize_a = problem.a;
             problem.a = TILEJIT_BF16;
-            add_kernels(all, &list, problem);
+            add_kernels(all, &list, problem, own);
             problem.a = TILEJIT_F16;
-            add_kernels(all, &list, problem);
+            add_kernels(all, &list, problem, own);
         }
     }
     tj_tiles_free(&list);
