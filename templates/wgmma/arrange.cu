@@ -26,5 +26,5 @@ extern "C" __global__ __launch_bounds__(THREADS) void tilejit_arrange(const __gr
     const u32 t = octet / 4 % 4, i = octet % 4;
     transpose_words<4>(words, t);
     uint4 *step = arranged + (u64(matrix) * p.m * per_row + index - octet % 16);
-    if (row < p.m) step[PREPARED ? 4 * t + i : 4 * i + t] = {words[0], words[1], words[2], words[3]};
+    if (row < p.m) step[SHUFFLED ? 4 * t + i : 4 * i + t] = {words[0], words[1], words[2], words[3]};
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "product/reduce.cuh"
+#include "wgmma/byte_readers.cuh"
 #include "wgmma/fast_readers.cuh"
 #include "wgmma/parts.cuh"
 #include "wgmma/row_units.cuh"
@@ -20,8 +21,14 @@ INLINE auto make_reader() {
         return ReorderedReader();
     else if constexpr (RELATIVE)
         return RelativeReader();
-    else if constexpr (Format::BITS == 8)
+    else if constexpr (Compute::BITS == 8)
         return FP8Reader<Format>();
+    else if constexpr (Format::BITS == 8 && ARRANGE)
+        return ArrangedByteReader<Format>();
+    else if constexpr (Format::BITS == 8)
+        return NaturalByteReader<Format>();
+    else if constexpr (Format::ANY_GROUP)
+        return Int4Reader<Format>();
     else if constexpr (ARRANGE)
         return ArrangedReader<Format>();
     else

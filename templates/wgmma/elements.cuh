@@ -1,8 +1,8 @@
 // The producer of elements: one warp drives TMA, which moves tokens and weights as they are stored.
 #pragma once
 
+#include "wgmma/byte_scales.cuh"
 #include "wgmma/gather.cuh"
-#include "wgmma/scales.cuh"
 #include "wgmma/units.cuh"
 
 INLINE void produce_elements(const Product &p, const Sharing &sharing, const Maps &maps, Pipeline &pipe) {
@@ -14,7 +14,7 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
     const auto is_short = [&](const Tile &tile) { return p.m - (GROUPED ? 0 : tile.first_token) < BLOCK_M; };
 
     const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
-        if constexpr (PREPARED) request_scales(p, tile, k_block, pipe, stage);
+        if constexpr (SCALES_BY_TMA) request_scales(p, tile, k_block, pipe, stage);
         const u32 tokens = is_short(tile) ? u32(p.m) % BLOCK_M : BLOCK_M;
         const u32 token_bytes = tokens * STEPS * TOKEN_BYTES;
         if constexpr (REORDER && !GATHER) pipe.tokens_barrier(stage).expect(token_bytes);

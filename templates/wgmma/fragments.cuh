@@ -17,6 +17,12 @@ INLINE void set_fragments(Quarter &fragments, int half, uint2 bytes) {
     fragments[0][2 + half] = bytes.y;
 }
 
+// Four pairs of 16 bits.
+INLINE void set_fragments(Quarter &fragments, int half, const u32 (&pairs)[4]) {
+#pragma unroll
+    for (int j = 0; j < 4; ++j) fragments[j / 2 % FRAGMENTS][j % 2 * 2 + half] = pairs[j];
+}
+
 // One thread's pair of rows in one step.
 struct Rows {
     const Pipeline &pipe;
@@ -95,8 +101,7 @@ struct ArrangedReader {
         for (int half = 0; half < 2; ++half) {
             u32 pairs[4];
             decode_weights<WIDE, Format>(&words[half].x, quarter, multipliers[half], pairs);
-#pragma unroll
-            for (int j = 0; j < 4; ++j) fragments[j / 2 % FRAGMENTS][j % 2 * 2 + half] = pairs[j];
+            set_fragments(fragments, half, pairs);
         }
     }
 };
@@ -236,14 +241,27 @@ struct ReorderedReader {
     }
 };
 
+// What the sums of a step of E4M3 weights are multiplied by.
+struct RowFactors {
+    float factors[2];
+
+    INLINE void load(const Rows &rows) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) factors[half] = ROW_FACTORS ? rows.scales<float>(half) : 1;
+    }
+
+    INLINE float factor(int half) const { return factors[half]; }
+};
+
 // E4M3 weights are fragments already.
 template <class Format>
-struct FP8Reader {
-    static_assert(has_elements<Format, E4M3> && Format::BLOCK == 0 && same_type<Compute, E4M3>);
+struct FP8Reader : RowFactors {
+    static_assert(has_elements<Format, E4M3> && !BYTE_SCALES && same_type<Compute, E4M3>);
 
     Quarter quarters[4];
 
     INLINE void load(const Rows &rows) {
+        RowFactors::load(rows);
 #pragma unroll
         for (int i = 0; i < 4; ++i) load_matrices(quarters[i][0], rows.fp8_matrix_row(i));
     }
@@ -255,8 +273,6 @@ struct FP8Reader {
             for (int i = 0; i < 4; ++i)
                 quarters[0][0][i] = quarter == other ? quarters[other][0][i] : quarters[0][0][i];
     }
-
-    INLINE float factor(int) const { return 1; }
 
     template <bool WIDE>
     INLINE void read(int quarter, Quarter &fragments) const {

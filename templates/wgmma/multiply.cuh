@@ -2,22 +2,23 @@
 #pragma once
 
 #include "ptx/wgmma.cuh"
-#include "wgmma/fragments.cuh"
+#include "wgmma/int4_reader.cuh"
+#include "wgmma/token_factors.cuh"
 
 // Teams of warps take the same rows, and each its own steps of a stage.
 enum : int { TEAMS = WARPS / WARPS_N, TEAM_STEPS = STEPS / TEAMS };
 using Sums = float[ROW_TILES][BLOCK_M / 2];
 
-// FP8 tensor cores keep too few bits for a long sum, and relative weights change their meaning at every step. Then a
+// FP8 tensor cores keep too few bits for a long sum, and relative weights or fp32 scales change at every step. Then a
 // step's sums start from zero, WGMMA_M tokens at a time, and ordinary fp32 arithmetic adds them up. FAST does without.
-enum : bool { STEPWISE = RELATIVE || (same_type<Compute, E4M3> && !FAST) };
+enum : bool { STEPWISE = RELATIVE || ROW_FACTORS || (same_type<Compute, E4M3> && !FAST) };
 enum : int { PARTS = BLOCK_M / WGMMA_M, PART_ADDRESS = WGMMA_M * 128 / 16 };
 using Partial = float[WGMMA_M / 2];
 
 // The first of a consumer thread's pairs of rows.
 INLINE int pair_of(int warp, int lane) {
     // Two quads that read whole chunks together must take rows whose swizzles lead to different banks.
-    constexpr bool INTERLEAVED = ((ARRANGE && !STEPWISE) || REORDER) && BOX_BYTES == 128;
+    constexpr bool INTERLEAVED = ((ARRANGE && !STEPWISE) || REORDER) && BOX_STEPS == 2;
     const int quad = lane / 4;
     return warp % WARPS_N * 8 * ROW_TILES + (INTERLEAVED ? quad / 2 + quad % 2 * 4 : quad);
 }
@@ -89,10 +90,10 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share s
     }
 }
 
-INLINE void add_partial(Partial &partial, const float (&factors)[2], float *sums) {
+INLINE void add_partial(Partial &partial, const float (&factors)[2], const TokenFactors &of_tokens, float *sums) {
     pin(partial);
 #pragma unroll
-    for (int i = 0; i < WGMMA_M / 2; ++i) sums[i] = __fmaf_rn(partial[i], factors[i / 2 % 2], sums[i]);
+    for (int i = 0; i < WGMMA_M / 2; ++i) sums[i] = of_tokens.add(sums[i], partial[i], i, factors[i / 2 % 2]);
     pin(*reinterpret_cast<Partial *>(sums));
 }
 
@@ -110,8 +111,11 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
     readers[0] = first;
     Quarter fragments[BATCHES / PARTS][4];
     float factors[BATCHES / PARTS][2];
-    const auto add = [&](int batch) {
-        add_partial(partials[batch % 2], factors[batch / PARTS],
+    const auto token_factors = [&](int batch) {
+        return TokenFactors(pipe, stage, share.first_step + batch / PARTS / ROW_TILES, batch % PARTS * WGMMA_M);
+    };
+    const auto add = [&](int batch, const TokenFactors &of_tokens) {
+        add_partial(partials[batch % 2], factors[batch / PARTS], of_tokens,
                     sums[batch / PARTS % ROW_TILES] + batch % PARTS * WGMMA_M / 2);
     };
 #pragma unroll
@@ -128,7 +132,7 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
                 pin(fragments[rows][i]);
             }
             // A fence must follow whatever writes the registers that wgmma reads.
-            if (i == 0 || (RELATIVE && part == 0)) wgmma_fence();
+            if (i == 0 || ((RELATIVE || Compute::BITS == 16) && part == 0)) wgmma_fence();
             if (i == 0)
                 multiply_quarter<false>(partials[batch % 2], fragments[rows][i], address, i);
             else
@@ -140,19 +144,21 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
             factors[rows][1] = reader.factor(1);
         }
         if (batch > 0) {
+            const TokenFactors of_tokens = token_factors(batch - 1);
             wgmma_wait<1>();
-            add(batch - 1);
+            add(batch - 1, of_tokens);
         }
     }
 
     // Asking for the next stage and reading its weights take as long as a batch, so both overlap the last.
+    const TokenFactors of_tokens = token_factors(BATCHES - 1);
     slot.advance();
     const bool arrived = pipe.full[slot.stage].has_ended(slot.parity);
     const bool ready = MAY_BE_WIDE ? __all_sync(~0u, arrived && !pipe.wide[slot.stage]) : arrived;
     wgmma_wait<0>();
     if (ready) first.load({pipe, slot.stage, share.first_step, share.pair});
     release(pipe, stage);
-    add(BATCHES - 1);
+    add(BATCHES - 1, of_tokens);
     return ready;
 }
 
@@ -212,18 +218,22 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int til
 template <class Reader>
 INLINE void multiply_wide(Pipeline &pipe, int stage, Share share, Sums &sums) {
     if constexpr (RELATIVE) {
-        multiply_quarterwise<Reader>(pipe, stage, share, BLOCK_M,
-                                     [&](int, int r, int part, Partial &partial, const float(&factors)[2]) {
-                                         add_partial(partial, factors, sums[r] + part * WGMMA_M / 2);
-                                     });
+        const auto add = [&](int quarter, int r, int part, Partial &partial, const float(&factors)[2]) {
+            const TokenFactors of_tokens(pipe, stage, quarter / 4, part * WGMMA_M);
+            add_partial(partial, factors, of_tokens, sums[r] + part * WGMMA_M / 2);
+        };
+        multiply_quarterwise<Reader>(pipe, stage, share, BLOCK_M, add);
     } else {
+        constexpr int TURNS = B::ANY_GROUP ? WIDE_INT4_TURNS : 1; // at each step
 #pragma unroll 1
-        for (int step = share.first_step; step < share.first_step + TEAM_STEPS; ++step) {
+        for (int turn = 0; turn < TURNS * TEAM_STEPS; ++turn) {
+            const int step = share.first_step + turn / TURNS;
             const u32 tokens = wgmma_address(pipe.tokens[stage][step]);
 #pragma unroll
             for (int r = 0; r < ROW_TILES; ++r) {
                 Reader reader;
                 reader.load({pipe, stage, step, share.pair + 8 * r});
+                if constexpr (TURNS > 1) reader.keep_share(turn % TURNS);
 #pragma unroll
                 for (int quarter = 0; quarter < 4; ++quarter) {
                     Quarter fragments;

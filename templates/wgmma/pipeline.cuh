@@ -24,7 +24,13 @@ INLINE u32 swizzled(u32 row, u32 index) {
 
 // Types without the range of mxfp4's scales hold weights relative to the largest scale of their step.
 enum : bool { RELATIVE = has_scales<B, E8M0> && !same_type<Compute, BF16> && !ROUNDED };
-enum : bool { MAY_BE_WIDE = B::MAY_BE_WIDE && !ROUNDED };
+enum : bool { MAY_BE_WIDE = (B::MAY_BE_WIDE && !ROUNDED) || (B::ANY_GROUP && same_type<Compute, F16>) };
+
+// Block scales in fp32 multiply each step's sums. Those of b are ROW_FACTORS, unless they are FOLDED into the tokens':
+// see token_factors.cuh.
+enum : bool { TOKEN_FACTORS = A::SCALES_SUMS, FOLDED = TOKEN_FACTORS && B::SCALE_ROWS >= BLOCK_N };
+enum : bool { ROW_FACTORS = B::SCALES_SUMS && !B::ANY_GROUP && !FOLDED };
+enum : bool { BYTE_SCALES = B::BLOCK > 0 && B::SCALE_BYTES == 1, SCALES_BY_TMA = BYTE_SCALES && PREPARED };
 
 // mxfp4 tokens in E4M3 are relative to the largest scale of their row: see fp8_rows.cuh.
 enum : bool { TOKEN_UNITS = has_scales<A, E8M0> && same_type<Compute, E4M3> };
@@ -33,11 +39,22 @@ static_assert(!TOKEN_UNITS || same_type<A, MXFP4>, "as does fp8_rows.cuh");
 
 // What the producers make of four scale bytes: four multipliers, or the two words of relate_scales().
 using FourScales = uint2;
-enum : int { SCALE_WORDS = B::BLOCK ? STEP / B::BLOCK / 4 : 0 }; // of a row in a step
+
+// Of a row in a step. int4 has four scales and four zero points, and an fp32 scale has the room of four.
+INLINE constexpr int scale_words() {
+    if (BYTE_SCALES) return B::BLOCK == 16 ? 2 : 1;
+    return B::ANY_GROUP ? 2 : ROW_FACTORS;
+}
+
+enum : int { SCALE_WORDS = scale_words() };
 enum : int { STAGE_WORDS = STEPS * SCALE_WORDS, SCALE_SLOTS = (STAGE_WORDS + 1) / 2 };
 
 // A stage's scales have their rows in the order of b's.
 INLINE int scale_row(int pair, int half) { return row_of_pair(pair, half, BLOCK_N); }
+
+INLINE int weight_row_at(const Product &p, const Tile &tile, u32 row) {
+    return Epilogue::HALVES_APART ? weight_row(p, tile, row % PAIRS, row / PAIRS) : weight_row(p, tile, row / 2, row % 2);
+}
 
 enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N }; // of 16 rows, to a consumer warp
 enum : int { OUT_BOX_BYTES = 32 * ROW_TILES * PAIR_BYTES < 128 ? 64 : 128 };
@@ -74,10 +91,9 @@ static_assert(sizeof(Pipeline) <= SHARED_BYTES);
 // More than STAGES would let a warp run two phases ahead of a barrier.
 enum : int { SCALE_WARPS = STAGES < 3 ? STAGES : 3 };
 
-// A stage is full when TMA has delivered it, and the warps that work on its scales have arrived. All of them share
-// prepared scales, and they take turns at others.
-enum : int { SCALE_ARRIVALS = PREPARED ? SCALE_WARPS : 1 };
-enum : int { PRODUCER_ARRIVALS = SCALE_WORDS == 0 && !RELAYED ? 1 : 1 + SCALE_ARRIVALS };
+// A stage is full when TMA has delivered it, and the warps that work on its scales have arrived.
+enum : int { SCALE_ARRIVALS = SCALES_BY_TMA ? SCALE_WARPS : SCALE_WORDS > 0 || TOKEN_FACTORS || RELAYED };
+enum : int { PRODUCER_ARRIVALS = 1 + SCALE_ARRIVALS };
 
 // TMA is slow to fetch rows past M, so a group's tile that would reach there starts earlier.
 INLINE Tile find_tile(const Product &p, const Scheduler &scheduler, u32 index) {

@@ -1,5 +1,5 @@
-// The pass before a FAST wgmma that quantizes 16-bit tokens to fp8-row. It writes each step of 128 in the order that
-// lets lane t of the product take all of the weights' chunk t: see ArrangedTableReader.
+// The pass before a FAST wgmma that quantizes 16-bit tokens to fp8-row. For FP4 weights it writes each step of 128
+// in the order that lets lane t of the product take all of their chunk t: see ArrangedTableReader.
 //
 // A thread takes pieces of 16 elements, and a team of warps takes a row. Small teams suit many short rows.
 
@@ -32,8 +32,9 @@ INLINE Piece load_piece(const Product &p, const u8 *row, u32 index) {
 INLINE uint4 in_order_of_weights(const Piece &piece, float multiplier) {
     const uint2 front = quantize_8<Unquantized>(piece.octets[0].words, multiplier);
     const uint2 back = quantize_8<Unquantized>(piece.octets[1].words, multiplier);
+    if constexpr (B::BITS == 8) return {front.x, front.y, back.x, back.y};
     u32 words[4] = {front.x, front.y, back.x, back.y};
-    if constexpr (PREPARED) {
+    if constexpr (SHUFFLED) {
         // Word q has elements 2q, 2q + 8, 2q + 1 and 2q + 9.
         words[0] = permute(front.x, back.x, 0x5140);
         words[1] = permute(front.x, back.x, 0x7362);

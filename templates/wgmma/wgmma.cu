@@ -19,7 +19,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
     if (threadIdx.x == 0) {
         for (Barrier &full : pipe.full) full.init(PRODUCER_ARRIVALS);
         for (Barrier &empty : pipe.empty) empty.init(WARPS);
-        if constexpr (PREPARED)
+        if constexpr (SCALES_BY_TMA)
             for (Barrier &arrived : pipe.arrived[0]) arrived.init(1);
         if constexpr (RELAYED)
             for (Barrier &arrived : pipe.arrived[RELAYED]) arrived.init(GATHER ? 32 : 1);

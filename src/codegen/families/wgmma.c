@@ -1,6 +1,7 @@
-/* The wgmma family: templates/wgmma/wgmma.cu. Its passes, its launch and its cost have files of their own. */
+/* The wgmma family: templates/wgmma/wgmma.cu. Its pairs, passes, launch and cost have files of their own. */
 #include "codegen/families/wgmma_cost.h"
 #include "codegen/families/wgmma_launch.h"
+#include "codegen/families/wgmma_operands.h"
 #include "codegen/families/wgmma_shape.h"
 #include "codegen/families/wgmma_sharing.h"
 #include "codegen/tile_checks.h"
@@ -33,12 +34,13 @@ static int stepwise_registers(const tj_problem *problem, const tj_tile *tile) {
     const int partial_sets = fragment_sets > 1 || tokens < tile->block_m ? 2 : 1;
     const int sums = rows * (tile->block_m / 2), partial_sums = partial_sets * tokens / 2;
     const int fragments = (fragment_sets + 1) * 2 * compute_bits(problem, tile);
-    return sums + partial_sums + fragments + OTHERS;
+    return sums + partial_sums + fragments + factor_planes(problem, tile) * tokens / 4 + OTHERS;
 }
 
 /* What a reader of fragments.cuh holds from one step's load to its last quarter. */
 static int reader_registers(const tj_problem *problem, const tj_tile *tile) {
-    if (!tj_needs_decoding(problem->b)) return 4;
+    if (!tj_needs_decoding(problem->b)) return compute_bits(problem, tile) == 8 ? 4 : 12;
+    if (tj_element_bits(problem->b) == 8) return 20;
     if (tj_is_fast_tile(tile)) return tile->arrange || tj_is_on(tile->reorder) ? 16 : 24;
     return tile->arrange || (problem->prepare && tj_has_power_of_two_scales(problem->b)) ? 12 : 24;
 }
@@ -55,7 +57,8 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
 
 /* Loading scales or tokens takes more than driving TMA. */
 static int producer_registers(const tj_problem *problem, const tj_tile *tile) {
-    return (tj_has_block_scales(problem->b) && !problem->prepare) || tj_is_on(tile->gather) ? 56 : 40;
+    const bool loads_scales = tj_has_block_scales(problem->b) && !(problem->prepare && tj_has_byte_scales(problem->b));
+    return loads_scales || has_token_factors(problem) || tj_is_on(tile->gather) ? 56 : 40;
 }
 
 /* What a consumer has once the producers have given up what they do not need. */
@@ -68,47 +71,7 @@ static int registers_after_trade(const tj_problem *problem, const tj_tile *tile)
 
 /* ---- Which tiles are legal ---- */
 
-static bool reads(tilejit_format format) {
-    return tj_is_16_bit(format) || tj_is_fp4_in_blocks(format) || tj_is_fp8_in_rows(format);
-}
-
-static bool accepts(const tj_problem *problem, const tj_gpu *gpu, tj_refusal *refusal) {
-    if (gpu->capability != 90)
-        return tj_refuse(refusal, TJ_KEY(kernel), "wgmma runs only on sm_90a, not on %s. Use mma.", gpu->arch);
-    if (!tj_check_decodes_to_a(problem, TJ_WGMMA, refusal)) return false;
-    if (problem->b_layout != TILEJIT_WEIGHTS_NK)
-        return tj_refuse(refusal, TJ_KEY(kernel), "wgmma cannot read b_layout=%s. Use mma, or convert b to nk.",
-                         tj_weight_layouts[problem->b_layout].name);
-    return true;
-}
-
 static bool is_meant(const tj_tile *written) { return (tj_tile_keys_set(written) & OWN_KEYS) != 0; }
-
-/* A fast tile's only pass over a is the one that quantizes it. */
-static bool check_fast_arrange(const tj_problem *given, const tj_tile *tile, tj_refusal *refusal) {
-    if (tile->arrange && !(tj_is_16_bit(given->a) && tj_needs_decoding(given->b)))
-        return tj_refuse(refusal, TJ_KEY(arrange), "a fast tile reads the tokens of %s × %s as stored. Use false.",
-                         tj_formats[tj_product_a(given)].name, tj_formats[given->b].name);
-    if (!tile->arrange && tj_is_16_bit(tj_product_a(given)))
-        return tj_refuse(refusal, TJ_KEY(arrange), "a fast tile must first quantize %s tokens. Use true.",
-                         tj_formats[given->a].name);
-    return true;
-}
-
-static bool check_arrange(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    const tilejit_format a = tj_product_a(problem);
-    if (!tile->arrange) {
-        if (!tj_needs_decoding(a)) return true;
-        return tj_refuse(refusal, TJ_KEY(arrange), "the tensor cores cannot read %s tokens as stored. Use true.",
-                         tj_formats[a].name);
-    }
-    if (tj_splits_tokens(problem))
-        return tj_refuse(refusal, TJ_KEY(arrange), "%s × %s reads its tokens as stored. Use false.", tj_formats[a].name,
-                         tj_formats[problem->b].name);
-    if (!tj_needs_decoding(a) && !tj_needs_decoding(problem->b))
-        return tj_refuse(refusal, TJ_KEY(arrange), "FP8 weights need no decoding. Use false.");
-    return true;
-}
 
 static bool check_staged(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
     if (!tile->staged || (tj_is_16_bit(problem->out) && tj_wgmma_persists(tile))) return true;
@@ -128,41 +91,9 @@ static bool check_teams(const tj_problem *problem, const tj_tile *tile, tj_refus
     return tj_refuse(refusal, TJ_KEY(decode_k), "a warp needs two batches in each stage. Use %d or less.", STEP / 2);
 }
 
-static bool check_expand(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    if (!tile->expand) return true;
-    if (tj_is_fast_tile(tile)) return tj_refuse(refusal, TJ_KEY(expand), "a fast tile decodes its weights. Use false.");
-    const tilejit_format a = tj_product_a(problem);
-    if (!tj_has_power_of_two_scales(problem->b) || !tj_may_multiply_in_fp8(a))
-        return tj_refuse(refusal, TJ_KEY(expand),
-                         "only weights with power-of-two scales are expanded, and only for FP8 tensor cores: not those "
-                         "of %s × %s. Use false.",
-                         tj_formats[a].name, tj_formats[problem->b].name);
-    if (problem->groups)
-        return tj_refuse(refusal, TJ_KEY(expand), "a grouped product may use few of its weights. Use false.");
-    return true;
-}
-
 static bool check_stream_k(const tj_tile *tile, tj_refusal *refusal) {
     if (!tj_is_on(tile->stream_k) || tj_wgmma_persists(tile)) return true;
     return tj_refuse(refusal, TJ_KEY(stream_k), "teams or `split` divide K already. Use false.");
-}
-
-static bool check_reorder(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    const bool reads_fp8 = tj_is_fp8_in_rows(tj_product_a(problem)) && !tile->arrange;
-    if (!tj_is_on(tile->reorder) || (reads_fp8 && problem->prepare && tj_has_power_of_two_scales(problem->b)))
-        return true;
-    return tj_refuse(refusal, TJ_KEY(reorder),
-                     "it is for FP8 tokens that are not arranged, and prepared weights with power-of-two scales that "
-                     "are not expanded. Use false.");
-}
-
-/* Block scales of a are read by the row, and a global scale is that of the routed rows alone. */
-static bool check_gather(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    if (!tj_is_on(tile->gather)) return true;
-    if (!problem->groups || tj_has_block_scales(tj_product_a(problem)))
-        return tj_refuse(refusal, TJ_KEY(gather), "it is for groups of tokens that have no block scales. Use false.");
-    if (tj_row_bytes(tj_product_a(problem), problem->k) % TJ_PIECE == 0) return true;
-    return tj_refuse(refusal, TJ_KEY(gather), "it needs tokens of a multiple of %d bytes. Use false.", TJ_PIECE);
 }
 
 static int usual_warps(const tj_tile *tile) {
@@ -176,12 +107,7 @@ static int usual_decode_k(const tj_problem *problem, const tj_tile *tile) {
     return has_spare_registers ? 64 : 32;
 }
 
-static bool usually_arranges(const tj_problem *problem, const tj_tile *tile) {
-    if (tj_is_fast_tile(tile)) return problem->quantize_a && tj_needs_decoding(problem->b);
-    return tj_needs_decoding(tj_product_a(problem));
-}
-
-/* All but `expand` and `stages`. */
+/* All but `expand`, `arrange` and `stages`. */
 static void set_defaults(const tj_problem *problem, tj_tile *tile) {
     tj_default(&tile->block_m, 128);
     tj_default(&tile->block_n, 128);
@@ -190,7 +116,6 @@ static void set_defaults(const tj_problem *problem, tj_tile *tile) {
     tj_default(&tile->block_k, STEP * (int)tj_max(teams(tile), 1));
     tj_default(&tile->split, 1);
     tj_default(&tile->resident, 1);
-    tj_default(&tile->arrange, usually_arranges(problem, tile));
     tj_default(&tile->staged, false);
     tj_default(&tile->decode_k, usual_decode_k(problem, tile));
 }
@@ -218,7 +143,7 @@ static bool resolve_stages(const tj_problem *problem, const tj_gpu *gpu, tj_tile
         !tj_check_stages_fit(gpu, tile, LEAST_STAGES, stage, other_bytes(problem, tile), refusal))
         return false;
     const int64_t sums_bytes = (int64_t)sizeof(float) * teams(tile) * tile->block_m * tile->block_n;
-    if (!tj_wgmma_persists(tile) && sums_bytes > tile->stages * (stage - state_bytes(tile)))
+    if (!tj_wgmma_persists(tile) && sums_bytes > tile->stages * (stage - state_bytes(problem, tile)))
         return tj_refuse(refusal, TJ_KEY(stages),
                          "the sums of the parts of K do not fit in the stages. Use more, or do not divide K.");
     return true;
@@ -233,13 +158,12 @@ static bool check_registers(const tj_problem *problem, const tj_tile *tile, tj_r
 
 static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
     tj_default(&tile->expand, false);
-    if (!check_expand(given, tile, refusal)) return false;
+    if (!tj_wgmma_check_expand(given, tile, refusal)) return false;
+    tj_default(&tile->arrange, tj_wgmma_usually_arranges(given, tile));
     const tj_problem seen = tj_wgmma_as_multiplied(given, tile);
     set_defaults(&seen, tile);
-    const bool arranges_rightly =
-        tj_is_fast_tile(tile) ? check_fast_arrange(given, tile, refusal) : check_arrange(&seen, tile, refusal);
-    return arranges_rightly && check_staged(&seen, tile, refusal) && check_stream_k(tile, refusal) &&
-           check_reorder(&seen, tile, refusal) && check_gather(&seen, tile, refusal) && check_shape(&seen, gpu, tile, refusal) &&
+    return tj_wgmma_check_operands(given, tile, refusal) && check_staged(&seen, tile, refusal) &&
+           check_stream_k(tile, refusal) && check_shape(&seen, gpu, tile, refusal) &&
            resolve_stages(&seen, gpu, tile, refusal) && check_registers(&seen, tile, refusal);
 }
 
@@ -320,13 +244,13 @@ static void write_header(const tj_kernel *made, tj_buffer *source) {
 
 const tj_family tj_wgmma_family = {
     .keys = TJ_KEY_BIT(split) | TJ_KEY_BIT(warps_n) | OWN_KEYS,
-    .reads = reads,
+    .reads = tj_wgmma_reads,
     .resolve = resolve,
     .cost = tj_wgmma_cost,
     .kernel = kernel,
     .method = method,
     .launch = tj_wgmma_launch,
-    .accepts = accepts,
+    .accepts = tj_wgmma_accepts,
     .passes = tj_wgmma_passes,
     .pass_bytes = tj_wgmma_pass_bytes,
     .spare_bytes = tj_sharing_bytes,

@@ -9,7 +9,8 @@
 
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
 static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
-    if (!tj_needs_decoding(problem->b)) return costs->wgmma_decode_fp8_cycles;
+    if (tj_element_bits(problem->b) == 8)
+        return compute_bits(problem, tile) == 8 ? costs->wgmma_decode_fp8_cycles : costs->wgmma_widen_fp8_cycles;
     if (tj_is_on(tile->reorder))
         return costs->wgmma_decode_reordered_cycles + costs->wgmma_reorder_cycles * tile->block_m / tile->block_n;
     if (tj_is_fast_tile(tile))
@@ -27,7 +28,10 @@ static double adding_cycles(const tj_costs *costs, const tj_problem *problem, co
     if (tj_is_fast_tile(tile)) return costs->wgmma_fast_issue_factor * tensor_cycles;
     if (!is_stepwise(problem, tile)) return costs->wgmma_tensor_issue_factor * tensor_cycles;
     const int parts = tile->block_m / wgmma_m(problem, tile);
-    return costs->wgmma_stepwise_issue_factor * tensor_cycles + costs->wgmma_stepwise_part_cycles * parts;
+    double factor = compute_bits(problem, tile) == 8 ? costs->wgmma_stepwise_issue_factor : costs->wgmma_stepwise_16_bit_issue_factor;
+    if (has_token_factors(problem))
+        factor += folds_weight_scales(problem, tile) ? costs->wgmma_folded_issue_factor : costs->wgmma_token_issue_factor;
+    return factor * tensor_cycles + costs->wgmma_stepwise_part_cycles * parts;
 }
 
 /* What differs between the three ways to use the tensor cores. */

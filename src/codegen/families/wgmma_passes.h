@@ -27,7 +27,7 @@ static inline bool tj_wgmma_finds_peaks(const tj_problem *problem, const tj_tile
 
 /* Whether the pass over a does quantize_a too. */
 static inline bool tj_wgmma_arrange_quantizes(const tj_problem *problem, const tj_tile *tile) {
-    return tj_wgmma_rounds_tokens(tile) || (tile->arrange && tj_has_block_scales(problem->quantize_a));
+    return tj_wgmma_rounds_tokens(tile) || (tile->arrange && tj_has_fp4_elements(problem->quantize_a));
 }
 
 /* The family's `passes` and `pass_bytes`. */

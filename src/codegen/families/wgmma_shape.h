@@ -23,6 +23,7 @@ static inline int compute_bits(const tj_problem *problem, const tj_tile *tile) {
 static inline bool is_stepwise(const tj_problem *problem, const tj_tile *tile) {
     if (tj_is_fast_tile(tile)) return false;
     const tj_type compute = tj_wgmma_compute_type(problem, tile);
+    if (tj_has_group_size(problem->b)) return false; /* int4's scales may be rounded */
     return compute == TJ_E4M3 || tj_scale_place_of(problem->b, compute) == TJ_SCALE_AFTER_STEPS;
 }
 
@@ -37,17 +38,41 @@ static inline int64_t token_bytes(const tj_problem *problem, const tj_tile *tile
     return (int64_t)tile->block_m * tile->block_k * compute_bits(problem, tile) / 8;
 }
 
-/* Tokens that the producers pass on have a barrier of their own. */
-static inline int state_bytes(const tj_tile *tile) {
-    return STAGE_STATE_BYTES + (tj_is_on(tile->reorder) || tj_is_on(tile->gather) ? (int)sizeof(uint64_t) : 0);
+/* ---- Scales in fp32 that multiply each step's sums: see token_factors.cuh ---- */
+
+static inline bool has_token_factors(const tj_problem *problem) { return tj_has_f32_block_scales(tj_product_a(problem)); }
+
+static inline bool folds_weight_scales(const tj_problem *problem, const tj_tile *tile) {
+    return has_token_factors(problem) && tj_formats[problem->b].scale_rows >= tile->block_n;
 }
 
-/* A stage's share of the Pipeline: tokens, weights, two bytes to a scale, and its barriers, tile and flags. */
+/* The factors of a token in a step. */
+static inline int factor_planes(const tj_problem *problem, const tj_tile *tile) {
+    if (!has_token_factors(problem)) return 0;
+    return folds_weight_scales(problem, tile) && tj_epilogues[problem->epilogue].gating == TILEJIT_GATED_HALVES ? 2 : 1;
+}
+
+/* ---- A stage's shared memory ---- */
+
+/* What the producers make of the scales of a row in a step. */
+static inline int step_scale_bytes(const tj_problem *problem, const tj_tile *tile) {
+    if (!tj_has_block_scales(problem->b) || folds_weight_scales(problem, tile)) return 0;
+    if (tj_has_byte_scales(problem->b)) return 2 * STEP / tj_block_k(problem->b);
+    return tj_has_group_size(problem->b) ? 16 : 8;
+}
+
+/* What a tile's sums cannot take the place of. Tokens that the producers pass on have a barrier of their own. */
+static inline int64_t state_bytes(const tj_problem *problem, const tj_tile *tile) {
+    const int64_t factors = (int64_t)factor_planes(problem, tile) * tile->block_m * (tile->block_k / STEP);
+    const bool relays = tj_is_on(tile->reorder) || tj_is_on(tile->gather);
+    return STAGE_STATE_BYTES + relays * (int64_t)sizeof(uint64_t) + factors * (int64_t)sizeof(float);
+}
+
 static inline int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
-    const int block = tj_block_k(problem->b);
-    const int64_t scales = block ? tile->block_n * tj_round_up(2 * tile->block_k / block, 16) : 16;
+    const int64_t row_scales = (int64_t)step_scale_bytes(problem, tile) * tile->block_k / STEP;
+    const int64_t scales = row_scales ? tile->block_n * tj_round_up(row_scales, 16) : 16;
     return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales +
-           state_bytes(tile);
+           state_bytes(problem, tile);
 }
 
 static inline int64_t result_bytes(const tj_problem *problem, const tj_tile *tile) {

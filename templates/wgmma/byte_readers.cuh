@@ -1,0 +1,72 @@
+// The readers of E4M3 weights for the 16-bit tensor cores. See fragments.cuh.
+#pragma once
+
+#include "wgmma/fragments.cuh"
+
+// The low two bytes.
+template <class T = Compute>
+INLINE u32 widen_e4m3(u32 bytes) {
+    if constexpr (same_type<T, F16>) return e4m3_to_f16(bytes);
+    const float2 values = e4m3_to_floats(bytes);
+    return truncate_to_bf16(values.x, values.y);
+}
+
+// For tokens in their own order. A lane's pairs lie eight bytes apart, and it loads each only when it is read.
+template <class Format>
+struct NaturalByteReader : RowFactors {
+    static_assert(has_elements<Format, E4M3> && Compute::BITS == 16 && (!BYTE_SCALES || Format::BLOCK == 32));
+
+    const u8 *row;
+    u32 swizzle;
+    FourScales multipliers[2];
+
+    INLINE void load(const Rows &rows) {
+        RowFactors::load(rows);
+        row = rows.pipe.weights[rows.stage][rows.step][0][rows.pair] + 2 * (lane_index() % 4);
+        swizzle = rows.pair % 8;
+#pragma unroll
+        for (int half = 0; BYTE_SCALES && half < 2; ++half) multipliers[half] = rows.scales<FourScales>(half);
+    }
+
+    template <bool WIDE>
+    INLINE void read(int quarter, Quarter &fragments) const {
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+            const int half = i % 2, j = i / 2;
+            const u8 *piece = row + half * PAIRS * BOX_BYTES + swizzled<BOX_BYTES>(swizzle, 2 * quarter + j / 2);
+            u32 pair = widen_e4m3(*reinterpret_cast<const u16 *>(piece + j % 2 * 8));
+            if constexpr (BYTE_SCALES)
+                pair = Compute::multiply(pair, half_twice((&multipliers[half].x)[quarter / 2], quarter % 2));
+            fragments[j / 2 % FRAGMENTS][j % 2 * 2 + half] = pair;
+        }
+    }
+};
+
+// For tokens that arrange.cu has reordered: lane t takes all of chunk t.
+template <class Format>
+struct ArrangedByteReader {
+    static_assert(has_elements<Format, E4M3> && Compute::BITS == 16 && Format::BLOCK == 32);
+
+    uint4 pieces[2][2];
+    u32 multipliers[2];
+
+    INLINE void load(const Rows &rows) {
+        const int t = lane_index() % 4;
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            pieces[half][0] = rows.chunk(half, 2 * t);
+            pieces[half][1] = rows.chunk(half, 2 * t + 1);
+            multipliers[half] = low_twice(rows.scales<u16>(half, t));
+        }
+    }
+
+    template <bool WIDE>
+    INLINE void read(int quarter, Quarter &fragments) const {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            u32 pairs[4];
+            Format::template decode<Compute>(&pieces[half][quarter / 2].x + quarter % 2 * 2, multipliers[half], pairs);
+            set_fragments(fragments, half, pairs);
+        }
+    }
+};
