@@ -12,7 +12,7 @@ INLINE u32 widen_e4m3(u32 bytes) {
 }
 
 // For tokens in their own order. A lane's pairs lie eight bytes apart, and it loads each only when it is read.
-template <class Format>
+template <class Format, class T = Compute>
 struct NaturalByteReader : RowFactors {
     static_assert(has_elements<Format, E4M3> && Compute::BITS == 16 && (!BYTE_SCALES || Format::BLOCK == 32));
 
@@ -36,7 +36,7 @@ struct NaturalByteReader : RowFactors {
             const u8 *piece = row + half * PAIRS * BOX_BYTES + swizzled<BOX_BYTES>(swizzle, 2 * quarter + j / 2);
             u32 pair = widen_e4m3(*reinterpret_cast<const u16 *>(piece + j % 2 * 8));
             if constexpr (BYTE_SCALES)
-                pair = Compute::multiply(pair, half_twice((&multipliers[half].x)[quarter / 2], quarter % 2));
+                pair = T::multiply(pair, half_twice((&multipliers[half].x)[quarter / 2], quarter % 2));
             fragments[j / 2 % FRAGMENTS][j % 2 * 2 + half] = pair;
         }
     }

@@ -18,7 +18,7 @@ struct F32Scale {
     INLINE void store(FourScales *to, u32 &) const { to->x = bits; }
 };
 
-template <class Format>
+template <class Format, class T = Compute>
 struct Int4Scales {
     static INLINE const u8 *zero_points(const Product &p, int matrix, u32 row, u32 group) {
         return p.b_zeros.values + matrix * p.b_zeros.matrix_stride + BScales::offset(row, group, p.b_zeros.stride);
@@ -35,7 +35,7 @@ struct Int4Scales {
         using Scale = typename Format::Scale;
         static_assert(same_type<Compute, BF16> || same_type<Scale, F16>, "f16 lacks the range of bf16 scales");
         if constexpr (MAY_BE_WIDE) wide |= ((two & 0x7FFF7FFF) + (0x8000 - WIDE_F16_SCALE) * 0x10001) & 0x80008000;
-        return same_type<Scale, Compute> ? two : Compute::pack(Scale::to_float(two), Scale::to_float(two >> 16));
+        return same_type<Scale, Compute> ? two : T::pack(Scale::to_float(two), Scale::to_float(two >> 16));
     }
 
     static INLINE void store(FourScales *to, uint2 scales, u32 zeros, u32 &wide) {

@@ -6,7 +6,7 @@
 // In f16, q - z times a scale from 4096 up can overflow. Such a scale is wide.
 enum : u32 { WIDE_F16_SCALE = 0x6C00, WIDE_INT4_TURNS = 16 };
 
-template <class Format>
+template <class Format, class T = Compute>
 struct Int4Reader {
     static_assert(has_elements<Format, INT4> && Compute::BITS == 16);
 
@@ -43,7 +43,7 @@ struct Int4Reader {
             u32 pairs[4];
             Format::template decode<Compute>(&words[half][quarter], half_twice(group[2], quarter % 2), pairs);
 #pragma unroll
-            for (u32 &pair : pairs) pair = Compute::multiply(pair, half_twice(group[0], quarter % 2));
+            for (u32 &pair : pairs) pair = T::multiply(pair, half_twice(group[0], quarter % 2));
             set_fragments(fragments, half, pairs);
         }
     }
