@@ -75,7 +75,7 @@ struct Int4Scales {
 
     // For any groups.
     struct Each {
-        enum : int { IN_FLIGHT = 2 };
+        enum : int { IN_FLIGHT = 1 };
         uint2 chunks[4];
 
         INLINE void load(const Product &p, int matrix, u32 row, u32 step) {
