@@ -98,7 +98,9 @@ static void find_peaks(const tj_problem *problem, const tilejit_prepare_args *ar
                                 .elements = tj_at(args->b, matrix * args->b_batch_stride),
                                 .scales = tj_at(args->b_scale, matrix * args->b_scale_batch_stride),
                                 .row_stride = args->b_row_stride,
-                                .scale_row_stride = args->b_scale_row_stride};
+                                .scale_row_stride = args->b_scale_row_stride,
+                                .group_size = problem->group_size,
+                                .scale_type = tj_scale_type_in(problem, problem->b)};
     for (int64_t row = 0; row < problem->n; row++) peaks[row] = tj_row_peak(&original, row, problem->k);
 }
 

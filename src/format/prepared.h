@@ -4,8 +4,8 @@
  * It has three sections. Each starts at a multiple of 256, and zeros fill the gaps and the end up to the next.
  *   1. The elements, [matrices][N][bytes of a row, padded with zeros to whole chunks].
  *   2. The packed row scales, or the block scales in strips: [matrices][strips][rows of scales][16 bytes], padded with
- *      the row's last scale. So a tile's scales for a stage are one or a few runs of bytes. Those of FP4 are followed
- * by each row's peak, [matrices][N]: see rounding.h.
+ *      the row's last scale. So a tile's scales for a stage are one or a few runs of bytes. Those of 4-bit elements are
+ * followed by each row's peak, [matrices][N]: see rounding.h.
  *   3. Any zero points, in strips of their own: [matrices][strips][N][16 bytes], padded in the same way.
  *
  * In a chunk of 4-bit elements e[0..31], word i has e[8j + 2i] in nibble j and e[8j + 2i + 1] in nibble j + 4. So
@@ -42,7 +42,7 @@ static inline tj_prepared tj_prepared_of(const tj_problem *problem) {
     };
     layout.scales = tj_round_up(rows * layout.row_bytes, TJ_PREPARED_SECTION);
     layout.peaks = layout.scales + matrices * layout.scale_rows * layout.scale_row_bytes;
-    layout.peak_count = tj_has_fp4_elements(problem->b) && problem->k ? rows : 0;
+    layout.peak_count = tj_element_bits(problem->b) == 4 && problem->k ? rows : 0;
     layout.zeros = tj_round_up(layout.peaks + layout.peak_count, TJ_PREPARED_SECTION);
     layout.bytes = tj_round_up(layout.zeros + rows * layout.zero_row_bytes, TJ_PREPARED_SECTION);
     return layout;

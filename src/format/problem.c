@@ -108,8 +108,7 @@ tilejit_status tj_check_weight_layout(tilejit_format format, tilejit_weight_layo
 
 static tilejit_status check_row_length(const tj_problem *problem, tilejit_format format, const char *key, int64_t k) {
     TJ_TRY(check_multiple(key, k, tj_k_multiple(format), name_of(format)));
-    if (!tj_has_group_size(format) || problem->group_size == TJ_WHOLE_ROW || k % problem->group_size == 0)
-        return TILEJIT_OK;
+    if (problem->group_size <= 0 || k % problem->group_size == 0) return TILEJIT_OK;
     return TJ_INVALID("group_size: %" PRId64 " does not divide %s, which is %" PRId64
                       ". Use a multiple of %d that does, or -1 for whole rows.",
                       problem->group_size, key, k, TJ_LEAST_GROUP);

@@ -88,7 +88,7 @@ static tj_expected expected_sum(const tj_problem *problem, const tilejit_gemm_ar
         const int64_t count = tj_min(TJ_RUN, problem->k - first);
         tj_matrix_read(&a, a_row, first, count, a_values);
         tj_matrix_read(&b, b_row, first, count, b_values);
-        if (tj_rounds_weights(problem)) tj_round_weights(peak, count, b_values);
+        if (tj_rounds_weights(problem)) tj_round_weights(problem->b, peak, count, b_values);
         sum += sum_products(a_values, b_values, count, false);
         magnitude += sum_products(a_values, b_values, count, true);
     }
@@ -194,7 +194,7 @@ static void multiply_panel(const tj_problem *problem, const tilejit_gemm_args *a
         for (int side = 0; side < sides; side++) {
             const affine finish = affine_of(args, matrix, b_rows[side]);
             tj_matrix_read(&b, b_rows[side], 0, k, b_values);
-            if (tj_rounds_weights(problem)) tj_round_weights(tj_row_peak(&b, b_rows[side], k), k, b_values);
+            if (tj_rounds_weights(problem)) tj_round_weights(problem->b, tj_row_peak(&b, b_rows[side], k), k, b_values);
             for (int64_t i = 0; i < rows; i++)
                 results[side][i] = sum_products(a_values + i * k, b_values, k, false) * finish.scale + finish.bias;
         }

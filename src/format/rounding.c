@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-/* A scale is below twice its row's peak and an element at most 6, so in units of 2^-5 of the peak a weight is below
- * 384, and fits E4M3. */
-enum { UNIT_EXPONENT = -5 };
+/* A scale is below twice its row's peak. An FP4 element is at most 6, so in units of 2^-5 of the peak a weight is below
+ * 384, and fits E4M3. An integer less its zero point is at most 15, so in units of 2^-3 it is below 240. */
+static int unit_exponent(tilejit_format format) { return tj_has_fp4_elements(format) ? -5 : -3; }
 
 tj_problem tj_with_rounded_tokens(const tj_problem *problem) {
     tj_problem rounded = *problem;
@@ -22,20 +22,23 @@ static bool is_block_of_zeros(const tj_matrix *weights, int64_t row, int64_t col
 }
 
 uint8_t tj_row_peak(const tj_matrix *weights, int64_t row, int64_t k) {
-    const tj_type type = tj_formats[weights->format].scale;
+    const bool integers = tj_has_group_size(weights->format);
+    const tj_type type = integers ? weights->scale_type : tj_formats[weights->format].scale;
+    const int64_t columns = integers ? k / weights->group_size : tj_scale_columns(weights->format, k);
     /* Below the smallest normal number, or the smallest of a type that has no subnormals. */
     const uint32_t last_of_lowest_binade = (1U << tj_types[type].mantissa_bits) - 1;
     int peak = ilogb(tj_decode(type, last_of_lowest_binade));
-    for (int64_t column = 0; column < tj_scale_columns(weights->format, k); column++) {
+    for (int64_t column = 0; column < columns; column++) {
         const double scale = tj_matrix_scale(weights, row, column);
-        if (isnan(scale)) return TJ_E8M0_NAN;
-        if (scale != 0 && ilogb(scale) > peak && !is_block_of_zeros(weights, row, column)) peak = ilogb(scale);
+        if (!isfinite(scale)) return TJ_E8M0_NAN;
+        if (scale == 0 || ilogb(scale) <= peak) continue;
+        if (integers || !is_block_of_zeros(weights, row, column)) peak = ilogb(scale);
     }
     return (uint8_t)(peak + TJ_E8M0_BIAS);
 }
 
-void tj_round_weights(uint8_t peak, int64_t count, double *values) {
-    const double unit = tj_decode(TJ_E8M0, peak) * tj_power_of_two(UNIT_EXPONENT);
+void tj_round_weights(tilejit_format format, uint8_t peak, int64_t count, double *values) {
+    const double unit = tj_decode(TJ_E8M0, peak) * tj_power_of_two(unit_exponent(format));
     const double *e4m3 = tj_values_of(TJ_E4M3);
     for (int64_t i = 0; i < count; i++) values[i] = e4m3[tj_encode(TJ_E4M3, values[i] / unit)] * unit;
 }

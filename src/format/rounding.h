@@ -6,7 +6,7 @@
 
 /* Whether products of this a and b have a faster, less exact way. */
 static inline bool tj_has_fast_precision(tilejit_format a, tilejit_format b) {
-    return (tj_is_16_bit(a) || tj_has_row_scales(a)) && (tj_has_row_scales(b) || tj_has_fp4_elements(b));
+    return (tj_is_16_bit(a) || tj_has_row_scales(a)) && (tj_has_row_scales(b) || tj_element_bits(b) == 4);
 }
 
 static inline bool tj_is_fast(const tj_problem *problem) {
@@ -20,9 +20,10 @@ static inline bool tj_rounds_weights(const tj_problem *problem) {
 /* The same product, with the quantize_a that its precision implies. */
 tj_problem tj_with_rounded_tokens(const tj_problem *problem);
 
-/* A row's peak, as an E8M0 byte: the power of two of its largest scale, or NaN if a scale is. Blocks of zeros do not
- * count, since quantizers give those any scale. Subnormal scales all count as the largest subnormal. */
+/* A row's peak, as an E8M0 byte: the power of two of its largest scale, or NaN if a scale is. An infinite one counts as
+ * NaN. FP4 blocks of zeros do not count, since quantizers give those any scale. Subnormal scales all count as the
+ * largest subnormal. */
 uint8_t tj_row_peak(const tj_matrix *weights, int64_t row, int64_t k);
 
 /* Rounds scaled weights of a row that has this peak. */
-void tj_round_weights(uint8_t peak, int64_t count, double *values);
+void tj_round_weights(tilejit_format format, uint8_t peak, int64_t count, double *values);

@@ -1,5 +1,5 @@
-// Finds the peak of each row of FP4 weights: the power of two of its largest scale, as E8M0, or NaN if a scale is.
-// Blocks of zeros do not count, since quantizers give those any scale. Formats and layouts are parameters.
+// Finds the peak of each row of 4-bit weights: the power of two of its largest scale, as E8M0, or NaN if a scale is not
+// finite. FP4 blocks of zeros do not count, since quantizers give those any scale. Formats and layouts are parameters.
 #pragma once
 
 #include "formats/layouts.cuh"
@@ -7,10 +7,12 @@
 
 enum : u32 { NAN_PEAK = 255 };
 
-INLINE u32 peak_of_scale(const tj_peaks_parameters &p, u32 byte) {
-    if (p.e8m0) return byte;
-    if ((byte & 0x7F) == 0x7F) return NAN_PEAK;
-    return (byte >> 3 & 15) + (127 - 7); // from E4M3's bias to E8M0's
+// An exponent moves from its type's bias to E8M0's.
+INLINE u32 peak_of_scale(const tj_peaks_parameters &p, u32 bits) {
+    if (p.scale_type == TJ_PEAKS_OF_E8M0) return bits;
+    if (p.scale_type == TJ_PEAKS_OF_E4M3) return (bits & 0x7F) == 0x7F ? NAN_PEAK : (bits >> 3 & 15) + (127 - 7);
+    if (p.scale_type == TJ_PEAKS_OF_BF16) return bits >> 7 & 0xFF;
+    return (bits >> 10 & 31) == 31 ? NAN_PEAK : (bits >> 10 & 31) + (127 - 15);
 }
 
 INLINE i64 element_offset(const tj_stored_array &elements, u32 row, u32 byte) {
@@ -35,6 +37,7 @@ INLINE bool is_block_of_zeros(const tj_peaks_parameters &p, u64 matrix, u32 row,
 // A warp takes a row. It looks at a block's elements only where its scale would raise the peak.
 INLINE void find_peaks(const tj_peaks_parameters &p) {
     constexpr u32 WARPS_OF_BLOCK = THREADS / 32;
+    const bool integers = p.scale_type == TJ_PEAKS_OF_BF16 || p.scale_type == TJ_PEAKS_OF_F16;
     const u64 rows = u64(p.matrices) * p.n, warps = u64(gridDim.x) * WARPS_OF_BLOCK;
     for (u64 index = u64(blockIdx.x) * WARPS_OF_BLOCK + threadIdx.x / 32; index < rows; index += warps) {
         const u64 matrix = index / p.n;
@@ -42,8 +45,9 @@ INLINE void find_peaks(const tj_peaks_parameters &p) {
         const u8 *scales = p.scales.bytes + matrix * p.scales.matrix_stride;
         u32 peak = peak_of_scale(p, 0);
         for (u32 block = lane_index(); block < p.blocks; block += 32) {
-            const u32 own = peak_of_scale(p, scales[scale_offset(p.scales, row, block)]);
-            if (own > peak && (own == NAN_PEAK || !is_block_of_zeros(p, matrix, row, block))) peak = own;
+            const u8 *scale = scales + scale_offset(p.scales, row, integers ? 2 * block : block);
+            const u32 own = peak_of_scale(p, integers ? *reinterpret_cast<const u16 *>(scale) : *scale);
+            if (own > peak && (own == NAN_PEAK || integers || !is_block_of_zeros(p, matrix, row, block))) peak = own;
         }
         peak = __reduce_max_sync(~0u, peak);
         if (lane_index() == 0) p.peaks[index] = peak;

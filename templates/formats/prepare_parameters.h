@@ -12,13 +12,15 @@ typedef struct tj_stored_array {
     int layout;
 } tj_stored_array;
 
+enum { TJ_PEAKS_OF_E4M3, TJ_PEAKS_OF_E8M0, TJ_PEAKS_OF_BF16, TJ_PEAKS_OF_F16 };
+
 /* See peaks.cuh. */
 typedef struct tj_peaks_parameters {
     tj_stored_array elements, scales;
     unsigned char *peaks; /* one for each row of all matrices */
     unsigned n, matrices;
     unsigned blocks, block_bytes; /* of a row */
-    int e8m0;                     /* whether the scales are E8M0; otherwise they are E4M3 */
+    int scale_type; /* one of TJ_PEAKS_OF. Elements are FP4 under a scale of one byte, and otherwise integers */
 } tj_peaks_parameters;
 
 /* The elements, the scales or the zero points, in both forms. */

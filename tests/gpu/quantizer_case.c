@@ -183,9 +183,9 @@ static bool excuse_nan(arena *all, tilejit_format type, int64_t offset) {
 static void excuse_elements(arena *all, int64_t row) {
     const tj_problem *problem = &all->problem;
     const tilejit_quantize_args *args = &all->strides;
-    if (!tj_formats[problem->to].scale) return;
     const int64_t matrix = row / args->m, k = problem->k;
     const int64_t block = tj_has_row_scales(problem->to) ? k : tj_block_k_in(problem, problem->to);
+    if (!block && k) return; /* without scales, every element is specified */
     const int64_t q = all->offsets[Q] + matrix * args->q_batch_stride + row % args->m * args->q_row_stride;
     if (tj_formats[problem->to].scale == TJ_F32) {
         const int64_t scales = all->offsets[SCALE] + matrix * args->scale_batch_stride +

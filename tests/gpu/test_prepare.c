@@ -31,14 +31,15 @@ static tilejit_weights draw_weights(tj_random *random, bool large) {
     tj_problem keys = {0};
     if (tj_has_group_size(weights.b)) draw_group_keys(random, &keys);
     weights.group_size = keys.group_size;
+    weights.b_scale_type = keys.b_scale_type;
     weights.zeros = keys.zeros;
     const tj_weight_layout *layout = &tj_weight_layouts[weights.b_layout];
     /* A large one has more chunks than a launch has threads. */
     if (large) weights.matrices = 3;
     weights.n = tj_round_up(large ? 2001 : draw_int(random, 1, 300), layout->row_multiple);
-    weights.k =
-        tj_round_up(large ? 7000 : draw_int(random, 1, 1200),
-                    tj_max(tj_max(tj_k_multiple(weights.b), weights.group_size), 2 * (int64_t)layout->byte_multiple));
+    weights.k = tj_round_up(large ? 7000 : draw_int(random, 1, 1200),
+                            tj_max(tj_k_multiple(weights.b), 2 * (int64_t)layout->byte_multiple));
+    if (weights.group_size) weights.k = tj_round_up(weights.k, weights.group_size);
     return weights;
 }
 

@@ -5,7 +5,7 @@ import pickle
 import pytest
 import tilejit
 import torch
-from oracle import assert_close, decode, error, product, randn, raw, swiglu, weights
+from oracle import FORMATS, assert_close, decode, error, product, quantized, randn, raw, swiglu, weights
 from tilejit import QTensor
 
 
@@ -86,6 +86,17 @@ def test_a_layer_with_row_scales_quantizes_its_input_unless_told_not_to(device):
     x, w = randn(5, 64, device=device), weights(32, 64, device=device, format="fp8-row")
     assert_close(tilejit.Linear(w)(x), product(tilejit.quantize(x, "fp8-row"), w))
     assert_close(tilejit.Linear(w, quantize_a="none")(x), product(x, w))
+
+
+@pytest.mark.parametrize("shape", [(0, 64), (8, 0), (0, 8, 64)], ids=str)
+@pytest.mark.parametrize("format", FORMATS)
+def test_empty_weights_go_all_the_way(device, format, shape):
+    w = quantized(randn(*shape, device=device), format)
+    x, bias = randn(*shape[:-2], 3, shape[-1], device=device), randn(shape[-2], device=device)
+    for form in (w, tilejit.prepare(w), tilejit.unprepare(tilejit.prepare(w))):
+        assert tilejit.dequantize(form).shape == shape
+        for quantize_a in (None, "fp8-group", "fp8-tensor"):
+            assert torch.equal(tilejit.gemm(x, form, bias, quantize_a=quantize_a), bias.expand(*x.shape[:-1], -1))
 
 
 def test_group_sizes_and_zero_points_compile(device):

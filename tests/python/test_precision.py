@@ -64,6 +64,21 @@ def test_a_small_row_keeps_its_precision(device, format, halvings, prepared):
     assert max(error(y[:, column], exact[:, column]) for column in range(64)) <= MOST_ERROR
 
 
+@pytest.mark.parametrize("prepared", [False, True])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_cpu_rounds_int4_in_each_rows_own_unit(dtype, prepared):
+    sizes = 2.0 ** -torch.linspace(0, 10, 64).round()
+    w = tilejit.quantize((randn(64, 512) * sizes[:, None]).to(dtype), "int4", group_size=64)
+    w.scale[:, ::2] *= -1
+    zero = torch.randint(16, w.scale.shape, dtype=torch.uint8)
+    x, w = randn(256, 512), QTensor("int4", w.data, w.scale, zero=zero)
+    fraction, exponent = torch.frexp(decode(w))
+    expected = rounded_tokens(x) @ torch.ldexp((fraction * 16).round() / 16, exponent).T
+    y = fast_gemm(x, tilejit.prepare(w) if prepared else w)
+    assert max(error(y[:, column], expected[:, column]) for column in range(64)) <= 2**-20
+    assert 0.01 < error(y, product(x, w)) <= MOST_ERROR
+
+
 def test_a_negative_scale_negates_its_block(device):
     x, w = randn(70, 256, device=device), weights(40, 256, device=device)
     w.scale.view(torch.uint8)[::3, ::2] |= 0x80

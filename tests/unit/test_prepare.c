@@ -62,7 +62,8 @@ START_TEST(wide_scales_and_zero_points_lie_in_strips) {
     args.b_zero = zeros;
     ASSERT_OK(tilejit_reference_prepare(&weights, &args));
     ck_assert_mem_eq(prepared + SCALES, strips, sizeof strips);
-    assert_all(prepared, SCALES + sizeof strips, ZEROS, 0);
+    assert_all(prepared, SCALES + sizeof strips, SCALES + sizeof strips + N, 2); /* the largest scales' exponents */
+    assert_all(prepared, SCALES + sizeof strips + N, ZEROS, 0);
     ck_assert_mem_eq(prepared + ZEROS, zeros[0], GROUPS);
     assert_all(prepared, ZEROS + GROUPS, ZEROS + 16, 8);
     ck_assert_mem_eq(prepared + ZEROS + 16, zeros[1], GROUPS);
