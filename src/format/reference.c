@@ -167,7 +167,7 @@ void tj_add_to_norms(tj_norms *sums, double got, double expected) {
 
 double tj_most_relative_error(const tj_problem *problem) {
     if (tj_is_fast(problem)) return 0x1p-7 * fmax(1, (double)problem->k / 16384);
-    return tj_unit_roundoff(problem->out) + 0x1p-11;
+    return fmax(tj_unit_roundoff(problem->out), scaling_error(problem) / 2) + 0x1p-11;
 }
 
 double tj_relative_error(tj_norms sums) { return sums.difference == 0 ? 0 : sqrt(sums.difference / sums.reference); }

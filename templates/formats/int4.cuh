@@ -8,6 +8,16 @@ struct INT4 : PlainProperties<INT4, 4> {
     enum : u32 { USUAL_ZERO = 8 }; // where there are no zero points
 };
 
+// Each nibble of a word as the byte of `table` that it counts to.
+INLINE uint2 look_up_int4(u32 word, const uint4 &table) {
+    const auto four = [&](u32 codes, u32 top_bits_selector) {
+        const u32 upper = permute(word << 4, word, top_bits_selector);
+        return (permute(table.z, table.w, codes) & upper) | (permute(table.x, table.y, codes) & ~upper);
+    };
+    const u32 codes = word & 0x77777777;
+    return {four(codes, 0xD9C8), four(codes >> 16, 0xFBEA)};
+}
+
 // Decoding gives the integer q - zero point, which is exact. Its `multipliers` are made from zero points, and are
 // added.
 template <class ScaleType>

@@ -17,7 +17,7 @@ enum : bool { SHUFFLED = PREPARED && B::BITS == 4 };
 
 // Under FAST, weights with block scales are ROUNDED to E4M3, in a unit that is this share of their row's peak.
 enum : bool { ROUNDED = FAST && B::BLOCK > 0 };
-INLINE constexpr float rounded_unit() { return 0x1p-5f; }
+INLINE constexpr float rounded_unit() { return B::ANY_GROUP ? 0x1p-3f : 0x1p-5f; }
 
 // One matrix of an operand.
 template <class F, class ElementLayout, class ScaleLayout>

@@ -118,7 +118,7 @@ INLINE void request_scales(const Product &p, const Tile &tile, int k_block, Pipe
 class LanePeaks {
   public:
     INLINE LanePeaks(const Product &p, const Tile &tile) {
-        if constexpr (!ROUNDED || !PREPARED) return;
+        if constexpr (!ROUNDED || !SCALES_BY_TMA) return;
 #pragma unroll
         for (int i = 0; i < BLOCK_N / 32; ++i) {
             const u32 row = 32 * i + lane_index(), in_run = min(row % RUN_ROWS, u32(rows_in_a_run(p, tile) - 1));

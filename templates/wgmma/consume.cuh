@@ -11,7 +11,9 @@
 
 template <class Format = B>
 INLINE auto make_reader() {
-    if constexpr (ROUNDED && (ARRANGE || REORDER))
+    if constexpr (ROUNDED && Format::ANY_GROUP)
+        return Int4TableReader();
+    else if constexpr (ROUNDED && (ARRANGE || REORDER))
         return ArrangedTableReader<Format>();
     else if constexpr (ROUNDED)
         return NaturalTableReader<Format>();

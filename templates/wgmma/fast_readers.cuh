@@ -3,6 +3,15 @@
 
 #include "wgmma/fragments.cuh"
 
+// The word of a lane's chunk that meets a quarter of the tokens. It has four elements of the chunk's first 16, and then
+// four of the others. With one scale to a chunk any order would do, and reorder.cuh takes the cheapest.
+INLINE u32 word_of_quarter(const uint4 &chunk, int quarter) {
+    const u32 *words = &chunk.x;
+    if constexpr (REORDER) return words[quarter];
+    if constexpr (PREPARED) return permute(words[quarter], 0, 0x3120);
+    return permute(words[quarter / 2], words[quarter / 2 + 2], quarter % 2 ? 0x7632 : 0x5410);
+}
+
 // For tokens that round_tokens.cu or reorder.cuh has reordered: lane t takes all of chunk t, and so needs only its
 // entries of the table.
 template <class Format>
@@ -25,20 +34,33 @@ struct ArrangedTableReader {
         }
     }
 
-    // A quarter's word has four elements of the chunk's first 16, and then four of the others. With one scale to a
-    // chunk, any order would do.
     template <bool WIDE>
     INLINE void read(int quarter, Quarter &fragments) const {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            const u32 *words = &chunks[half].x;
-            u32 word = words[quarter];
-            if constexpr (!PREPARED)
-                word = permute(words[quarter / 2], words[quarter / 2 + 2], quarter % 2 ? 0x7632 : 0x5410);
-            else if constexpr (!REORDER)
-                word = permute(word, 0, 0x3120);
+            const u32 word = word_of_quarter(chunks[half], quarter);
             set_fragments(fragments, half, look_up_e2m1(word, magnitudes[half][0], magnitudes[half][BLOCKS - 1]));
         }
+    }
+};
+
+// int4 whose groups are whole steps, for tokens that round_tokens.cu has reordered. The producers make its tables.
+struct Int4TableReader {
+    uint4 chunks[2], tables[2];
+
+    INLINE void load(const Rows &rows) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            chunks[half] = rows.chunk(half, lane_index() % 4);
+            tables[half] = rows.scales<uint4>(half);
+        }
+    }
+
+    template <bool WIDE>
+    INLINE void read(int quarter, Quarter &fragments) const {
+#pragma unroll
+        for (int half = 0; half < 2; ++half)
+            set_fragments(fragments, half, look_up_int4(word_of_quarter(chunks[half], quarter), tables[half]));
     }
 };
 

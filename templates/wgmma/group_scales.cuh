@@ -2,6 +2,7 @@
 // A lane takes one row in every 32. There are at most four scales to a step, so this is little work in any layout.
 #pragma once
 
+#include "quantize/encode.cuh"
 #include "wgmma/int4_reader.cuh"
 #include "wgmma/token_factors.cuh"
 
@@ -55,6 +56,28 @@ struct Int4Scales {
 
         INLINE void store(FourScales *to, u32 &wide) const {
             Int4Scales::store(to, {loaded.x * 0x10001, loaded.x * 0x10001}, loaded.y * 0x01010101, wide);
+        }
+    };
+
+    // The same in a FAST tile, where the step gets a table of the 16 weights that it can have, rounded to E4M3.
+    struct Table {
+        enum : int { IN_FLIGHT = 4 };
+        uint2 loaded;
+        u32 peak;
+
+        INLINE void load(const Product &p, int matrix, u32 row, u32 step) {
+            loaded = scale_and_zero(p, matrix, row, step * STEP);
+            peak = peak_of_row(p, matrix, row);
+        }
+
+        INLINE void store(FourScales *to, u32 &) const {
+            const float scale = Format::Scale::to_float(loaded.x) * e8m0_to_float(254 - peak) / rounded_unit();
+            const float of_zero = -float(loaded.y & 15) * scale;
+            float weights[2][8];
+#pragma unroll
+            for (int q = 0; q < 16; ++q) weights[q / 8][q % 8] = __fmaf_rn(q, scale, of_zero); // exactly
+            const uint2 lower = encode_e4m3(weights[0]), upper = encode_e4m3(weights[1]);
+            *reinterpret_cast<uint4 *>(to) = {lower.x, lower.y, upper.x, upper.y};
         }
     };
 
@@ -123,7 +146,9 @@ INLINE u32 fill_with(const Product &p, const Tile &tile, int k_block, Pipeline &
 
 template <class Format = B>
 INLINE u32 fill_group_scales(const Product &p, const Tile &tile, int k_block, Pipeline &pipe, Slot slot) {
-    if constexpr (Format::ANY_GROUP) {
+    if constexpr (Format::ANY_GROUP && ROUNDED) {
+        return fill_with<typename Int4Scales<Format>::Table>(p, tile, k_block, pipe, slot);
+    } else if constexpr (Format::ANY_GROUP) {
         using Scales = Int4Scales<Format>;
         if (p.group_size % STEP == 0 || p.group_size == p.k)
             return fill_with<typename Scales::One>(p, tile, k_block, pipe, slot);

@@ -124,7 +124,10 @@ void draw_fast_tile(tj_random *random, const tj_gpu *gpu, int pair, bool prepare
         *problem = draw_problem(random, pair);
         problem->precision = TILEJIT_PRECISION_FAST;
         if (!tj_is_fast(problem)) abort();
-    } while (problem->prepare != prepare || !family_takes(gpu, TJ_WGMMA, *problem));
+        *tile = tj_tile_unset();
+        tile->kernel = TJ_WGMMA;
+        tile->fast = true;
+    } while (problem->prepare != prepare || !tj_tile_try(problem, gpu, tile));
     do {
         *tile = draw_tile(random, TJ_WGMMA);
         tile->fast = true;

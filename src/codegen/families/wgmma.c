@@ -23,7 +23,8 @@ enum {
 static int64_t other_bytes(const tj_problem *problem, const tj_tile *tile) {
     enum { ENTRY_BYTES = 8, POWERS_OF_TWO = 32, OTHER_SCALES = 512 };
     const int entries = tj_has_power_of_two_scales(problem->b) ? POWERS_OF_TWO : OTHER_SCALES;
-    return result_bytes(problem, tile) + (tj_wgmma_rounds_weights(problem, tile) ? entries * ENTRY_BYTES : 0);
+    const bool has_table = tj_wgmma_rounds_weights(problem, tile) && tj_has_fp4_elements(problem->b);
+    return result_bytes(problem, tile) + (has_table ? entries * ENTRY_BYTES : 0);
 }
 
 /* A batch of instructions is prepared while the one before it is multiplied, where there is more than one. */

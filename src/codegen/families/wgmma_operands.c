@@ -64,7 +64,9 @@ bool tj_wgmma_usually_arranges(const tj_problem *given, const tj_tile *tile) {
     return tj_is_fast_tile(tile) ? may_round_tokens(given) : tj_needs_decoding(tj_product_a(given));
 }
 
-static bool check_fast_arrange(const tj_problem *given, const tj_tile *tile, tj_refusal *refusal) {
+static bool check_fast(const tj_problem *given, const tj_tile *tile, tj_refusal *refusal) {
+    if (given->group_size % STEP && given->group_size != given->k)
+        return tj_refuse(refusal, TJ_KEY(fast), "it needs a group_size that is K or a multiple of %d. Use false.", STEP);
     if (tile->arrange && !may_round_tokens(given))
         return tj_refuse(refusal, TJ_KEY(arrange), "a fast tile reads the tokens of %s × %s as stored. Use false.",
                          tj_formats[tj_product_a(given)].name, tj_formats[given->b].name);
@@ -118,8 +120,8 @@ static bool check_folding(const tj_problem *problem, const tj_tile *tile, tj_ref
 
 bool tj_wgmma_check_operands(const tj_problem *given, const tj_tile *tile, tj_refusal *refusal) {
     const tj_problem seen = tj_wgmma_as_multiplied(given, tile);
-    const bool arranges_rightly =
-        tj_is_fast_tile(tile) ? check_fast_arrange(given, tile, refusal) : check_arrange(&seen, tile, refusal);
-    return arranges_rightly && check_reorder(&seen, tile, refusal) && check_gather(&seen, tile, refusal) &&
+    const bool is_arranged_rightly =
+        tj_is_fast_tile(tile) ? check_fast(given, tile, refusal) : check_arrange(&seen, tile, refusal);
+    return is_arranged_rightly && check_reorder(&seen, tile, refusal) && check_gather(&seen, tile, refusal) &&
            check_folding(&seen, tile, refusal);
 }

@@ -16,7 +16,7 @@ static inline bool tj_wgmma_arranges_in_fp8(const tj_problem *problem, const tj_
     return tile->arrange && !tj_is_fast_tile(tile) && tj_wgmma_compute_type(problem, tile) == TJ_E4M3;
 }
 
-/* Whether the main kernel looks weights up in the table of rounded.cuh. */
+/* Whether the main kernel looks weights up in a table of rounded ones. */
 static inline bool tj_wgmma_rounds_weights(const tj_problem *problem, const tj_tile *tile) {
     return tj_is_fast_tile(tile) && tj_needs_decoding(problem->b);
 }
