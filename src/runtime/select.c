@@ -270,7 +270,7 @@ static tilejit_status select_for_layer(const tj_selector *selector, const tj_pro
 static void gather_where_possible(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {
     for (int i = 0; i < selection->count; i++) {
         tj_tile tile = selection->rungs[i].tile;
-        tile.gather = !getenv("NO_GATHER");
+        tile.gather = true;
         if (tj_tile_try(problem, selector->gpu, &tile)) selection->rungs[i].tile = tile;
     }
 }

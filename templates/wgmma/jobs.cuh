@@ -43,7 +43,7 @@ class Jobs {
         if (left == 0 || left > sharing.most_left) return;
 
         // With the last whole wave among them, every run is longer than a tile, and no tile has more than two parts.
-        shared_tiles = whole_tiles > gridDim.x && sharing.two_waves ? left + gridDim.x : left;
+        shared_tiles = whole_tiles > gridDim.x ? left + gridDim.x : left;
         whole_tiles -= shared_tiles;
         const Line line(p, sharing, shared_tiles);
         begin = line.first_step_of(blockIdx.x);

@@ -27,18 +27,6 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
             for (int &wide : pipe.wide) wide = 0;
         publish_barriers();
     }
-    if (!GROUPED && sharing.prefetch && p.settled && threadIdx.x >= 64 && threadIdx.x < 64 + 32 * WARPS) {
-        const Scheduler scheduler(p);
-        const Job jobs = find_job(p, sharing, scheduler, 0);
-        if (jobs.exists) {
-            const Tile tile = scheduler.tile_at(jobs.tile);
-            const u32 thread = threadIdx.x - 64, row = thread % BLOCK_N;
-            const u32 first = jobs.steps.first * STEPS * WEIGHT_BYTES;
-            const u32 end = min(min(u32(jobs.steps.end * STEPS * WEIGHT_BYTES), first + sharing.prefetch), p.k * B::BITS / 8);
-            const u8 *line = MatrixB(p.b, tile.b_matrix).byte(weight_row(p, tile, row / 2, row % 2), 0);
-            for (u32 at = first + thread / BLOCK_N * 128; at < end; at += 32 * WARPS / BLOCK_N * 128) prefetch_to_l2(line + at);
-        }
-    }
     fill_magnitudes(pipe);
     __syncthreads();
     wait_for_offsets(p);

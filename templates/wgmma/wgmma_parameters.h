@@ -7,5 +7,4 @@ typedef struct tj_sharing {
     float *parts;                 /* for each block, room for two tiles' sums */
     unsigned most_left;           /* a last wave of more tiles than this is full enough */
     unsigned blocks_per_tile;     /* at most, on average */
-    unsigned two_waves, prefetch;
 } tj_sharing;

@@ -4,7 +4,6 @@
 #include "codegen/families/wgmma_sharing.h"
 #include "codegen/product.h"
 
-#include <stdlib.h>
 enum { MOST_BOX_BYTES = 128 }; /* of a row, which is as wide as TMA's widest swizzle */
 
 /* The Maps of templates/wgmma/pipeline.cuh. */
@@ -101,6 +100,5 @@ tilejit_status tj_wgmma_launch(tj_product_call *call) {
     if (tj_wgmma_persists(call->tile) && grid.blocks <= INT32_MAX)
         grid.blocks = tj_min(grid.blocks, (int64_t)call->sms * call->tile->resident);
     tj_sharing sharing = tj_sharing_of(call, &grid);
-    sharing.prefetch = getenv("PREFETCH") ? (unsigned)atoi(getenv("PREFETCH")) : 0;
     return call->launch(call, TJ_STEP_MAIN, grid, (void *[]){&call->product, &maps, &sharing});
 }

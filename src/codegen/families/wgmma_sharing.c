@@ -1,7 +1,6 @@
 #include "codegen/families/wgmma_sharing.h"
 
 #include "codegen/product.h"
-#include <stdlib.h>
 
 enum {
     MOST_SMS = 144, /* of any Hopper. A workspace's size does not depend on the device */
@@ -53,6 +52,5 @@ tj_sharing tj_sharing_of(const tj_product_call *call, tj_grid *grid) {
     return (tj_sharing){.counters = (unsigned long long *)call->spare,
                         .parts = (float *)(call->spare + counter_bytes(tile, blocks)),
                         .most_left = (unsigned)most_left,
-                        .two_waves = !getenv("ONE_WAVE"),
                         .blocks_per_tile = (unsigned)blocks_per_tile(call->problem, tile)};
 }
