@@ -16,6 +16,7 @@ PRODUCTS = {
     # A row of a_scale has 97 bytes, so a word that is read at its last reaches past the array.
     "mma": ("a=nvfp4 b=nvfp4 m=1 n=286 k=1552", "{kernel: mma}"),
     "split": ("a=bf16 b=mxfp4 m=16 n=70 k=1024", "{kernel: direct, BLOCK_M: 16, split: 2}"),
+    "stream_k": ("a=bf16 b=nvfp4 m=8 n=64 k=1024", "{kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, stream_k: true}"),
     "wgmma": (
         "a=bf16 b=nvfp4 m=40 n=128 k=1024",
         "{kernel: wgmma, BLOCK_M: 32, BLOCK_N: 128, BLOCK_K: 128, warps: 8, stages: 2, decode_k: 64, arrange: true}",
@@ -36,6 +37,9 @@ WRONG = r"\d+ of \d+ .*, not "
 FAULTS = {
     "a wrong constant": Fault("gemv", "product/gemv.cu", "0x0C080604", "0x0C080605", WRONG),
     "a swapped index": Fault("wgmma", "wgmma/pipeline.cuh", "row % 8 : row / 2 % 4", "row / 2 % 4 : row % 8", WRONG),
+    "a counter that trusts garbage": Fault(
+        "stream_k", "wgmma/parts.cuh", "? counter & 0xFF : 0", "? counter & 0xFF : counter & 1", WRONG
+    ),
     "a missing barrier before a sum": Fault(
         "gemv", "product/gemv.cu", "__syncthreads();\n    if (threadIdx.x >=", "\n    if (threadIdx.x >=", WRONG
     ),

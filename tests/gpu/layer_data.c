@@ -1,5 +1,6 @@
 #include "layer_data.h"
 
+#include "format/prepared.h"
 #include "format/reference.h"
 #include "testing.h"
 #include "tuning/operands.h"
@@ -28,6 +29,15 @@ static tilejit_moe_args moved(tilejit_moe_args args, uintptr_t by) {
 
 tilejit_moe_args layer_arguments_at(const layer_data *data, uint8_t *base) {
     return moved(data->args, (uintptr_t)base - (uintptr_t)data->image);
+}
+
+tilejit_moe_args layer_call_at(const layer_data *data, uint8_t *base) {
+    tilejit_moe_args args = layer_arguments_at(data, base);
+    if (data->prepared[TJ_GATE_UP]) {
+        args.gate_up = base + data->prepared[TJ_GATE_UP];
+        args.down = base + data->prepared[TJ_DOWN];
+    }
+    return args;
 }
 
 /* The image grows, so until it is complete pointers count from 0. */
@@ -96,9 +106,27 @@ static tilejit_gemm_args place_projection(builder *build, tj_projection projecti
     return args;
 }
 
+static int64_t place_prepared(builder *build, const tj_problem *product, const tilejit_gemm_args *stored) {
+    const tilejit_weights weights = tj_weights_of(product);
+    const size_t bytes = (size_t)tj_prepared_of(product).bytes;
+    void *array = place(build, (int64_t)bytes, 0);
+    const tilejit_prepare_args args = {.size = sizeof args,
+                                       .b = in_image(build, stored->b),
+                                       .b_scale = in_image(build, stored->b_scale),
+                                       .b_zero = stored->b_zero ? in_image(build, stored->b_zero) : NULL,
+                                       .prepared = aligned_alloc(TJ_PREPARED_SECTION, bytes),
+                                       .prepared_bytes = bytes};
+    ck_assert_ptr_nonnull(args.prepared);
+    ASSERT_OK(tilejit_reference_prepare(&weights, &args));
+    memcpy(in_image(build, array), args.prepared, bytes);
+    free(args.prepared);
+    return (int64_t)(uintptr_t)array;
+}
+
 void layer_data_draw(const layer_spec *spec, size_t workspace_bytes, layer_data *data) {
     const tj_problem *layer = &spec->problem;
     *data = (layer_data){.spec = *spec, .random = {(uint64_t)(layer->m + layer->k), 0}};
+    data->spec.problem = tj_unprepared(layer);
     builder build = {data, {0}};
     tilejit_moe_args args = {.size = sizeof args,
                              .m = layer->m,
@@ -117,6 +145,8 @@ void layer_data_draw(const layer_spec *spec, size_t workspace_bytes, layer_data 
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; ++projection) {
         const tilejit_gemm_args product = place_projection(&build, projection);
         tj_set_projection(&args, projection, &product);
+        const tj_problem problem = tj_projection_problem(layer, projection);
+        if (layer->prepare) data->prepared[projection] = place_prepared(&build, &problem, &product);
     }
     args.out = place_rows(&build, layer->k, tj_row_bytes(layer->out, 1), &args.out_row_stride);
     args.workspace = place(&build, (int64_t)workspace_bytes, 0);

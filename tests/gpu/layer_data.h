@@ -13,6 +13,7 @@ typedef struct layer_spec {
     bool per_row;                 /* global scales for each row, not each expert */
     bool calibrated;              /* the quantizers are given their global scale or bound */
     bool ragged;                  /* rows are padded, and tokens and outputs only as aligned as their elements */
+    const char *tile;             /* for both products on sm_90; NULL for the plan's own */
 } layer_spec;
 
 typedef enum layer_routing {
@@ -24,7 +25,8 @@ typedef enum layer_routing {
 } layer_routing;
 
 typedef struct layer_data {
-    layer_spec spec; /* of one M */
+    layer_spec spec; /* of one M, and never prepared: `args` has the original weights */
+    int64_t prepared[TJ_PROJECTION_COUNT]; /* where the image has the prepared ones, if the drawn layer was; else 0 */
     tj_random random;
     uint8_t *image;
     int64_t bytes;
@@ -38,6 +40,9 @@ void layer_data_route(layer_data *data, layer_routing routing);
 
 /* The arguments for a copy of the image at `base`. */
 tilejit_moe_args layer_arguments_at(const layer_data *data, uint8_t *base);
+
+/* The same for a plan, which reads the prepared weights if there are any. */
+tilejit_moe_args layer_call_at(const layer_data *data, uint8_t *base);
 
 /* Writes `byte` over the outputs and the workspace of a copy of the image. */
 void layer_poison(const layer_data *data, uint8_t *image, uint8_t byte);

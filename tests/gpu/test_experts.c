@@ -18,6 +18,8 @@
     }
 #define OSS .epilogue = TILEJIT_EPILOGUE_SWIGLU_OSS
 #define FAST .precision = TILEJIT_PRECISION_FAST
+#define PREPARED .prepare = true
+#define WGMMA(keys) .tile = "{kernel: wgmma, " keys "}"
 
 static layer_spec layers[] = {
     /* gpt-oss's hidden size, with one plan for 1 and for 16 tokens. */
@@ -32,7 +34,7 @@ static layer_spec layers[] = {
            .out = TILEJIT_F32),
      4, TILEJIT_F32, TILEJIT_F16, .ragged = true},
     /* Very few tokens: with several laps along K, and a last step and a last row tile that are short. */
-    {LAYER(4, 40, 10, 192, 1312, BF16, NVFP4, .m_first = 1), 4, TILEJIT_F32, .per_row = true},
+    {LAYER(4, 40, 10, 192, 1312, BF16, NVFP4, PREPARED, .m_first = 1), 4, TILEJIT_F32, .per_row = true},
     {LAYER(3, 48, 16, 1344, 96, F16, MXFP4, .out = TILEJIT_F32), 8, TILEJIT_F16, .bias = TILEJIT_F32},
     {LAYER(2, 7, 3, 128, 9280, F16, NVFP4, OSS, .b_scales = TILEJIT_SCALES_128X4), 4, TILEJIT_BF16, .bias = TILEJIT_F16},
     {LAYER(33, 6, 2, 128, 192, BF16, NVFP4, .quantize_a = TILEJIT_NVFP4), 4, TILEJIT_F32, .per_row = true},
@@ -51,9 +53,16 @@ static layer_spec layers[] = {
      .bias = TILEJIT_F16},
     {LAYER(17, 6, 3, 128, 192, BF16, INT4, .group_size = 64, .zeros = 1), 4, TILEJIT_F32, .bias = TILEJIT_BF16},
     {LAYER(6, 2, 1, 192, 160, F16, INT4, .group_size = TILEJIT_WHOLE_ROW), 4, TILEJIT_F32, .ragged = true},
-    {LAYER(90, 5, 2, 192, 288, BF16, NVFP4, FAST), 4, TILEJIT_F32, .per_row = true},
-    {LAYER(40, 7, 3, 128, 160, F16, MXFP4, OSS, FAST), 8, TILEJIT_F32, .bias = TILEJIT_F16},
-    {LAYER(50, 3, 2, 160, 144, BF16, FP8_ROW, .quantize_a = TILEJIT_FP8_ROW, FAST), 4, TILEJIT_F32, .calibrated = true},
+    /* Layers this small would not choose these tiles themselves. */
+    {LAYER(45, 3, 2, 128, 544, BF16, MXFP4, PREPARED), 4, TILEJIT_F32, WGMMA("BLOCK_M: 72, gather: true, staged: true")},
+    {LAYER(20, 3, 2, 128, 160, BF16, MXFP4, .quantize_a = TILEJIT_FP8_GROUP, PREPARED), 4, TILEJIT_F32,
+     WGMMA("BLOCK_M: 16, BLOCK_K: 256, gather: true, reorder: true")},
+    {LAYER(20, 3, 2, 256, 272, BF16, FP8_BLOCK, .quantize_a = TILEJIT_FP8_GROUP), 4, TILEJIT_F32, WGMMA("BLOCK_M: 24, gather: true")},
+    {LAYER(20, 3, 2, 128, 96, F16, NVFP4, OSS), 4, TILEJIT_F32, .ragged = true, WGMMA("BLOCK_M: 16, gather: true")},
+    {LAYER(90, 5, 2, 192, 288, BF16, NVFP4, FAST), 4, TILEJIT_F32, .per_row = true, WGMMA("BLOCK_M: 48, fast: true")},
+    {LAYER(40, 7, 3, 128, 800, F16, MXFP4, OSS, FAST, PREPARED), 8, TILEJIT_F32, .bias = TILEJIT_F16,
+     WGMMA("BLOCK_M: 40, fast: true, gather: true, stream_k: true")},
+    {LAYER(50, 3, 2, 160, 144, BF16, FP8_ROW, .quantize_a = TILEJIT_FP8_ROW, FAST), 4, TILEJIT_F32, .calibrated = true, WGMMA("BLOCK_M: 48, fast: true, gather: true")},
 };
 
 static tilejit_context *context;
@@ -69,13 +78,13 @@ static tilejit_status plan_layer(void *unused, int64_t index) {
     (void)unused;
     keep_to_budget(&layers[index].problem);
     TJ_TRY(tj_problem_normalize(&layers[index].problem));
-    /* Layers this small would not choose to round, and only sm_90 can. */
-    if (tj_context_gpu(context)->capability != 90) layers[index].problem.precision = TILEJIT_PRECISION_FULL;
-    static const char *const fast_tiles[] = {"{kernel: wgmma, BLOCK_M: 48, fast: true}",
-                                             "{kernel: wgmma, BLOCK_M: 40, fast: true, gather: true, stream_k: true}"};
+    if (tj_context_gpu(context)->capability != 90) {
+        layers[index].problem.precision = TILEJIT_PRECISION_FULL;
+        layers[index].tile = NULL;
+    }
     const tilejit_moe moe = tj_moe_of(&layers[index].problem);
     const tilejit_plan_options options = {.size = sizeof options,
-                                          .tile = moe.precision ? fast_tiles[index % 2] : NULL};
+                                          .tile = layers[index].tile};
     return tilejit_plan_moe(context, &moe, &options, &plans[index]);
 }
 
@@ -87,7 +96,7 @@ typedef struct replay {
 } replay;
 
 static void capture(replay *run, const tilejit_plan *plan) {
-    const tilejit_moe_args args = layer_arguments_at(&run->data, tj_device_pointer(run->memory));
+    const tilejit_moe_args args = layer_call_at(&run->data, tj_device_pointer(run->memory));
     CUgraph graph = NULL;
     ASSERT_OK(TJ_CUDA(cuStreamBeginCapture, run->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     ASSERT_OK(tilejit_execute_moe(plan, &args, run->stream));

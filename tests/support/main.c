@@ -12,7 +12,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { EXIT_SKIPPED = 77 };
 
 static char scratch_root[] = "/tmp/tilejit-test-XXXXXX";
 

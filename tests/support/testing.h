@@ -4,6 +4,8 @@
 #include <check.h>
 #include <tilejit/tilejit.h>
 
+enum { EXIT_SKIPPED = 77 }; /* the status of a program that cannot run its tests here */
+
 Suite *test_suite(void);
 
 /* A suite of the tests named: return SUITE_OF("cache", first_test, second_test);

@@ -252,10 +252,30 @@ START_TEST(a_plan_is_four_launches_within_one_workspace_and_leaks_nothing) {
 }
 END_TEST
 
+START_TEST(a_single_token_takes_two_launches_unless_it_is_misaligned) {
+    const fake_cuda *cuda = use_fake_cuda();
+    tilejit_context *context = NULL;
+    tilejit_plan *plan = NULL;
+    draw(layers[0]);
+    call.moe.min_m = call.moe.max_m = call.args.m = 1;
+    ASSERT_OK(tilejit_context_create(NULL, &context));
+    ASSERT_OK(tilejit_plan_moe(context, &call.moe, NULL, &plan));
+    call.args.a = call.elements[TJ_DOWN]; /* any aligned address, since nothing runs */
+    ASSERT_OK(tilejit_execute_moe(plan, &call.args, NULL));
+    ck_assert_int_eq(cuda->calls("cuLaunchKernelEx"), 2);
+    call.args.a = call.elements[TJ_DOWN] + sizeof call.a[0];
+    ASSERT_OK(tilejit_execute_moe(plan, &call.args, NULL));
+    ck_assert_int_ge(cuda->calls("cuLaunchKernelEx"), 2 + 4);
+    tilejit_plan_destroy(plan);
+    tilejit_context_destroy(context);
+}
+END_TEST
+
 Suite *test_suite(void) {
     return SUITE_OF("experts", a_layer_is_the_weighted_sum_of_each_choice_on_its_own,
                     strides_other_types_and_an_output_over_the_tokens_give_the_same_bits,
                     a_bad_argument_is_named_as_the_layer_spells_it,
                     a_trial_passes_the_reference_and_fails_one_wrong_weight_or_row,
-                    a_plan_is_four_launches_within_one_workspace_and_leaks_nothing);
+                    a_plan_is_four_launches_within_one_workspace_and_leaks_nothing,
+                    a_single_token_takes_two_launches_unless_it_is_misaligned);
 }
