@@ -13,7 +13,7 @@ from ._exclusions import matches
 from ._experts import MIXTRAL_NAMES, PROJECTIONS, USUAL_NAMES, expert_fusions, experts_epilogue, gated_sizes
 from ._formats import FLOATS, format_of
 from ._fusion import SHARED_INPUTS
-from ._layers import Experts, Linear, Projection, checked_precision, checked_quantizer
+from ._layers import Experts, Linear, Projection, StandsForLinear, checked_precision, checked_quantizer
 from ._qtensor import QTensor
 from ._quantize import quantize
 from ._reload import READ_BY_PARENT
@@ -169,7 +169,7 @@ def _choose(model: nn.Module, entries: Sequence[str], multiple: int) -> tuple[li
     """The names of each module to convert, of which it may have several, and notes on what is left."""
     places: dict[int, list[str]] = {}
     for name, module in model.named_modules(remove_duplicate=False):
-        if isinstance(module, nn.Linear) or _matrices(module):
+        if not isinstance(module, StandsForLinear) and (isinstance(module, nn.Linear) or _matrices(module)):
             places.setdefault(id(module), []).append(name)
     owners = Counter(id(parameter) for module in model.modules() for parameter in module.parameters(recurse=False))
 
@@ -206,7 +206,7 @@ def convert(
     and why. With `share_global_scales`, q, k and v get one nvfp4 global scale, and so do gate and up, as engines that
     fuse them expect. `precision` is that of the new layers.
     """
-    if isinstance(model, nn.Linear):
+    if isinstance(model, nn.Linear) and not isinstance(model, StandsForLinear):
         raise TypeError("model: a lone nn.Linear cannot be replaced in place. Use tilejit.Linear.from_linear.")
     if gated_sizes(model):
         raise TypeError("model: a lone module of experts cannot be replaced in place. Convert its parent.")

@@ -5,13 +5,13 @@ import functools
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from ._dialects import Dialect, Layer, interleave, join, write_layer
-from ._layers import Linear
+from ._layers import NOT_A_TENSOR, Product, StandsForLinear
 from ._reload import Plain, Report, hand_over, is_given, possible_keys
 
 # The layers that models call in turn on one input, by the name of the product that they become.
@@ -101,45 +101,50 @@ class PartWeight(NamedTuple):
     device: torch.device
     shape: torch.Size
 
-
-def _part_weight(whole: Linear, rows: int) -> PartWeight:
-    return PartWeight(whole.activation_dtype, whole.prepared.device, torch.Size((rows, whole.in_features)))
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"weight.{name}: {NOT_A_TENSOR}")
 
 
 # What the first of some fused layers computed for the others, until they have taken it.
 _ahead = threading.local()
 
 
-class Part(nn.Module):
+class Part(StandsForLinear):
     """Stands in for one of several layers that a model calls in turn on the same tensor, such as q, k and v.
 
     The first computes them all. One that is called on its own, or on another tensor, computes its result itself.
     """
 
-    def __init__(self, whole: Linear, rows: Sequence[int], index: int) -> None:
-        super().__init__()
+    def __init__(self, whole: Product, rows: Sequence[int], index: int) -> None:
+        nn.Module.__init__(self)  # not nn.Linear's, which makes a weight
         vars(self)["whole"] = whole  # the parent owns it
         self.rows, self.index = tuple(rows), index
         self.in_features, self.out_features = whole.in_features, rows[index]
 
-    whole: Linear
+    whole: Product
 
     @property
-    def weight(self) -> PartWeight:
-        return _part_weight(self.whole, self.out_features)
+    def weight(self) -> PartWeight:  # type: ignore[override]
+        shape = torch.Size((self.out_features, self.in_features))
+        return PartWeight(self.whole.activation_dtype, self.whole.prepared.device, shape)
 
     @property
-    def bias(self) -> Tensor | None:
+    def bias(self) -> Tensor | None:  # type: ignore[override]
         return None if self.whole.bias is None else self.whole.bias.split(self.rows)[self.index]
+
+    def _all(self, x: Tensor) -> Sequence[Tensor]:
+        whole = self.whole
+        results: Sequence[Tensor] = (whole._multiply(x, "") if whole.epilogue else whole(x)).split(self.rows, -1)
+        return results
 
     def forward(self, x: Tensor) -> Tensor:
         if self.index == 0:
-            first, *rest = self.whole(x).split(self.rows, -1)
+            first, *rest = self._all(x)
             _ahead.results = (self.whole, x, dict(enumerate(rest, 1)))
-            return first  # type: ignore[no-any-return]
+            return first
         ahead = getattr(_ahead, "results", None)
         if ahead is None or ahead[0] is not self.whole or ahead[1] is not x or self.index not in ahead[2]:
-            return self.whole(x).split(self.rows, -1)[self.index]  # type: ignore[no-any-return]
+            return self._all(x)[self.index]
         result: Tensor = ahead[2].pop(self.index)
         if not ahead[2]:
             _ahead.results = None
@@ -149,30 +154,39 @@ class Part(nn.Module):
         return f"part {self.index + 1} of {len(self.rows)}, out_features={self.out_features}"
 
 
-class Folded(NamedTuple):
-    """A layer whose result exists only inside an epilogue, so that it can be described but not called."""
-
-    weight: PartWeight
-    in_features: int
-    out_features: int
+def _is_untouched(part: nn.Module | None) -> bool:
+    return type(part) is Part and not (part._forward_hooks or part._forward_pre_hooks)
 
 
 class GatedMLP(nn.Module):
-    """down(silu(gate(x)) · up(x)), with the activation in gate_up's epilogue."""
+    """down(silu(gate(x)) · up(x)), with the activation in gate_up's epilogue.
 
-    def __init__(self, gate_up_proj: Linear, down_proj: nn.Module) -> None:
+    Once an adapter or a hook is on gate or up, their results have to exist, and PyTorch applies the activation.
+    """
+
+    gate_proj: nn.Module
+    up_proj: nn.Module
+
+    def __init__(self, gate_up_proj: Product, down_proj: nn.Module) -> None:
         super().__init__()
         self.gate_up_proj, self.down_proj = gate_up_proj, down_proj
+        self._add_parts()
 
-    @property
-    def gate_proj(self) -> Folded:
+    def _add_parts(self) -> None:
         whole = self.gate_up_proj
-        return Folded(_part_weight(whole, whole.out_features), whole.in_features, whole.out_features)
+        self.gate_proj, self.up_proj = (Part(whole, [whole.out_features] * 2, index) for index in range(2))
 
-    up_proj = gate_proj
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if "gate_proj" not in self._modules:  # from version 0.1
+            self._add_parts()
 
     def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.down_proj(self.gate_up_proj(x))
+        if _is_untouched(self._modules["gate_proj"]) and _is_untouched(self._modules["up_proj"]):
+            activated = self.gate_up_proj(x)
+        else:
+            activated = nn.functional.silu(self.gate_proj(x)) * self.up_proj(x)
+        result: Tensor = self.down_proj(activated)
         return result
 
 

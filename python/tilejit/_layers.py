@@ -1,5 +1,6 @@
 """Modules that hold quantized weights."""
 
+import abc
 import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -25,7 +26,7 @@ ON_NEW_LAYER: list[Callable[[], object]] = []
 # The quantizers that take each of a layer's scales for its input.
 _TAKE_INPUT_SCALE = tuple(name for name, facts in QUANTIZED.items() if facts.has_global_scale)
 _TAKE_SCALE_UB = tuple(name for name, facts in QUANTIZED.items() if facts.has_scale_ub)
-_NOT_A_TENSOR = "a quantized layer's weight is not a tensor. Exclude the layer if the model computes with its weight."
+NOT_A_TENSOR = "a quantized layer's weight is not a tensor. Exclude the layer if the model computes with its weight."
 
 
 def checked_quantizer(format: str, quantize_a: str | None) -> str:
@@ -47,10 +48,10 @@ class LayerWeight(QTensor):
     dtype: torch.dtype
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"weight.{name}: {_NOT_A_TENSOR}")
+        raise AttributeError(f"weight.{name}: {NOT_A_TENSOR}")
 
     def __matmul__(self, other: object) -> NoReturn:
-        raise TypeError(f"weight: {_NOT_A_TENSOR}")
+        raise TypeError(f"weight: {NOT_A_TENSOR}")
 
     __rmatmul__ = __matmul__
 
@@ -91,7 +92,7 @@ class Projection(nn.Module):
         input_scale: Tensor | float | None = None,
         scale_ub: Tensor | float | None = None,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)  # not nn.Linear's, which makes a weight
         check_qtensor("weight", weight)
         if weight.global_scale is not None and not DEFAULT_DIALECTS[weight.format].global_scale:
             raise ValueError(f"weight: no checkpoint can store a global scale for {weight.format}")
@@ -263,13 +264,8 @@ class Projection(nn.Module):
         return f"{words}, quantize_a={self.quantize_a}" if self.quantize_a else words
 
 
-class Linear(Projection):
-    """nn.Linear with quantized weights, for inference.
-
-    `input_scale` is the global scale for `quantize_a="nvfp4"`, and `scale_ub` the bound for fp8-row. A float32 input is
-    rounded to bf16 and gives a float32 result, or under autocast takes autocast's type. `precision` is `gemm`'s, and
-    may be changed at any time.
-    """
+class Product(Projection):
+    """One matrix, and a call that multiplies by it."""
 
     precision = "full"  # of layers that were pickled without one
 
@@ -294,6 +290,39 @@ class Linear(Projection):
         self.epilogue, self.precision = epilogue or "", checked_precision(precision)
         self.in_features, self.out_features = weight.shape[1], weight.shape[0] // columns
 
+    def forward(self, x: Tensor) -> Tensor:
+        return self._multiply(x, self.epilogue)
+
+    def _multiply(self, x: Tensor, epilogue: str) -> Tensor:
+        x, wide = _activations(x)
+        out = "f32" if wide else ""
+        prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
+        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None
+        operands = "", "rows", self.format, "rows", PREPARED
+        return multiply(tensors, (*operands, out, self.quantize_a, "", epilogue, self.precision))
+
+    def extra_repr(self) -> str:
+        epilogue = f", epilogue={self.epilogue}" if self.epilogue else ""
+        return super().extra_repr() + epilogue + _precision_repr(self.precision)
+
+
+class StandsForLinear(nn.Linear):
+    """PEFT and its like find the layers of a model by this class. The weight is no parameter, and is never drawn."""
+
+    _is_hf_initialized = True
+
+    def reset_parameters(self) -> None:
+        raise TypeError(f"weight: {NOT_A_TENSOR}")
+
+
+class Linear(Product, StandsForLinear, metaclass=abc.ABCMeta):  # type: ignore[misc]
+    """nn.Linear with quantized weights, for inference.
+
+    `input_scale` is the global scale for `quantize_a="nvfp4"`, and `scale_ub` the bound for fp8-row. A float32 input is
+    rounded to bf16 and gives a float32 result, or under autocast takes autocast's type. `precision` is `gemm`'s, and
+    may be changed at any time.
+    """
+
     @classmethod
     def from_linear(
         cls,
@@ -305,6 +334,8 @@ class Linear(Projection):
         precision: str = "full",
     ) -> "Linear":
         """`global_scale` is the weights', for nvfp4. By default it is computed from them."""
+        if isinstance(linear, StandsForLinear):
+            raise TypeError("linear: it is quantized already")
         # Outside inference mode, tensors count their changes, which `settle` needs.
         with torch.inference_mode(False):
             bias = None if linear.bias is None else linear.bias.detach().clone()
@@ -313,17 +344,10 @@ class Linear(Projection):
         layer.activation_dtype = linear.weight.dtype
         return layer
 
-    def forward(self, x: Tensor) -> Tensor:
-        x, wide = _activations(x)
-        out = "f32" if wide else ""
-        prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
-        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None
-        operands = "", "rows", self.format, "rows", PREPARED
-        return multiply(tensors, (*operands, out, self.quantize_a, "", self.epilogue, self.precision))
 
-    def extra_repr(self) -> str:
-        epilogue = f", epilogue={self.epilogue}" if self.epilogue else ""
-        return super().extra_repr() + epilogue + _precision_repr(self.precision)
+@Linear.register
+class Whole(Product):
+    """Several layers of a model as one product. It counts as a Linear, but as no nn.Linear: adapters go on its parts."""
 
 
 class Experts(nn.Module):

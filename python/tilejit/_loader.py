@@ -29,7 +29,7 @@ from ._experts import (
 )
 from ._formats import QUANTIZED
 from ._fusion import SHARED_INPUTS, Fused, Fusion, GatedMLP, Part, is_swiglu_mlp
-from ._layers import Experts, Linear, Projection
+from ._layers import Experts, Linear, Projection, Whole
 from ._leftovers import Leftovers, is_harmless_key
 from ._origin import Origin
 from ._tables import SUPPORTED
@@ -194,11 +194,11 @@ class _Loader:
 
         shape = (sum(fusion.rows), linears[0].in_features)
         if whole_name == "gate_up_proj" and is_swiglu_mlp(parent):
-            whole = self._build(Linear, layer, shape, epilogue="swiglu")
+            whole = self._build(Whole, layer, shape, epilogue="swiglu")
             parent = GatedMLP(whole, parent.get_submodule("down_proj"))
             self.model.set_submodule(name, parent)
         else:
-            whole = self._build(Linear, layer, shape)
+            whole = self._build(Whole, layer, shape)
             parent.add_module(whole_name, whole)
             for index, part in enumerate(parts):
                 parent.add_module(part, Part(whole, fusion.rows, index))
