@@ -347,7 +347,7 @@ class Linear(Product, StandsForLinear, metaclass=abc.ABCMeta):  # type: ignore[m
 
 @Linear.register
 class Whole(Product):
-    """Several layers of a model as one product. It counts as a Linear, but as no nn.Linear: adapters go on its parts."""
+    """Several layers of a model as one product. It is a Linear, but no nn.Linear: adapters go on its parts."""
 
 
 class Experts(nn.Module):

@@ -4,6 +4,7 @@
 #include "model/table.h"
 #include "support/buffer.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* Appends the keys of an object and the aliases in its rows, each after a space. */
@@ -32,8 +33,7 @@ static tilejit_status refuse(const tj_json_section *root, const tj_json_section 
     return TILEJIT_ERROR_INVALID;
 }
 
-/* The first of a list of synonyms that the config gives; NULL for none. */
-static const char *first_given(const json_t *synonyms, const tj_json_section *text) {
+const char *tj_first_given(const json_t *synonyms, const tj_json_section *text) {
     for (size_t i = 0; i < json_array_size(synonyms); i++) {
         const char *key = json_string_value(json_array_get(synonyms, i));
         if (tj_json_get(text, key)) return key;
@@ -45,7 +45,7 @@ static bool is_given(const tj_architecture *architecture, const tj_json_section 
     const char *meaning = NULL;
     json_t *synonyms = NULL;
     json_object_foreach (json_object_get(architecture->table, "synonyms"), meaning, synonyms)
-        if (tj_list_holds(synonyms, key) && first_given(synonyms, text)) return true;
+        if (tj_list_holds(synonyms, key) && tj_first_given(synonyms, text)) return true;
     return tj_json_has(text, key);
 }
 
@@ -55,6 +55,24 @@ static tilejit_status add_defaults(const tj_architecture *architecture, json_t *
     json_object_foreach (defaults, key, value) {
         if (is_given(architecture, text, key)) continue;
         if (json_object_set(text->object, key, value) != 0) return TJ_OUT_OF_MEMORY();
+    }
+    return TILEJIT_OK;
+}
+
+/* A path is a key of the config, or "outer.inner". */
+static json_t *value_at(const tj_json_section *text, const char *path) {
+    char outer[64];
+    (void)snprintf(outer, sizeof outer, "%.*s", (int)strcspn(path, "."), path);
+    json_t *value = tj_json_get(text, outer);
+    return strchr(path, '.') ? json_object_get(value, strchr(path, '.') + 1) : value;
+}
+
+static tilejit_status add_vendor_keys(json_t *paths, const tj_json_section *text) {
+    const char *key = NULL;
+    json_t *path = NULL;
+    json_object_foreach (paths, key, path) {
+        json_t *value = tj_json_get(text, key) ? NULL : value_at(text, json_string_value(path));
+        if (value && json_object_set(text->object, key, value) != 0) return TJ_OUT_OF_MEMORY();
     }
     return TILEJIT_OK;
 }
@@ -79,9 +97,11 @@ tilejit_status tj_architecture_apply(const tj_json_section *root, const tj_json_
         if (json_object_set(architecture->row, key, usual) != 0) return TJ_OUT_OF_MEMORY();
     }
 
+    TJ_TRY(add_vendor_keys(json_object_get(architecture->row, "vendor_keys"), text));
     /* A few multimodal models have defaults of their own for their text, which come first. */
     TJ_TRY(add_defaults(architecture, tj_row_named(json_object_get(table, "text_defaults"), outer_type), text));
-    return add_defaults(architecture, json_object_get(architecture->row, "defaults"), text);
+    TJ_TRY(add_defaults(architecture, json_object_get(architecture->row, "defaults"), text));
+    return add_defaults(architecture, json_object_get(architecture->row, "implied"), text);
 }
 
 json_t *tj_architecture_block(const tj_architecture *architecture, const char *key) {
@@ -91,7 +111,7 @@ json_t *tj_architecture_block(const tj_architecture *architecture, const char *k
 
 const char *tj_architecture_key(const tj_architecture *architecture, const tj_json_section *text, const char *meaning) {
     const json_t *synonyms = json_object_get(json_object_get(architecture->table, "synonyms"), meaning);
-    const char *given = first_given(synonyms, text);
+    const char *given = tj_first_given(synonyms, text);
     if (given) return given;
     /* An error should name the one that is there as null. */
     for (size_t i = 0; i < json_array_size(synonyms); i++) {

@@ -18,6 +18,9 @@ tilejit_status tj_architecture_apply(const tj_json_section *root, const tj_json_
 /* The list of products of the row's "attention", "mlp" or "experts"; NULL if it has no such block. */
 json_t *tj_architecture_block(const tj_architecture *architecture, const char *key);
 
+/* The first of a list of keys that the config gives; NULL for none. */
+const char *tj_first_given(const json_t *synonyms, const tj_json_section *text);
+
 /* The key under which the config gives the number of "experts", or "top_k". */
 const char *tj_architecture_key(const tj_architecture *architecture, const tj_json_section *text, const char *meaning);
 

@@ -1,7 +1,7 @@
 #include "model/model.h"
 
 #include "codegen/values.h"
-#include "model/architecture.h"
+#include "model/layer_types.h"
 #include "model/scheme.h"
 #include "model/sizes.h"
 #include "model/table.h"
@@ -16,26 +16,26 @@
 
 enum { MAX_PARTS = 8 }; /* of a product in configs/blocks.json */
 
-typedef enum layer_kind { DENSE = 1, SPARSE = 2, ANY_LAYER = DENSE | SPARSE } layer_kind;
-
 typedef struct reader {
     const tj_model_options *options;
     const tj_json_section *config; /* of the text model */
-    bool multimodal;
+    tj_naming naming;
     tj_architecture architecture;
     tj_scheme scheme;
-    int64_t layers, experts;
-    layer_kind kinds[TJ_MAX_MODEL_LAYERS];
+    tj_layer_types layers;
     tilejit_epilogue epilogue;
     tj_model *model;
 } reader;
 
 /* An attention or an MLP, which every layer of some kind has. */
 typedef struct block {
-    json_t *products;  /* from configs/blocks.json */
-    const char *label; /* before the products' names in messages */
-    char module[48];   /* its path within a layer */
-    layer_kind kind;
+    json_t *products;    /* from configs/blocks.json */
+    const char *label;   /* before the products' names in messages */
+    char module[48];     /* its path within a layer, which may be empty */
+    tj_mlp_kind mlp;     /* the MLP that those layers have, unless it is none */
+    const char *type;    /* or their type */
+    bool outside_layers; /* the model has just one */
+    tj_json_section own; /* the keys in which those layers differ from the config */
     int64_t width;
     int64_t groups, top_k; /* 0 outside routed experts */
 } block;
@@ -57,7 +57,7 @@ static void name_expert(const reader *r, const block *where, const json_t *produ
     if (tj_scheme_joins_experts(&r->scheme)) {
         tj_module_add_name(module, layer, "%s", where->module);
         /* transformers renames Mixtral's block_sparse_moe as it loads. */
-        if (strcmp(where->module, "mlp.experts") != 0) tj_module_add_name(module, layer, "mlp.experts");
+        if (strcmp(where->module, "block_sparse_moe.experts") == 0) tj_module_add_name(module, layer, "mlp.experts");
     }
     if (tj_row_flag(r->architecture.row, "stacked_experts")) {
         const char *whole = tj_row_text(product, "name");
@@ -69,14 +69,14 @@ static void name_expert(const reader *r, const block *where, const json_t *produ
 static tilejit_status find_weights(reader *r, const block *where, const json_t *product, int64_t layer, part *one) {
     tj_module module;
     if (!where->groups) {
-        tj_module_start(&module, r->multimodal);
-        tj_module_add_name(&module, layer, "%s.%s", where->module, one->name);
+        tj_module_start(&module, r->naming);
+        tj_module_add_name(&module, layer, "%s%s%s", where->module, where->module[0] ? "." : "", one->name);
         return tj_scheme_weights(&r->scheme, &module, &one->weights);
     }
     /* A layer's experts share a format, so the first that is quantized speaks for them all. */
     one->weights = TILEJIT_NO_FORMAT;
-    for (int64_t expert = 0; expert < r->experts && !one->weights; expert++) {
-        tj_module_start(&module, r->multimodal);
+    for (int64_t expert = 0; expert < r->layers.experts && !one->weights; expert++) {
+        tj_module_start(&module, r->naming);
         name_expert(r, where, product, one->name, layer, expert, &module);
         TJ_TRY(tj_scheme_weights(&r->scheme, &module, &one->weights));
     }
@@ -89,8 +89,9 @@ static tilejit_status find_weights(reader *r, const block *where, const json_t *
 static tilejit_status add_shape(tj_model *model, const char *label, const char *name, tj_model_shape shape) {
     if (!shape.weights) return TILEJIT_OK;
     (void)snprintf(shape.name, sizeof shape.name, "%s%s", label, name);
-    for (int i = 0; i < model->count; i++)
-        if (model->shapes[i].weights == shape.weights && strcmp(model->shapes[i].name, shape.name) == 0)
+    for (const tj_model_shape *old = model->shapes; old && old < model->shapes + model->count; old++)
+        if (old->weights == shape.weights && old->n == shape.n && old->k == shape.k &&
+            strcmp(old->name, shape.name) == 0)
             return TILEJIT_OK;
     tj_model_shape *grown = tj_reserve(model->shapes, sizeof *grown, model->count + 1, &model->capacity);
     if (!grown) return TJ_OUT_OF_MEMORY();
@@ -99,20 +100,58 @@ static tilejit_status add_shape(tj_model *model, const char *label, const char *
     return TILEJIT_OK;
 }
 
+/* A product's sizes in one layer. It has no parts in a layer that lacks it. */
+typedef struct measured {
+    int64_t k, batch;
+    part parts[MAX_PARTS];
+    int count;
+} measured;
+
+/* By the row's `if` and `unless`. */
+static tilejit_status applies(const tj_sizes *sizes, const json_t *row, bool *result) {
+    const char *if_keys = tj_row_text(row, "if"), *unless_keys = tj_row_text(row, "unless");
+    bool wanted = true, unwanted = false;
+    if (if_keys) TJ_TRY(tj_size_is_set(sizes, if_keys, &wanted));
+    if (unless_keys) TJ_TRY(tj_size_is_set(sizes, unless_keys, &unwanted));
+    *result = wanted && !unwanted;
+    return TILEJIT_OK;
+}
+
+static tilejit_status measure(const tj_sizes *sizes, const json_t *product, measured *found) {
+    *found = (measured){0};
+    bool exists = false;
+    TJ_TRY(applies(sizes, product, &exists));
+    if (!exists) return TILEJIT_OK;
+    TJ_TRY(tj_size_evaluate(sizes, tj_row_text(product, "k"), &found->k));
+    if (tj_row_text(product, "batch")) TJ_TRY(tj_size_evaluate(sizes, tj_row_text(product, "batch"), &found->batch));
+    const char *name = NULL;
+    json_t *formula = NULL;
+    json_object_foreach (json_object_get(product, "parts"), name, formula) {
+        found->parts[found->count].name = name;
+        TJ_TRY(tj_size_evaluate(sizes, json_string_value(formula), &found->parts[found->count++].n));
+    }
+    return TILEJIT_OK;
+}
+
 /* Parts in one format run as one product, and otherwise each runs on its own. */
-static tilejit_status add_parts(reader *r, const block *where, const json_t *product, int64_t k, const part *parts,
-                                int count) {
-    tj_model_shape shape = {.k = k, .groups = where->groups, .top_k = where->top_k, .weights = parts[0].weights};
+static tilejit_status add_parts(reader *r, const block *where, const json_t *product, const measured *found) {
+    const part *parts = found->parts;
+    tj_model_shape shape = {.k = found->k,
+                            .batch = found->batch,
+                            .groups = where->groups,
+                            .top_k = where->top_k,
+                            .weights = parts[0].weights};
     bool alike = true;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < found->count; i++) {
         alike = alike && parts[i].weights == shape.weights;
         shape.n += parts[i].n;
     }
     if (alike) {
-        if (tj_row_flag(product, "activated")) shape.epilogue = r->epilogue;
+        if (tj_row_says(product, "activation", tj_is_gated(r->epilogue) ? "gated" : "ungated"))
+            shape.epilogue = r->epilogue;
         return add_shape(r->model, where->label, tj_row_text(product, "name"), shape);
     }
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < found->count; i++) {
         shape.n = parts[i].n;
         shape.weights = parts[i].weights;
         TJ_TRY(add_shape(r->model, where->label, parts[i].name, shape));
@@ -120,55 +159,97 @@ static tilejit_status add_parts(reader *r, const block *where, const json_t *pro
     return TILEJIT_OK;
 }
 
+static bool is_in(const block *where, const tj_layer_type *layer) {
+    if (where->type) return strcmp(where->type, layer->name) == 0;
+    return where->mlp == TJ_NO_MLP || (layer->mlp & where->mlp);
+}
+
 static tilejit_status add_product(reader *r, const block *where, const json_t *product) {
-    const tj_sizes sizes = {r->config, r->options->tp, where->width};
-    int64_t k = 0;
-    TJ_TRY(tj_size_evaluate(&sizes, tj_row_text(product, "k"), &k));
-    part parts[MAX_PARTS] = {0};
-    int count = 0;
-    const char *name = NULL;
-    json_t *formula = NULL;
-    json_object_foreach (json_object_get(product, "parts"), name, formula) {
-        parts[count].name = name;
-        TJ_TRY(tj_size_evaluate(&sizes, json_string_value(formula), &parts[count++].n));
-    }
-    for (int64_t layer = 0; layer < r->layers; layer++) {
-        if (!(r->kinds[layer] & where->kind)) continue;
-        for (int i = 0; i < count; i++) TJ_TRY(find_weights(r, where, product, layer, &parts[i]));
-        TJ_TRY(add_parts(r, where, product, k, parts, count));
+    measured found = {0};
+    const tj_layer_type *measured_in = NULL;
+    for (int64_t layer = 0; layer < (where->outside_layers ? 1 : r->layers.count); layer++) {
+        const tj_layer_type *type = &r->layers.each[layer];
+        if (!is_in(where, type)) continue;
+        if (!measured_in || measured_in->own.object != type->own.object || measured_in->shares_kv != type->shares_kv) {
+            const tj_sizes sizes = {r->config, type->own.object ? &type->own : &where->own, type->shares_kv,
+                                    r->options->tp, where->width};
+            TJ_TRY(measure(&sizes, product, &found));
+            measured_in = type;
+        }
+        for (int i = 0; i < found.count; i++)
+            TJ_TRY(find_weights(r, where, product, where->outside_layers ? TJ_OUTSIDE_LAYERS : layer, &found.parts[i]));
+        TJ_TRY(add_parts(r, where, product, &found));
     }
     return TILEJIT_OK;
 }
 
 static tilejit_status add_block(reader *r, const block *where) {
-    for (size_t i = 0; i < json_array_size(where->products); i++) {
-        const json_t *product = json_array_get(where->products, i);
-        const char *if_key = tj_row_text(product, "if"), *unless_key = tj_row_text(product, "unless");
-        int64_t wanted = if_key ? 0 : 1, unwanted = 0;
-        if (if_key) TJ_TRY(tj_size_read_optional(r->config, if_key, 0, &wanted));
-        if (unless_key) TJ_TRY(tj_size_read_optional(r->config, unless_key, 0, &unwanted));
-        if (wanted && !unwanted) TJ_TRY(add_product(r, where, product));
-    }
+    for (size_t i = 0; i < json_array_size(where->products); i++)
+        TJ_TRY(add_product(r, where, json_array_get(where->products, i)));
     return TILEJIT_OK;
 }
 
 /* ---- Blocks ---- */
 
-/* The block that the architecture's row names under `key`, in the module `parent`.`child`. NULL is no child. */
-static block block_of(const reader *r, const char *key, layer_kind kind, const char *parent, const char *child) {
-    block made = {.products = tj_architecture_block(&r->architecture, key), .label = "", .kind = kind};
-    (void)snprintf(made.module, sizeof made.module, "%s%s%s", parent, child ? "." : "", child ? child : "");
+/* In the module `parent`.`child`, either of which may be NULL. */
+static block block_in(json_t *products, tj_mlp_kind mlp, const char *parent, const char *child) {
+    block made = {.products = products, .label = "", .mlp = mlp};
+    (void)snprintf(made.module, sizeof made.module, "%s%s%s", parent ? parent : "", parent && child ? "." : "",
+                   child ? child : "");
     return made;
 }
 
+/* The one that the architecture's row names under `key`. */
+static block block_of(const reader *r, const char *key, tj_mlp_kind mlp, const char *parent, const char *child) {
+    return block_in(tj_architecture_block(&r->architecture, key), mlp, parent, child);
+}
+
+/* Fills `own` with the keys that differ in a type of layer, unless the config has already said so for each layer. */
+static tilejit_status evaluate_own_keys(const reader *r, json_t *formulas, json_t *own) {
+    const tj_sizes sizes = {.config = r->config, .tp = 1};
+    const char *key = NULL;
+    json_t *formula = NULL;
+    if (r->layers.per_layer_config.object) return TILEJIT_OK;
+    json_object_foreach (formulas, key, formula) {
+        const char *text = json_string_value(formula);
+        if (!strchr(text, ' ') && !tj_json_get(r->config, text)) continue; /* a lone key is optional */
+        int64_t value = 0;
+        TJ_TRY(tj_size_evaluate(&sizes, text, &value));
+        if (json_object_set_new(own, key, json_integer(value)) != 0) return TJ_OUT_OF_MEMORY();
+    }
+    return TILEJIT_OK;
+}
+
+/* `entry` is one of the row's "modules". */
+static tilejit_status add_module(reader *r, const json_t *entry) {
+    const tj_sizes sizes = {.config = r->config};
+    bool exists = false;
+    TJ_TRY(applies(&sizes, entry, &exists));
+    if (!exists) return TILEJIT_OK;
+    json_t *products = json_object_get(r->architecture.blocks, tj_row_text(entry, "block"));
+    block made = block_in(products, TJ_NO_MLP, tj_row_text(entry, "path"), NULL);
+    made.type = tj_row_text(entry, "in");
+    made.outside_layers = tj_row_flag(entry, "outside_layers");
+    made.own = *r->config;
+    made.own.object = json_object();
+    tilejit_status status = evaluate_own_keys(r, json_object_get(entry, "keys"), made.own.object);
+    if (status == TILEJIT_OK) status = add_block(r, &made);
+    json_decref(made.own.object);
+    return status;
+}
+
+/* And whatever else is no MLP. */
 static tilejit_status add_attention(reader *r) {
-    const block attention = block_of(r, "attention", ANY_LAYER, text_of(r, "attention_module"), NULL);
-    return add_block(r, &attention);
+    const block attention = block_of(r, "attention", TJ_NO_MLP, text_of(r, "attention_module"), NULL);
+    TJ_TRY(add_block(r, &attention));
+    const json_t *modules = json_object_get(r->architecture.row, "modules");
+    for (size_t i = 0; i < json_array_size(modules); i++) TJ_TRY(add_module(r, json_array_get(modules, i)));
+    return TILEJIT_OK;
 }
 
 static tilejit_status add_dense_mlp(reader *r) {
     const char *width_key = text_of(r, "dense_width");
-    block mlp = block_of(r, "mlp", DENSE, text_of(r, "mlp_module"), NULL);
+    block mlp = block_of(r, "mlp", TJ_DENSE_MLP, text_of(r, "mlp_module"), NULL);
     TJ_TRY(tj_size_read(r->config, width_key, &mlp.width));
     TJ_TRY(tj_size_split(r->config, width_key, "--tp", r->options->tp, &mlp.width));
     return add_block(r, &mlp);
@@ -176,11 +257,11 @@ static tilejit_status add_dense_mlp(reader *r) {
 
 /* A config gives either their number or their whole width. They run as one MLP. */
 static tilejit_status add_shared_experts(reader *r) {
-    block mlp = block_of(r, "mlp", SPARSE, text_of(r, "mlp_module"), text_of(r, "shared_module"));
+    block mlp = block_of(r, "mlp", TJ_EXPERT_MLP, text_of(r, "mlp_module"), text_of(r, "shared_module"));
     mlp.label = "shared experts' ";
     const char *width_key = text_of(r, "shared_width");
     int64_t count = 0;
-    TJ_TRY(tj_size_read_optional(r->config, "n_shared_experts", 0, &count));
+    if (text_of(r, "shared_count")) TJ_TRY(tj_size_read_optional(r->config, text_of(r, "shared_count"), 0, &count));
     TJ_TRY(tj_size_read_optional(r->config, width_key, 0, &mlp.width));
     if (count) {
         TJ_TRY(tj_size_read(r->config, text_of(r, "expert_width"), &mlp.width));
@@ -197,10 +278,10 @@ static tilejit_status add_shared_gate(reader *r) {
     if (!name) return TILEJIT_OK;
     tj_model_shape shape = {.n = 1};
     TJ_TRY(tj_size_read(r->config, "hidden_size", &shape.k));
-    for (int64_t layer = 0; layer < r->layers; layer++) {
-        if (r->kinds[layer] != SPARSE) continue;
+    for (int64_t layer = 0; layer < r->layers.count; layer++) {
+        if (!(r->layers.each[layer].mlp & TJ_EXPERT_MLP)) continue;
         tj_module gate;
-        tj_module_start(&gate, r->multimodal);
+        tj_module_start(&gate, r->naming);
         tj_module_add_name(&gate, layer, "%s.%s", text_of(r, "mlp_module"), name);
         TJ_TRY(tj_scheme_head_weights(&r->scheme, &gate, &shape.weights));
         TJ_TRY(add_shape(r->model, "", name, shape));
@@ -209,16 +290,17 @@ static tilejit_status add_shared_gate(reader *r) {
 }
 
 static tilejit_status add_routed_experts(reader *r) {
-    block experts = block_of(r, "experts", SPARSE, text_of(r, "mlp_module"), "experts");
+    const char *parent = tj_row_flag(r->architecture.row, "experts_beside_mlp") ? NULL : text_of(r, "mlp_module");
+    block experts = block_of(r, "experts", TJ_EXPERT_MLP, parent, "experts");
     experts.label = "experts' ";
-    experts.groups = r->experts;
+    experts.groups = r->layers.experts;
     const char *width_key = text_of(r, "expert_width");
     const char *count_key = tj_architecture_key(&r->architecture, r->config, "experts");
     const char *top_k_key = tj_architecture_key(&r->architecture, r->config, "top_k");
     TJ_TRY(tj_size_read(r->config, width_key, &experts.width));
     TJ_TRY(tj_size_read(r->config, top_k_key, &experts.top_k));
-    if (experts.top_k > r->experts)
-        return TJ_JSON_INVALID(r->config, top_k_key, "more than the %" PRId64 " experts", r->experts);
+    if (experts.top_k > r->layers.experts)
+        return TJ_JSON_INVALID(r->config, top_k_key, "more than the %" PRId64 " experts", r->layers.experts);
 
     const int64_t padding = tj_row_number(r->architecture.row, "expert_width_multiple");
     if (r->options->ep > 1)
@@ -234,66 +316,13 @@ static tilejit_status add_head(reader *r) {
     enum { VOCABULARY_MULTIPLE = 64 }; /* to which vLLM and SGLang pad it before they divide it */
     tj_module head;
     tj_model_shape shape = {0};
-    tj_module_of_head(&head, r->multimodal);
+    tj_module_of_head(&head, r->naming);
     TJ_TRY(tj_scheme_head_weights(&r->scheme, &head, &shape.weights));
     if (!shape.weights) return TILEJIT_OK;
     TJ_TRY(tj_size_read(r->config, "vocab_size", &shape.n));
     TJ_TRY(tj_size_read(r->config, "hidden_size", &shape.k));
     if (r->options->tp > 1) shape.n = tj_ceil_div(tj_round_up(shape.n, VOCABULARY_MULTIPLE), r->options->tp);
     return add_shape(r->model, "", "lm_head", shape);
-}
-
-/* ---- Which layers have experts ---- */
-
-static tilejit_status count_experts(reader *r) {
-    const char *key = tj_architecture_key(&r->architecture, r->config, "experts");
-    TJ_TRY(tj_json_integer(r->config, key, 0, TJ_MAX_MODEL_EXPERTS, &r->experts));
-    if (tj_architecture_block(&r->architecture, "experts"))
-        return tj_json_get(r->config, key) ? TILEJIT_OK
-                                           : TJ_JSON_INVALID(r->config, key, "missing, and the shapes depend on it");
-    if (r->experts > 1) return TJ_JSON_INVALID(r->config, key, "tilejit knows this model_type only without experts");
-    r->experts = 0;
-    return TILEJIT_OK;
-}
-
-static tilejit_status mark_listed_layers(reader *r, const char *key, layer_kind kind) {
-    json_t *list = NULL;
-    TJ_TRY(tj_json_list(r->config, key, &list));
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const int64_t layer = tj_json_whole_number(json_array_get(list, i));
-        if (layer < 0) return TJ_JSON_INVALID(r->config, key, "expected a list of layer numbers");
-        if (layer < r->layers) r->kinds[layer] = kind;
-    }
-    return TILEJIT_OK;
-}
-
-/* DeepSeek counts every n-th layer from the first, and Qwen and Llama 4 from the n-th. */
-static tilejit_status mark_layers_by_rule(reader *r) {
-    int64_t first = 0, frequency = 1, step = 1;
-    TJ_TRY(tj_size_read_optional(r->config, "first_k_dense_replace", 0, &first));
-    TJ_TRY(tj_size_read_optional(r->config, "moe_layer_freq", 1, &frequency));
-    TJ_TRY(tj_size_read_optional(r->config, "decoder_sparse_step", 1, &step));
-    TJ_TRY(tj_size_read_optional(r->config, "interleave_moe_layer_step", 1, &step));
-    for (int64_t layer = first; layer < r->layers; layer++)
-        if (layer % frequency == 0 && (layer + 1) % step == 0) r->kinds[layer] = SPARSE;
-    return TILEJIT_OK;
-}
-
-static tilejit_status read_layer_kinds(reader *r) {
-    TJ_TRY(tj_size_read(r->config, "num_hidden_layers", &r->layers));
-    if (r->layers > TJ_MAX_MODEL_LAYERS)
-        return TJ_JSON_INVALID(r->config, "num_hidden_layers", "the limit is %d", TJ_MAX_MODEL_LAYERS);
-    for (int64_t layer = 0; layer < r->layers; layer++) r->kinds[layer] = DENSE;
-    TJ_TRY(count_experts(r));
-    if (!r->experts) return TILEJIT_OK;
-    TJ_TRY(tj_json_get(r->config, "moe_layers") ? mark_listed_layers(r, "moe_layers", SPARSE) : mark_layers_by_rule(r));
-    return mark_listed_layers(r, "mlp_only_layers", DENSE);
-}
-
-static bool has_layer(const reader *r, layer_kind kind) {
-    for (int64_t layer = 0; layer < r->layers; layer++)
-        if (r->kinds[layer] == kind) return true;
-    return false;
 }
 
 /* ---- The model ---- */
@@ -312,13 +341,13 @@ static tilejit_status read_activations(const tj_json_section *root, const tj_jso
 
 static tilejit_status add_layers(reader *r) {
     const char *path = r->config->path;
-    TJ_TRY(read_layer_kinds(r));
+    TJ_TRY(tj_layer_types_read(&r->architecture, r->config, &r->layers));
     TJ_TRY(tj_architecture_epilogue(&r->architecture, r->config, &r->epilogue));
-    if (r->options->ep > 1 && !has_layer(r, SPARSE))
+    if (r->options->ep > 1 && !tj_has_mlp(&r->layers, TJ_EXPERT_MLP))
         return TJ_INVALID("%s: the model has no experts for --ep to divide. Leave it out.", path);
     TJ_TRY(add_attention(r));
-    if (has_layer(r, DENSE)) TJ_TRY(add_dense_mlp(r));
-    if (has_layer(r, SPARSE)) {
+    if (tj_has_mlp(&r->layers, TJ_DENSE_MLP)) TJ_TRY(add_dense_mlp(r));
+    if (tj_has_mlp(&r->layers, TJ_EXPERT_MLP)) {
         TJ_TRY(add_shared_experts(r));
         TJ_TRY(add_shared_gate(r));
         TJ_TRY(add_routed_experts(r));
@@ -333,9 +362,10 @@ static tilejit_status read_config(const tj_json_section *root, const tj_model_op
     TJ_TRY(tj_json_child(root, "text_config", &text));
     reader r = {.options = options,
                 .config = text.object ? &text : root,
-                .multimodal = text.object || tj_json_get(root, "vision_config"),
+                .naming.multimodal = text.object || tj_json_get(root, "vision_config"),
                 .model = model};
     tilejit_status status = tj_architecture_apply(root, r.config, &r.architecture);
+    r.naming.renamings = json_object_get(r.architecture.row, "renamings");
     if (status == TILEJIT_OK) status = read_activations(root, r.config, model);
     if (status == TILEJIT_OK) status = tj_scheme_read(root, r.config, options->weights, &r.scheme);
     if (status == TILEJIT_OK) status = add_layers(&r);

@@ -13,8 +13,8 @@ typedef struct tj_model_options {
 
 /* With both `groups` and an epilogue, this is a gate_up that describes a whole expert layer. */
 typedef struct tj_model_shape {
-    char name[48]; /* such as "qkv" or "experts' down" */
-    int64_t n, k;
+    char name[48];             /* such as "qkv" or "experts' down" */
+    int64_t n, k, batch;       /* a batch of 0 is one matrix */
     int64_t groups, top_k;     /* 0 outside routed experts */
     tilejit_epilogue epilogue; /* a gate_up's activation, if tilejit can fuse it */
     tilejit_format weights;

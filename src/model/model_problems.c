@@ -54,6 +54,7 @@ static tj_problem product_of(const tj_model_shape *shape, tilejit_format a, tile
                           .m = TJ_MODEL_TOKENS * tj_max(1, shape->top_k),
                           .n = shape->n,
                           .k = shape->k,
+                          .batch = shape->batch,
                           .groups = shape->groups,
                           .a = a,
                           .b = b};

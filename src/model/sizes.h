@@ -5,6 +5,8 @@
 
 typedef struct tj_sizes {
     const tj_json_section *config; /* of the text model */
+    const tj_json_section *own;    /* the keys in which the layer at hand differs, or NULL */
+    bool shares_kv;                /* that layer takes an earlier one's keys and values */
     int64_t tp;
     int64_t width; /* a rank's share of the MLP at hand */
 } tj_sizes;
@@ -20,5 +22,8 @@ tilejit_status tj_size_split(const tj_json_section *config, const char *key, con
                              int64_t *size);
 
 /* A formula is a sum of products, such as "heads * head_dim + 2 * width". Its terms are numbers, the config's keys,
- * `head_dim`, and a rank's share of the `heads`, the `kv_heads` and the `width`. */
+ * `head_dim`, and a rank's share of the `heads`, the `kv_heads`, the `width` or any `KEY/tp`. A key may divide too. */
 tilejit_status tj_size_evaluate(const tj_sizes *sizes, const char *formula, int64_t *size);
+
+/* Whether each of some words, with spaces between, is `shares_kv` and holds, or a key that is true or above 0. */
+tilejit_status tj_size_is_set(const tj_sizes *sizes, const char *words, bool *set);

@@ -135,6 +135,34 @@ def test_latent_attention_without_a_query_rank_projects_queries_from_the_hidden_
     assert found == {(384, 256, 0), (112, 256, 0), (768, 96, 0), (256, 512, 0)} | ROUTED
 
 
+def test_tp_divides_the_heads_of_linear_attention_and_copies_a_lone_group(model):
+    sizes = {"mamba_num_heads": 16, "mamba_head_dim": 32, "ssm_state_size": 48, "hybrid_override_pattern": "M"}
+    found = model.shapes(DENSE, "--tp", 4, model_type="nemotron_h", n_groups=1, **sizes)
+    assert found == {(2 * 128 + 2 * 48 + 4, 256, 0), (256, 128, 0)}
+    assert "n_groups: --tp 4 does not divide 6" in model.error(
+        DENSE, "--tp", 4, model_type="nemotron_h", n_groups=6, **sizes
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "layer", "expected"),
+    [
+        ({"model_type": "nemotron_h", "hybrid_override_pattern": "M*"}, "backbone.layers.1.mixer.o_proj", {O_PROJ}),
+        ({"model_type": "nemotron_h", "hybrid_override_pattern": "M*"}, "backbone.layers.1.mixer.[qkv]*", {QKV}),
+        ({"model_type": "deepseek_v4"}, "layers.2.ffn.experts", ROUTED),
+        ({"model_type": "deepseek_v4"}, "layers.2.ffn.shared_experts.w2", {(256, 192, 0)}),
+        ({"model_type": "deepseek_v4"}, "layers.3.attn.indexer.wq_b", {(8192, 1024, 0)}),
+        ({"model_type": "gemma4_text", "enable_moe_block": True}, "model.layers.0.experts", ROUTED),
+        ({"model_type": "gemma4_text", "enable_moe_block": True}, "model.layers.0.mlp*", MLP),
+        ({"model_type": "gemma4_text"}, "model.per_layer_model_projection", {(3072, 256, 0)}),
+    ],
+)
+def test_a_config_may_name_a_layer_as_its_vendor_does(model, keys, layer, expected):
+    layers = {layer: {"quant_algo": "NVFP4"}}
+    scheme = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
+    assert model.shapes(EXPERTS, quantization_config=scheme, **keys) == expected
+
+
 def test_ep_divides_the_experts_and_tp_the_rest(model):
     found = model.shapes(EXPERTS, "--tp", 2, "--ep", 4, shared_expert_intermediate_size=64)
     assert found == {(384, 256, 0), (256, 256, 0), (64, 256, 0), (256, 32, 0), (384, 256, 2), (256, 192, 2)}
@@ -168,6 +196,13 @@ def test_gpt_oss_pads_a_ranks_share_of_an_expert(tilejit):
         ({**DENSE, "model_type": "deepseek_v2"}, [], "num_experts_per_tok: missing"),
         ({**EXPERTS, "num_experts": 2048}, [], "groups"),
         ({**EXPERTS, "moe_layer_freq": 0}, [], "moe_layer_freq"),
+        ({**EXPERTS, "moe_layer_freq": [0, 1]}, [], "moe_layer_freq: expected an entry for each layer"),
+        ({**EXPERTS, "moe_layers": "1,x"}, [], "moe_layers: expected a list"),
+        ({**DENSE, "model_type": "qwen3_5", "layer_types": ["rnn"] * 12}, [], "layer_types: layer 0 is of a type"),
+        ({**DENSE, "model_type": "nemotron_h", "hybrid_override_pattern": "M?"}, [], "pattern: layer 1 is of a type"),
+        ({**DENSE, "model_type": "nemotron_h", "layers_block_type": []}, [], "layers_block_type: expected an entry"),
+        ({**DENSE, "model_type": "gemma4", "per_layer_config": {"x": {}}}, [], "config.x: expected a layer's number"),
+        ({**EXPERTS, "model_type": "deepseek_v4", "o_groups": 3}, [], "o_groups: 3 does not divide 512"),
         ({**DENSE, "num_hidden_layers": 1025}, [], "num_hidden_layers: the limit is 1024"),
     ],
 )

@@ -67,7 +67,7 @@ def test_all_linear_means_the_layers_of_the_checkpoint(folder):
 def test_merging_fails_and_changes_nothing(folder, target):
     model = with_lora(load(folder), [target])
     before = run(model)
-    with pytest.raises((AttributeError, RuntimeError), match="weight is not a tensor|size of tensor"):
+    with pytest.raises((AttributeError, RuntimeError), match=r"weight is not a tensor|size of tensor"):
         model.merge_adapter()
     assert torch.equal(run(model), before)
 

@@ -21,12 +21,42 @@ GIVEN = {
     "deepseek_v2": {"num_experts_per_tok": 6, "moe_intermediate_size": 1408},
     "glm4_moe": {"head_dim": 128},
     "ministral": {"head_dim": 128},
+    "nemotron_h": {"moe_intermediate_size": 1856, "moe_shared_expert_intermediate_size": 3712},
 }
+# Keys that change which layers a model has, as its vendor's config.json spells them.
+GEMMA_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 96}
+M3_INDEXER = {"sparse_attention_freq": [0, 1, 0, 0], "sparse_num_index_heads": 3, "sparse_index_dim": 96}
+STEP_LAYERS = ["full_attention", "sliding_attention"] * 2
+VARIANTS = [
+    ("qwen3_5_text", {"full_attention_interval": 5, "linear_num_key_heads": 6, "linear_value_head_dim": 96}),
+    ("qwen3_next", {"layer_types": ["full_attention"] * 4, "mlp_only_layers": [1]}),
+    ("gemma4_text", {"attention_k_eq_v": True, "num_global_key_value_heads": 2, "global_head_dim": 384}),
+    ("gemma4_text", {"num_global_key_value_heads": 2, "global_head_dim": 256, "hidden_size_per_layer_input": 0}),
+    ("gemma4_text", {"num_hidden_layers": 14, "num_kv_shared_layers": 3, "use_double_wide_mlp": True}),
+    ("gemma4_text", GEMMA_EXPERTS),
+    ("glm_moe_dsa", {"mlp_layer_types": ["sparse"] * 4, "index_n_heads": 24}),
+    ("deepseek_v4", {"compress_ratios": [0, 0, 128, 0, 4], "o_groups": 4, "o_lora_rank": 768, "n_shared_experts": 2}),
+    ("deepseek_v4", {"compress_ratios": [0, 4, 0, 0], "head_dim": 320, "q_lora_rank": 896, "index_head_dim": 96}),
+    ("nemotron_h", {"hybrid_override_pattern": "ME*E", "moe_latent_size": 1024, "mamba_n_groups": 4}),
+    ("nemotron_h", {"hybrid_override_pattern": "M-M-"}),
+    ("minimax_m3_vl_text", {"moe_layer_freq": [0, 1, 1, 1], "sparse_attention_config": M3_INDEXER}),
+    ("mimo_v2_flash", {"layer_types": ["sliding_attention"] * 4}),
+    ("step3p5", {"layer_types": STEP_LAYERS, "attention_other_setting": {"num_attention_heads": 96}}),
+    ("step3p5", {"moe_layers_enum": "0,1,2,3", "num_attention_groups": 4, "moe_num_experts": 12}),
+]
 # Sizes that no formula of the others gives by chance.
 OTHER_SIZES = {"hidden_size": 3840, "num_attention_heads": 12, "num_key_value_heads": 3}
 # Each architecture takes one of these in turn.
 CONVERSIONS = [("nvfp4", []), ("mxfp4", ["lm_head", "q_proj", "up_proj"]), ("fp8-row", ["lm_head", "re:.*0.self_attn"])]
 FUSED = [("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")]
+ROUTERS = ("gate", "router", "proj", "shared_expert_gate")  # proj is in Gemma 4's
+# These run fused or apart.
+ALSO_FUSED = [
+    ("q_a_proj", "kv_a_proj_with_mqa"),
+    ("q_a_proj", "kv_proj"),
+    ("in_proj_qkv", "in_proj_z"),
+    ("in_proj_b", "in_proj_a"),
+]
 
 
 def listed(folder, *words):
@@ -56,8 +86,13 @@ def shapes_of(module):
     sizes = {
         name: (*child.weight.shape, 0) for name, child in module.named_children() if type(child) is torch.nn.Linear
     }
-    if "q_a_proj" in sizes:  # these run fused or apart
-        sizes["qkv_a"] = (sizes["q_a_proj"][0] + sizes["kv_a_proj_with_mqa"][0], *sizes["q_a_proj"][1:])
+    keys_are_values = [("q_proj", "k_proj", "k_proj")] if getattr(module, "use_alternative_attention", False) else []
+    for parts in ALSO_FUSED + keys_are_values:
+        if sizes.keys() >= set(parts):
+            sizes[parts] = (sum(sizes[part][0] for part in parts), *sizes[parts[0]][1:])
+    if hasattr(module, "o_a_proj"):  # a batch of products
+        rows, columns = module.o_a_proj.weight.shape
+        sizes["o_a"] = (rows // module.o_a_proj.n_groups, columns, module.o_a_proj.n_groups)
     for parts in FUSED:
         if sizes.keys() >= set(parts):
             rows, columns, _ = zip(*map(sizes.pop, parts), strict=True)
@@ -68,25 +103,29 @@ def shapes_of(module):
         if gate_up != [2 * down[1], down[0]]:  # it holds them as [K, N]
             gate_up, down = gate_up[::-1], down[::-1]
         sizes |= {"gate_up": (*gate_up, groups), "down": (*down, groups)}
-    return {shape for name, shape in sizes.items() if name not in ("gate", "router", "shared_expert_gate")}
+    elif "up_proj" in stacks:
+        sizes |= {name: (*stack.shape[1:], len(stack)) for name, stack in stacks.items()}
+    return {shape for name, shape in sizes.items() if name not in ROUTERS}
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_each_default_is_transformers_own(name):
     config, defaults = config_of(name), ARCHITECTURES[name]["defaults"]
-    assert {key: getattr(config, key) for key in defaults} == defaults
+    own = vars(config)  # an attribute that differs among layers cannot be read
+    assert {key: own[key] if key in own else getattr(config, key) for key in defaults} == defaults
 
 
-@pytest.mark.parametrize("sizes", [{}, OTHER_SIZES], ids=["default", "other"])
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("name", "sizes"), [(name, sizes) for name in ARCHITECTURES for sizes in ({}, OTHER_SIZES)] + VARIANTS
+)
 def test_a_config_that_omits_keys_gives_the_shapes_of_transformers_model(problems, name, sizes):
     keys = {"num_hidden_layers": 4, **GIVEN.get(name, {}), **sizes}
     config = config_of(name, **keys)
     with torch.device("meta"):
         model = model_class(config)(config)
-    found = {(p["n"], p["k"], p.get("groups", 0)) for p in problems({"model_type": name, **keys})}
-    assert found == set().union(*map(shapes_of, model.layers.modules()))
-    assert problems(config.to_dict() | {"dtype": None}) == problems({"model_type": name, **keys})
+    found = {(p["n"], p["k"], p.get("groups", p.get("batch", 0))) for p in problems({"model_type": name, **keys})}
+    assert found == set().union(*map(shapes_of, model.modules()))
+    assert problems(json.loads(config.to_json_string(use_diff=False))) == problems({"model_type": name, **keys})
 
 
 def model_class(config):
@@ -119,6 +158,10 @@ def small_config(name):
         keys |= {"num_key_value_heads": 2, "head_dim": 64}
     where_known = dict.fromkeys(TABLE["synonyms"]["experts"], 4) | {"first_k_dense_replace": 1}
     where_known |= {"moe_intermediate_size": 96, "shared_expert_intermediate_size": 224, "intermediate_size_mlp": 320}
+    where_known |= {"dense_intermediate_size": 320, "shared_intermediate_size": 224, "share_expert_dim": 224}
+    where_known |= {"moe_shared_expert_intermediate_size": 224, "o_groups": 2, "o_lora_rank": 96}
+    if "vocab_size_per_layer_input" in config_of(name).to_dict():
+        keys["vocab_size_per_layer_input"] = 160
     return config_of(name, **keys, **{key: value for key, value in where_known.items() if key in defaults})
 
 
