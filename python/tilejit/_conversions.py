@@ -79,6 +79,16 @@ class Stacked(NamedTuple):
                     state[key] = matrix[rows].contiguous()
 
 
+class Tied(NamedTuple):
+    """A head that was made from the quantized embeddings, since the checkpoint ties it to them."""
+
+    name: str
+
+    def undo(self, state: dict[str, Tensor], model: Any) -> None:
+        for key in [key for key in state if key.startswith(f"{self.name}.")]:
+            del state[key]
+
+
 class MovedRows(NamedTuple):
     """Quantized layers whose rows a converter deals out to other layers, as when it cuts qkv in three."""
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ._dialects import DEFAULT_DIALECTS, DIALECTS, Layer, is_interleaved, join
 from ._exclusions import matches
-from ._experts import MIXTRAL_NAMES, PROJECTIONS, USUAL_NAMES, expert_fusions, experts_epilogue, gated_sizes
+from ._experts import MIXTRAL_NAMES, PROJECTIONS, USUAL_NAMES, Sizes, arithmetic_of, expert_fusions, expert_sizes
 from ._formats import FLOATS, format_of
 from ._fusion import SHARED_INPUTS
 from ._layers import Experts, Linear, Projection, StandsForLinear, checked_precision, checked_quantizer
@@ -46,14 +46,15 @@ def _matrices(module: nn.Module) -> dict[str, nn.Parameter]:
 
 def _obstacle(module: nn.Module, parent: nn.Module, multiple: int, owners: Counter[int]) -> str:
     """Why the module cannot be converted. It is empty if it can."""
-    kind, sizes = type(module).__name__, gated_sizes(module)
+    kind, sizes = type(module).__name__, expert_sizes(module)
     if isinstance(module, nn.Linear) and not hasattr(module, "weight"):
         return "another library has packed its weight. Load such a checkpoint with tilejit.from_pretrained"
     if isinstance(module, nn.Linear):
         weights: list[Tensor] = [module.weight]
         inputs = [module.in_features]
-    elif sizes and experts_epilogue(module):
-        weights, inputs = [module.get_parameter(name) for name in PROJECTIONS], [sizes.hidden, sizes.width]
+    elif sizes and arithmetic_of(module):
+        weights = [module.get_parameter(sizes.parameter(name)) for name in PROJECTIONS]
+        inputs = [sizes.hidden, sizes.width]
     else:
         return f"{kind} is not a linear layer, or a kind of experts that tilejit runs"
 
@@ -96,36 +97,37 @@ def _quantize_experts(stack: Tensor, format: str) -> QTensor:
 class _QuantizeOnLoad:
     """Version 0.1's convert left experts in 16 bits, so that is how the state dicts of its models have them."""
 
-    def __init__(self, transposed: bool) -> None:
-        self.transposed = transposed
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes = sizes
 
     def __call__(self, experts: Experts, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         errors: list[str] = rest[4]
         for name in PROJECTIONS:
-            key, projection = prefix + name, getattr(experts, name)
+            key, projection = prefix + self.sizes.parameter(name), getattr(experts, name)
             if key not in state:
                 continue
             stack, layer = state.pop(key), None
-            stack = stack.mT if self.transposed and stack.dim() == 3 else stack
+            stack = stack.mT if self.sizes.transposed and stack.dim() == 3 else stack
             if stack.shape == projection.weight.shape and stack.dtype in FLOATS and stack.isfinite().all():
                 weight = _quantize_experts(stack.to(projection.weight.device), projection.format)
                 layer = Layer(weight, state.pop(f"{key}_bias", None), None, projection.dialect)
             else:
                 errors.append(f"{key}: it is not finite 16- or 32-bit weights for {projection.weight}")
-            state[f"{key}.{READ_BY_PARENT}"] = layer
+            state[f"{prefix}{name}.{READ_BY_PARENT}"] = layer
 
 
 def _convert_experts(original: nn.Module, format: str, quantize_a: str | None) -> Experts:
-    sizes, epilogue = gated_sizes(original), experts_epilogue(original)
-    assert sizes is not None and epilogue is not None
+    sizes, arithmetic = expert_sizes(original), arithmetic_of(original)
+    assert sizes is not None and arithmetic is not None
+    epilogue = arithmetic.epilogue
     projections = []
     for name in PROJECTIONS:
-        stack, bias = original.get_parameter(name), getattr(original, f"{name}_bias", None)
+        stack, bias = original.get_parameter(sizes.parameter(name)), getattr(original, f"{name}_bias", None)
         weight = _quantize_experts(stack.mT if sizes.transposed else stack, format)
         projections.append(Projection(weight, None if bias is None else bias.detach().clone(), quantize_a=quantize_a))
         projections[-1].activation_dtype = stack.dtype
-    experts = Experts(projections[0], projections[1], epilogue).train(original.training)
-    experts.register_load_state_dict_pre_hook(_QuantizeOnLoad(sizes.transposed))  # type: ignore[no-untyped-call]
+    experts = arithmetic.build(*projections).train(original.training)
+    experts.register_load_state_dict_pre_hook(_QuantizeOnLoad(sizes))  # type: ignore[no-untyped-call]
 
     own_dialect = DIALECTS["gpt-oss"]
     if is_interleaved(epilogue) and format == own_dialect.format:
@@ -158,7 +160,7 @@ def _shared_global_scales(model: nn.Module, layers: Sequence[str], format: str) 
 
 def _inner_names(name: str, module: nn.Module) -> list[str]:
     """What a checkpoint may call the layers inside a module of experts."""
-    sizes = gated_sizes(module)
+    sizes = expert_sizes(module)
     if sizes is None:
         return []
     each = [f"{expert}.{part}" for expert in range(sizes.experts) for part in (*USUAL_NAMES, *MIXTRAL_NAMES)]
@@ -208,7 +210,7 @@ def convert(
     """
     if isinstance(model, nn.Linear) and not isinstance(model, StandsForLinear):
         raise TypeError("model: a lone nn.Linear cannot be replaced in place. Use tilejit.Linear.from_linear.")
-    if gated_sizes(model):
+    if expert_sizes(model):
         raise TypeError("model: a lone module of experts cannot be replaced in place. Convert its parent.")
     multiple = format_of(format).k_multiple
     checked_quantizer(format, quantize_a)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import math
 import re
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ from ._dialects import DIALECTS, is_interleaved
 from ._formats import QUANTIZED
 from ._fusion import Fusion, sample
 from ._gemm import gemm
-from ._library import GATED_EPILOGUES
+from ._layers import Experts, Projection, UnroutedExperts
+from ._library import EPILOGUE_INFO, EPILOGUES, GATED_EPILOGUES, LIMITED_EPILOGUES
 from ._qtensor import QTensor
 
 PROJECTIONS = ("gate_up_proj", "down_proj")
@@ -30,23 +32,30 @@ class Sizes(NamedTuple):
     hidden: int
     width: int
     transposed: bool  # the module holds [experts, K, N]
+    gated: bool = True
 
     def shape(self, projection: str) -> tuple[int, int, int]:
         """[experts, N, K]"""
         if projection == "gate_up_proj":
-            return self.experts, 2 * self.width, self.hidden
+            return self.experts, (1 + self.gated) * self.width, self.hidden
         return self.experts, self.hidden, self.width
 
+    def parameter(self, projection: str) -> str:
+        """transformers' name for one of PROJECTIONS."""
+        return projection if self.gated else projection.removeprefix("gate_")
 
-def gated_sizes(module: nn.Module) -> Sizes | None:
-    """None unless the module stacks a gate, an up and a down matrix for each expert."""
-    gate_up, down = (getattr(module, name, None) for name in PROJECTIONS)
-    if not (isinstance(gate_up, nn.Parameter) and isinstance(down, nn.Parameter) and down.dim() == 3):
+
+def expert_sizes(module: nn.Module) -> Sizes | None:
+    """None unless the module stacks an up and a down matrix for each expert, and perhaps a gate."""
+    held = module._parameters
+    gated, down = "gate_up_proj" in held, held.get("down_proj")
+    first = held.get("gate_up_proj" if gated else "up_proj")
+    if first is None or down is None or down.dim() != 3:
         return None
     experts, rows, columns = down.shape
-    if gate_up.shape == (experts, 2 * columns, rows):
-        return Sizes(experts, rows, columns, transposed=False)
-    if gate_up.shape == (experts, columns, 2 * rows):
+    if first.shape == (experts, (1 + gated) * columns, rows):
+        return Sizes(experts, rows, columns, transposed=False, gated=gated)
+    if gated and first.shape == (experts, columns, 2 * rows):
         return Sizes(experts, columns, rows, transposed=True)
     return None
 
@@ -60,22 +69,57 @@ def holds_experts(name: str, module: nn.Module) -> bool:
 # ---- What experts compute. No name shows a clamp or a norm, so they are tried on numbers ----
 
 
+class Arithmetic(NamedTuple):
+    """How `moe` computes what a module of experts does."""
+
+    kind: type[Experts]
+    epilogue: str
+    limit: float | None  # of gate and of up
+
+    def build(self, first: Projection, down: Projection) -> Experts:
+        return self.kind(first, down, self.epilogue, self.limit, self.limit)
+
+
 def _gate_and_up() -> Tensor:
-    return sample()[0].bfloat16().float()  # as a bias holds them
+    return sample()[0].bfloat16().double()  # as a bias holds them
 
 
 @functools.cache
-def _activated() -> dict[str, Tensor]:
-    """What the library's gated epilogues make of those numbers, given as the bias of a product that is zero."""
-    bias = _gate_and_up()[0].bfloat16()
-    format, facts = next((name, facts) for name, facts in QUANTIZED.items() if facts.takes_16_bit)
+def _activated(epilogue: str, limit: float | None) -> Tensor:
+    """What one of the library's epilogues makes of those numbers, given as the bias of a product that is zero."""
+    bias, facts = _gate_and_up()[0].bfloat16(), QUANTIZED["mxfp4"]
     x = bias.new_zeros(1, facts.k_multiple)
-    w = QTensor(format, bias.new_zeros(len(bias), facts.k_multiple // facts.per_byte, dtype=torch.uint8))
-    return {name: gemm(x, w, bias=bias, out_dtype=torch.float32, epilogue=name) for name in GATED_EPILOGUES}
+    w = QTensor("mxfp4", bias.new_zeros(len(bias), facts.k_multiple // facts.per_byte, dtype=torch.uint8))
+    y: Tensor = gemm(x, w, bias=bias, out_dtype=torch.float32, epilogue=epilogue, gate_limit=limit, up_limit=limit)
+    return y.double()
 
 
-def _is_a_plain_sum(module: Any, sizes: Sizes) -> bool:
-    """Whether its forward is down(activation(gate_up(x))), summed by the router's weights, and nothing else."""
+def _activate(module: Any, sizes: Sizes, columns: Tensor) -> Tensor:
+    result: Tensor
+    if not sizes.gated:
+        result = module.act_fn(columns)
+    elif hasattr(module, "_apply_gate"):
+        result = module._apply_gate(columns)
+    else:
+        gate, up = columns.chunk(2, -1)
+        result = module.act_fn(gate) * up
+    return result
+
+
+def _find_epilogue(module: Any, sizes: Sizes) -> tuple[str, float | None] | None:
+    found, own_limit = _activate(module, sizes, _gate_and_up()), getattr(module, "limit", None)
+    if not isinstance(own_limit, (int, float)) or not 0 < own_limit < math.inf:
+        own_limit = None
+    for epilogue in EPILOGUE_INFO:
+        limit = own_limit if epilogue in LIMITED_EPILOGUES else None
+        is_candidate = EPILOGUES[epilogue] and (epilogue in GATED_EPILOGUES) == sizes.gated
+        if is_candidate and torch.allclose(found, _activated(epilogue, limit)):
+            return epilogue, limit
+    return None
+
+
+def _kind_of(module: Any, sizes: Sizes) -> type[Experts] | None:
+    """None unless its forward is down(activation(gate_up(x))), summed by the router's weights, and nothing else."""
     small, generator = sizes._replace(hidden=8, width=4), torch.Generator().manual_seed(0)
 
     def draw(*shape: int) -> Tensor:
@@ -84,35 +128,40 @@ def _is_a_plain_sum(module: Any, sizes: Sizes) -> bool:
     matrices = {name: draw(*small.shape(name)) for name in PROJECTIONS}
     biases = {name: draw(*small.shape(name)[:2]) for name in PROJECTIONS if f"{name}_bias" in module._parameters}
     trial = copy.copy(module)
-    trial._parameters = {name: matrix.mT if sizes.transposed else matrix for name, matrix in matrices.items()}
+    trial._parameters = {sizes.parameter(name): w.mT if sizes.transposed else w for name, w in matrices.items()}
     trial._parameters |= {f"{name}_bias": bias for name, bias in biases.items()}
+    trial.hidden_size = small.hidden
 
     def project(name: str, expert: int, x: Tensor) -> Tensor:
         return x @ matrices[name][expert].T + (biases[name][expert] if name in biases else 0)
 
-    x, routing, chosen = 4 * draw(3, small.hidden), draw(3, 2).abs(), (0, sizes.experts - 1)
-    expected = torch.zeros_like(x)
-    for place, expert in enumerate(chosen):
-        activated = module._apply_gate(project("gate_up_proj", expert, x))
-        expected += routing[:, place, None] * project("down_proj", expert, activated)
+    def run(expert: int, x: Tensor) -> Tensor:
+        return project("down_proj", expert, _activate(module, sizes, project("gate_up_proj", expert, x)))
+
     forward = inspect.unwrap(type(module).forward)  # transformers wraps it to choose among kernels
-    found = forward(trial, x, torch.tensor([chosen] * 3, device="cpu"), routing)
-    return torch.allclose(found, expected, rtol=1e-3, atol=1e-3)
+    x, routing, chosen = 4 * draw(3, small.hidden), draw(3, 2).abs(), (0, sizes.experts - 1)
+    kind: type[Experts]
+    if len(inspect.signature(forward).parameters) == 2 and not biases:
+        kind, found = UnroutedExperts, forward(trial, x.repeat(sizes.experts, 1))
+        expected = torch.cat([run(expert, x) for expert in range(sizes.experts)])
+    else:
+        kind, found = Experts, forward(trial, x, torch.tensor([chosen] * 3, device="cpu"), routing)
+        expected = routing[:, :1] * run(chosen[0], x) + routing[:, 1:] * run(chosen[1], x)
+    return kind if torch.allclose(found, expected, rtol=1e-3, atol=1e-3) else None
 
 
-def experts_epilogue(module: Any) -> str | None:
-    """The epilogue with which `moe` computes what this module does, if there is one."""
-    sizes = gated_sizes(module)
-    if sizes is None or not _TENSORS.issuperset(module.state_dict()):
+def arithmetic_of(module: Any) -> Arithmetic | None:
+    """None if `moe` cannot compute what this module does."""
+    sizes = expert_sizes(module)
+    if sizes is None or not {sizes.parameter("gate_up_proj"), *_TENSORS}.issuperset(module.state_dict()):
         return None
-    expected = _activated()
     try:
         with torch.autocast("cpu", enabled=False):
-            found = module._apply_gate(_gate_and_up())
-            epilogue = next((name for name, result in expected.items() if torch.allclose(found, result)), None)
-            return epilogue if epilogue and _is_a_plain_sum(module, sizes) else None
+            epilogue = _find_epilogue(module, sizes)
+            kind = _kind_of(module, sizes) if epilogue else None
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):  # it is of another kind altogether
         return None
+    return Arithmetic(kind, *epilogue) if kind and epilogue else None
 
 
 # ---- How checkpoints store them ----
@@ -121,22 +170,24 @@ def experts_epilogue(module: Any) -> str | None:
 def expert_fusions(
     sizes: Sizes, interleaved: bool, names: tuple[str, str, str] = USUAL_NAMES, inner: str = ""
 ) -> tuple[Fusion, Fusion]:
-    """For a checkpoint with three layers to each expert, whose names begin with `inner`."""
+    """For a checkpoint with layers for each expert, whose names begin with `inner`."""
     gate, up, down = names
     experts = [f"{inner}{expert}." for expert in range(sizes.experts)]
-    gate_ups = tuple((expert + gate, expert + up) for expert in experts)
+    first = (gate, up) if sizes.gated else (up,)
+    gate_ups = tuple(tuple(expert + name for name in first) for expert in experts)
     downs = tuple((expert + down,) for expert in experts)
     return (
-        Fusion("gate_up_proj", gate_ups, (sizes.width, sizes.width), stacked=True, interleaved=interleaved),
+        Fusion("gate_up_proj", gate_ups, (sizes.width,) * len(first), stacked=True, interleaved=interleaved),
         Fusion("down_proj", downs, (sizes.hidden,), stacked=True),
     )
 
 
-def find_expert_names(tensors: Container[str], name: str) -> tuple[tuple[str, str, str], str] | None:
+def find_expert_names(tensors: Container[str], name: str, sizes: Sizes) -> tuple[tuple[str, str, str], str] | None:
     """`names` and `inner` for expert_fusions. None unless the checkpoint has layers for each expert."""
     for inner in ("", "experts."):  # the second is llm-compressor's for gpt-oss, up to 0.11
         for names in (USUAL_NAMES, MIXTRAL_NAMES):
-            if any(f"{name}.{inner}0.{names[0]}{dialect.elements}" in tensors for dialect in DIALECTS.values()):
+            first = f"{name}.{inner}0.{names[0] if sizes.gated else names[1]}"
+            if any(f"{first}{dialect.elements}" in tensors for dialect in DIALECTS.values()):
                 return names, inner
     return None
 

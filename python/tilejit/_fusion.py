@@ -3,7 +3,7 @@
 import copy
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -16,6 +16,11 @@ from ._reload import Plain, Report, hand_over, is_given, possible_keys
 
 # The layers that models call in turn on one input, by the name of the product that they become.
 SHARED_INPUTS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+# What the epilogues of a GatedMLP make of the gate.
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "swiglu": nn.functional.silu,
+    "geglu": functools.partial(nn.functional.gelu, approximate="tanh"),
+}
 
 
 @dataclass(frozen=True)
@@ -159,7 +164,7 @@ def _is_untouched(part: nn.Module | None) -> bool:
 
 
 class GatedMLP(nn.Module):
-    """down(silu(gate(x)) · up(x)), with the activation in gate_up's epilogue.
+    """down(activation(gate(x)) · up(x)), with the activation in gate_up's epilogue.
 
     Once an adapter or a hook is on gate or up, their results have to exist, and PyTorch applies the activation.
     """
@@ -185,7 +190,7 @@ class GatedMLP(nn.Module):
         if _is_untouched(self._modules["gate_proj"]) and _is_untouched(self._modules["up_proj"]):
             activated = self.gate_up_proj(x)
         else:
-            activated = nn.functional.silu(self.gate_proj(x)) * self.up_proj(x)
+            activated = _ACTIVATIONS[self.gate_up_proj.epilogue](self.gate_proj(x)) * self.up_proj(x)
         result: Tensor = self.down_proj(activated)
         return result
 
@@ -198,14 +203,18 @@ def sample() -> Tensor:
     return torch.linspace(-4, 4, 128, dtype=torch.float32, device="cpu").mul(37).sin().mul(6).sinh().view(1, 1, -1)
 
 
-def is_swiglu_mlp(module: nn.Module) -> bool:
+def mlp_epilogue(module: nn.Module) -> str | None:
+    """The epilogue with which GatedMLP computes what this module does, if there is one."""
     stand_ins = {"gate_proj": nn.Identity(), "up_proj": nn.Tanhshrink(), "down_proj": nn.Hardshrink()}
     if any(name.partition(".")[0] not in stand_ins for name in module.state_dict()):
-        return False
-    trial, x = copy.copy(module), sample()
+        return None
+    trial, x = copy.copy(module), sample().double()
     trial._modules = {**module._modules, **stand_ins}
-    expected = nn.functional.hardshrink(nn.functional.silu(x) * nn.functional.tanhshrink(x))
     try:
-        return torch.allclose(trial(x), expected)
+        found = trial(x)
+        for epilogue, activate in _ACTIVATIONS.items():
+            if torch.allclose(found, nn.functional.hardshrink(activate(x) * nn.functional.tanhshrink(x))):
+                return epilogue
     except (AttributeError, RuntimeError, TypeError, ValueError):  # its forward is of another kind altogether
-        return False
+        return None
+    return None

@@ -2,7 +2,7 @@
 
 import abc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -26,6 +26,7 @@ ON_NEW_LAYER: list[Callable[[], object]] = []
 # The quantizers that take each of a layer's scales for its input.
 _TAKE_INPUT_SCALE = tuple(name for name, facts in QUANTIZED.items() if facts.has_global_scale)
 _TAKE_SCALE_UB = tuple(name for name, facts in QUANTIZED.items() if facts.has_scale_ub)
+_NO_LIMITS = limit_words(None, None, None)
 NOT_A_TENSOR = "a quantized layer's weight is not a tensor. Exclude the layer if the model computes with its weight."
 
 
@@ -56,7 +57,7 @@ class LayerWeight(QTensor):
     __rmatmul__ = __matmul__
 
 
-def _activations(x: Tensor) -> tuple[Tensor, bool]:
+def as_16_bit(x: Tensor) -> tuple[Tensor, bool]:
     """x in 16 bits, and whether the result is to be float32."""
     if x.dtype != torch.float32:
         return x, False
@@ -117,7 +118,7 @@ class Projection(nn.Module):
         global_scale = self.global_scale
         if global_scale is not None and self.one_global_scale:
             global_scale = global_scale.flatten()[0]
-        weight = LayerWeight(self.format, self.prepared, self.outline, global_scale, layout=PREPARED)
+        weight = LayerWeight(**self._stored(global_scale))
         weight.dtype = self.activation_dtype
         return weight
 
@@ -135,11 +136,11 @@ class Projection(nn.Module):
         if tensor is None:
             self.register_buffer(name, None, persistent=False)
         elif (old := self._buffers.get(name)) is not None and old.device == device:
-            old.copy_(tensor.detach())
-        elif tensor.is_floating_point():  # copied, since a reload must not write the caller's tensor
+            old.copy_(tensor.detach().view(torch.uint8) if tensor.element_size() == 1 else tensor.detach())
+        elif tensor.element_size() == 1:
+            self.register_buffer(name, tensor.detach().view(torch.uint8).to(device).contiguous(), persistent=False)
+        else:  # copied, since a reload must not write the caller's tensor
             self.register_buffer(name, tensor.detach().to(device, torch.float32, copy=True).contiguous(), False)
-        else:
-            self.register_buffer(name, tensor.detach().to(device).contiguous(), persistent=False)
 
     def _hold_input_scale(self, scale: Tensor | None, device: torch.device) -> None:
         if scale is not None and scale.numel() != 1:
@@ -153,7 +154,7 @@ class Projection(nn.Module):
 
     def _hold_all(self, w: QTensor, input_scale: Tensor | None, device: torch.device) -> None:
         """Writes in place, unless the buffers are on another device."""
-        w, global_scale = prepare(w.to(device)), None
+        w, global_scale = self._lay_out(w.to(device)), None
         self.one_global_scale = False
         if self.dialect.global_scale:
             given = torch.ones((), device=device) if w.global_scale is None else w.global_scale
@@ -179,7 +180,15 @@ class Projection(nn.Module):
         return self
 
     def _weight_by_rows(self) -> QTensor:
-        return QTensor(self.format, self.prepared, self.outline, self.global_scale, layout=PREPARED)
+        return QTensor(**self._stored(self.global_scale))
+
+    def _lay_out(self, w: QTensor) -> QTensor:
+        return prepare(w)
+
+    def _stored(self, global_scale: Tensor | None) -> dict[str, Any]:
+        """QTensor's arguments."""
+        tensors = {"data": self.prepared, "scale": self.outline, "global_scale": global_scale}
+        return {"format": self.format, **tensors, "layout": PREPARED}
 
     # ---- Pickles ----
 
@@ -259,6 +268,12 @@ class Projection(nn.Module):
             held["scale_ub"] if self.quantize_a in _TAKE_SCALE_UB else None,
         )
 
+    def _gemm(self, x: Tensor, wide: bool, epilogue: str, precision: str, limits: Sequence[str] = _NO_LIMITS) -> Tensor:
+        prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
+        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None
+        operands = "", "rows", self.format, "rows", PREPARED
+        return multiply(tensors, (*operands, "f32" if wide else "", self.quantize_a, "", epilogue, precision, *limits))
+
     def extra_repr(self) -> str:
         words = f"{self.format}, shape={list(self.weight.shape)}, bias={self.bias is not None}"
         return f"{words}, quantize_a={self.quantize_a}" if self.quantize_a else words
@@ -267,7 +282,7 @@ class Projection(nn.Module):
 class Product(Projection):
     """One matrix, and a call that multiplies by it."""
 
-    precision, limits = "full", limit_words(None, None, None)  # of layers that were pickled without them
+    precision, limits = "full", _NO_LIMITS  # of layers that were pickled without them
 
     def __init__(
         self,
@@ -297,12 +312,7 @@ class Product(Projection):
         return self._multiply(x, self.epilogue)
 
     def _multiply(self, x: Tensor, epilogue: str) -> Tensor:
-        x, wide = _activations(x)
-        out = "f32" if wide else ""
-        prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
-        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None
-        operands = "", "rows", self.format, "rows", PREPARED
-        return multiply(tensors, (*operands, out, self.quantize_a, "", epilogue, self.precision, *self.limits))
+        return self._gemm(*as_16_bit(x), epilogue, self.precision, self.limits)
 
     def extra_repr(self) -> str:
         epilogue = f", epilogue={self.epilogue}" if self.epilogue else ""
@@ -359,7 +369,7 @@ class Experts(nn.Module):
     It takes float32 as `Linear` does. Its constructor is not public.
     """
 
-    precision, limits = "full", limit_words(None, None, None)
+    precision, limits = "full", _NO_LIMITS
 
     def __init__(
         self,
@@ -385,7 +395,7 @@ class Experts(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def forward(self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor) -> Tensor:
-        (x, wide), gate_up = _activations(x), self.gate_up_proj
+        (x, wide), gate_up = as_16_bit(x), self.gate_up_proj
         tensors = x, topk_ids, topk_weights, *gate_up._operands(), *self.down_proj._operands()
         result = route(
             tensors,
@@ -395,3 +405,17 @@ class Experts(nn.Module):
 
     def extra_repr(self) -> str:
         return self.epilogue + _precision_repr(self.precision)
+
+
+class UnroutedExperts(Experts):
+    """Llama 4's. Each expert gets a copy of all tokens, times their routing weights, so most rows are zero."""
+
+    def __init__(self, gate_up_proj: Projection, *others: Any) -> None:
+        super().__init__(gate_up_proj, *others)
+        self.count = gate_up_proj.weight.shape[0]
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        x = x.flatten(0, -2)
+        ids = torch.arange(self.count, device=x.device).repeat_interleave(len(x) // self.count)
+        ids = ids.where(x.any(-1), -1)[:, None]
+        return super().forward(x, ids, torch.ones_like(ids, dtype=torch.float32))

@@ -14,28 +14,32 @@ import torch
 from torch import Tensor, nn
 
 from ._checkpoint import Checkpoint
-from ._conversions import Rules, Stacked, may_transpose
+from ._conversions import Rules, Stacked, Tied, may_transpose
 from ._dialects import Kept, Layer, find_weight, read_layer
 from ._experts import (
     PROJECTIONS,
     Sizes,
+    arithmetic_of,
     expert_fusions,
-    experts_epilogue,
+    expert_sizes,
     find_expert_names,
-    gated_sizes,
     holds_experts,
     interleaves,
     stored_gate_up_layout,
 )
 from ._formats import QUANTIZED
-from ._fusion import SHARED_INPUTS, Fused, Fusion, GatedMLP, Part, is_swiglu_mlp
-from ._layers import Experts, Linear, Projection, Whole
+from ._fusion import SHARED_INPUTS, Fused, Fusion, GatedMLP, Part, mlp_epilogue
+from ._layers import Linear, Projection, Whole
 from ._leftovers import Leftovers, is_harmless_key
 from ._origin import Origin
+from ._other_layers import Batch, Embedding, batch_size, embedding_factor
+from ._stacks import Restacked, restack_batch, restack_experts
 from ._tables import SUPPORTED
 
 _MOST_COPIED_BYTES = 1 << 20  # a larger tensor that is only kept for saving stays mapped from its file
 _MOST_DOUBTS = 10
+# transformers 5.17 would hold their weights in float32, and then fail on float32 inputs to its 16-bit layers.
+_NORMS_STAY_IN_16_BITS = ("deepseek_v4",)
 
 
 class Choices(NamedTuple):
@@ -77,13 +81,18 @@ class _Loader:
         self.origin = Origin(stored_names=tensors.stored_names)
         self.doubts: list[str] = []
         self.passed_over = ""
+        self.restacked: dict[str, str] = {}  # the keys that these had at first
 
     def in_stored_terms(self, message: str) -> str:
         key, colon, rest = message.partition(": ")
-        return self.tensors.stored_names.get(key, key) + colon + rest
+        return self._stored_name(key) + colon + rest
+
+    def _stored_name(self, key: str) -> str:
+        key = self.restacked.get(key, key)
+        return self.tensors.stored_names.get(key, key)
 
     def _some_stored(self, keys: Sequence[str]) -> str:
-        return _some([self.tensors.stored_names.get(key, key) for key in keys])
+        return _some([self._stored_name(key) for key in keys])
 
     def load(self) -> None:
         model = self.model
@@ -92,13 +101,18 @@ class _Loader:
         for rule, names in self.rules.quantized_groups(self.tensors):
             self._move_rows(rule, names)
         for name, module in list(model.named_modules()):
-            if gated_sizes(module) or holds_experts(name, module):
+            if expert_sizes(module) or holds_experts(name, module):
                 self._load_experts(name, module)
             for whole_name, parts in SHARED_INPUTS.items():
                 self._fuse(name, module, whole_name, parts)
         for name, module in list(model.named_modules()):
             if type(module) is nn.Linear:
                 self._load_linear(name, module)
+            elif matrices := batch_size(module):
+                self._load_batch(name, module, matrices)
+        for name, module in list(model.named_modules()):
+            if isinstance(module, nn.Embedding):
+                self._load_embedding(name, module)
 
         self._convert_unquantized()
         missing = self._missing()
@@ -139,7 +153,7 @@ class _Loader:
         self.tensors.discard(layer.keys)
         self.doubts += layer.doubts
 
-    def _build(self, kind: type[Projection], layer: Layer, shape: Sequence[int], **options: str) -> Any:
+    def _build(self, kind: type[Projection], layer: Layer, shape: Sequence[int], **options: Any) -> Any:
         if layer.weight.shape != tuple(shape):
             raise ValueError(
                 f"{layer.keys[0]}: its shape is {list(layer.weight.shape)}, and config.json gives {list(shape)}"
@@ -181,6 +195,40 @@ class _Loader:
                 self._require(name + layer.dialect.bias)
             self.model.set_submodule(name, self._build(Linear, layer, linear.weight.shape))
 
+    def _restack(self, changes: Sequence[Restacked]) -> None:
+        for change in changes:
+            change.do(self.tensors)
+            self.restacked[change.key] = change.stored
+        self.origin.rearrangements += changes
+
+    def _load_batch(self, name: str, linear: Any, matrices: int) -> None:
+        if find_weight(self.tensors, name):
+            self._restack(restack_batch(self.tensors, name, matrices))
+        if layer := read_layer(self.tensors, name):
+            shape = matrices, linear.out_features // matrices, linear.in_features
+            self.model.set_submodule(name, self._build(Batch, layer, shape))
+
+    def _load_embedding(self, name: str, original: nn.Embedding) -> None:
+        if not (layer := read_layer(self.tensors, name)):
+            return
+        factor = embedding_factor(original, self.device)
+        if factor is None or layer.bias is not None:
+            kind = type(original).__name__
+            raise ValueError(f"{layer.keys[0]}: it is quantized, and {kind} does more than to look up and scale rows")
+        embedding = self._build(Embedding, layer, original.weight.shape)
+        embedding.factor = factor
+        self.model.set_submodule(name, embedding)
+
+        for target, source in self.model.all_tied_weights_keys.items():
+            head = target.removesuffix(".weight")
+            if source != f"{name}.weight" or target in self.tensors:
+                continue
+            tied = self.model.get_submodule(head)
+            if type(tied) is nn.Linear and tied.bias is None:
+                copied = layer._replace(keys=(), doubts=())
+                self.model.set_submodule(head, self._build(Linear, copied, tied.weight.shape))
+                self.origin.rearrangements.append(Tied(head))
+
     def _fuse(self, name: str, parent: nn.Module, whole_name: str, parts: tuple[str, ...]) -> None:
         linears = [child for part in parts if type(child := getattr(parent, part, None)) is nn.Linear]
         if len(linears) < len(parts) or len({linear.in_features for linear in linears}) > 1:
@@ -193,8 +241,8 @@ class _Loader:
                 self._require(f"{name}.{part}{layer.dialect.bias}")
 
         shape = (sum(fusion.rows), linears[0].in_features)
-        if whole_name == "gate_up_proj" and is_swiglu_mlp(parent):
-            whole = self._build(Whole, layer, shape, epilogue="swiglu")
+        if whole_name == "gate_up_proj" and (epilogue := mlp_epilogue(parent)):
+            whole = self._build(Whole, layer, shape, epilogue=epilogue)
             parent = GatedMLP(whole, parent.get_submodule("down_proj"))
             self.model.set_submodule(name, parent)
         else:
@@ -208,7 +256,7 @@ class _Loader:
 
     def _expert_fusions(self, name: str, original: nn.Module, sizes: Sizes, epilogue: str | None) -> Sequence[Fusion]:
         """None if the checkpoint does not have layers for each expert."""
-        if not (found := find_expert_names(self.tensors, name)):
+        if not (found := find_expert_names(self.tensors, name, sizes)):
             return ()
         (names, inner), interleaved = found, interleaves(original, epilogue)
         if interleaved:
@@ -224,7 +272,8 @@ class _Loader:
 
     def _load_experts(self, name: str, original: nn.Module) -> None:
         """A checkpoint has layers for each expert, or each projection of all experts as one."""
-        sizes, epilogue = gated_sizes(original), experts_epilogue(original)
+        sizes, arithmetic = expert_sizes(original), arithmetic_of(original)
+        epilogue = arithmetic.epilogue if arithmetic else None
         fusions = self._expert_fusions(name, original, sizes, epilogue) if sizes else ()
         inside = [key for key in self.tensors if key.startswith(f"{name}.") and key not in self.rules.own]
         scales = [key for key in inside if "scale" in key and not is_harmless_key(self.tensors, key)]
@@ -233,15 +282,16 @@ class _Loader:
                 assert sizes is not None
                 self._stack_unquantized(name, fusion, sizes)
             return
-        if sizes is None or epilogue is None:
+        if sizes is None or arithmetic is None:
             kind = type(original).__name__
             raise ValueError(f"{scales[0]}: these experts are quantized, and {kind} is not a kind that tilejit runs")
 
         if fusions:
             layers = [self._read_each_expert(Fused(fusion, f"{name}.")) for fusion in fusions]
         else:
+            self._restack(restack_experts(self.tensors, name, sizes))
             layers = [
-                read_layer(self.tensors, f"{name}.gate_up_proj", epilogue),
+                read_layer(self.tensors, f"{name}.gate_up_proj", arithmetic.epilogue if sizes.gated else ""),
                 read_layer(self.tensors, f"{name}.down_proj"),
             ]
         if not any(layers):
@@ -256,7 +306,7 @@ class _Loader:
             if f"{name}.{projection}_bias" in self.rules.own and not all(each.has_bias for each in layer.sources):
                 raise ValueError(f"{name}.{projection}: the checkpoint does not have a bias for each expert")
             projections.append(self._build(Projection, layer, sizes.shape(projection)))
-        experts = Experts(projections[0], projections[1], epilogue)
+        experts = arithmetic.build(*projections)
         for fusion in fusions:
             fusion.attach(experts)
         self.model.set_submodule(name, experts)
@@ -279,7 +329,8 @@ class _Loader:
         return None
 
     def _stack_unquantized(self, name: str, fusion: Fusion, sizes: Sizes) -> None:
-        for suffix, key in ((".weight", f"{name}.{fusion.name}"), (".bias", f"{name}.{fusion.name}_bias")):
+        parameter = f"{name}.{sizes.parameter(fusion.name)}"
+        for suffix, key in ((".weight", parameter), (".bias", f"{parameter}_bias")):
             if key not in self.rules.own:
                 continue
             stored = tuple(tuple(f"{name}.{part}{suffix}" for part in parts) for parts in fusion.parts)
@@ -330,7 +381,8 @@ class _Loader:
         old = self.model.get_parameter_or_buffer(key)
         self._check_shape(key, tensor, old.shape)
         planned = (dtype for part, dtype in self.model._get_dtype_plan(self.dtype).items() if re.search(part, key))
-        dtype = next(planned, old.dtype)
+        keeps_type = self.model.config.model_type in _NORMS_STAY_IN_16_BITS and key.endswith("norm.weight")
+        dtype = old.dtype if keeps_type else next(planned, old.dtype)
         self._note_type(key, tensor, dtype)
         tensor = tensor.to(self.device, dtype, copy=True, memory_format=torch.contiguous_format)
         module, _, attribute = key.rpartition(".")

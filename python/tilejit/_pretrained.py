@@ -21,6 +21,7 @@ from ._hub import HUB_OPTIONS, download, is_hub_id
 from ._layers import Experts, Linear, checked_precision
 from ._library import QUANTIZERS, enum
 from ._origin import quantized_modules, settings_of
+from ._other_layers import Batch
 from ._save_hook import extend_save_pretrained
 from ._schemes import MODELOPT_FILE, quantization_config
 
@@ -247,7 +248,7 @@ def from_pretrained(
         except torch.OutOfMemoryError as error:
             raise torch.OutOfMemoryError(f"{folder} does not fit on {device}. {SEVERAL_GPUS}") from error
     for module in model.modules():
-        if isinstance(module, (Linear, Experts)):
+        if isinstance(module, (Linear, Experts, Batch)):
             module.precision = precision
     origin.quantized = frozenset(quantized_modules(model))
     if not origin.quantized:

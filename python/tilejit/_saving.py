@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from ._conversions import Stacked, calls_gates_w1, read_as, stored_names
 from ._dialects import DIALECTS, Dialect, find_weight, is_interleaved, read_layer, respell, write_layer
-from ._experts import MIXTRAL_NAMES, USUAL_NAMES, Sizes, expert_fusions, gated_sizes, holds_experts, interleaves
+from ._experts import MIXTRAL_NAMES, USUAL_NAMES, Sizes, expert_fusions, expert_sizes, holds_experts, interleaves
 from ._formats import QUANTIZED
 from ._fusion import Fused
 from ._layers import Experts, Projection
@@ -53,7 +53,8 @@ def _write_each_expert(state: State, name: str, experts: Experts) -> None:
     for key in [key for key in state if key.startswith(f"{name}.")]:
         del state[key]
     count, hidden, width = experts.down_proj.weight.shape
-    for fusion in expert_fusions(Sizes(count, hidden, width, False), is_interleaved(experts.epilogue)):
+    sizes = Sizes(count, hidden, width, transposed=False, gated=experts.gate_up_proj.weight.shape[1] > width)
+    for fusion in expert_fusions(sizes, is_interleaved(experts.epilogue)):
         layer = getattr(experts, fusion.name).as_layer()
         state.update(Fused(fusion, f"{name}.").write(respell(layer, COMPRESSED_TENSORS[layer.weight.format])))
 
@@ -187,7 +188,7 @@ def _activation_bound(model: nn.Module) -> dict[str, float]:
 
 def _warn_of_unread_experts(model: Any, saved: _Saved) -> None:
     """transformers joins each expert's layers only for some architectures. For others it draws random weights."""
-    experts = [name for name, module in model.named_modules() if isinstance(module, Experts) or gated_sizes(module)]
+    experts = [name for name, module in model.named_modules() if isinstance(module, Experts) or expert_sizes(module)]
     if not experts:
         return
     # The readers of a scheme turn its elements into weights.

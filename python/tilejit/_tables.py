@@ -30,6 +30,8 @@ _TENSORS = read_table("dialects")
 DIALECTS: dict[str, dict[str, Any]] = _TENSORS["dialects"]
 # The suffix of a tensor that gives away a scheme that tilejit lacks, and what to call that scheme.
 OTHER_SCHEMES: dict[str, str] = _TENSORS["other_schemes"]
+# What follows the name of a parameter that stacks experts, and the suffix of the same tensor in a layer.
+STACK_SUFFIXES: dict[str, str] = _TENSORS["stack_suffixes"]
 SUPPORTED: str = _TENSORS["supported"]
 # Last parts of names, without the dot or underscore that joins them to the layer's.
 HARMLESS: tuple[str, ...] = tuple(_TENSORS["harmless"])

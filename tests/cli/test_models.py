@@ -54,7 +54,9 @@ def test_each_shape_covers_every_token_count_with_and_without_prepare_and_epilog
     assert sorted(found) == sorted((*each, prepare) for each in expected for prepare in (False, True))
 
 
-@pytest.mark.parametrize(("name", "epilogues"), [("gpt-oss-20b", {None, "swiglu-oss"}), ("gemma-3-27b", {None})])
+@pytest.mark.parametrize(
+    ("name", "epilogues"), [("gpt-oss-20b", {None, "swiglu-oss"}), ("gemma-3-27b", {None, "geglu"})]
+)
 def test_the_epilogue_is_the_models_own_activation_or_none(tilejit, name, epilogues):
     assert {p.get("epilogue") for p in tilejit.json("shapes", "--model", MODELS / name, "b=mxfp4")} == epilogues
 

@@ -9,6 +9,7 @@ import pytest
 import tilejit
 import torch
 import transformers
+from oracle import EPILOGUES
 from tilejit._layers import Projection
 from tilejit._tables import read_table
 from transformers.activations import ACT2FN
@@ -181,9 +182,11 @@ def test_every_product_that_the_loader_builds_is_listed(tmp_path, index):
 
 
 @pytest.mark.parametrize("name", TABLE["activations"])
-def test_an_activation_is_swiglu_only_if_it_is_silu(name):
+def test_an_activation_has_the_epilogue_that_computes_it(name):
     if name not in ACT2FN:
         pytest.skip(f"transformers {transformers.__version__} has no {name}")
     x = torch.linspace(-4, 4, 33)
-    is_silu = torch.allclose(ACT2FN[name](x).float(), torch.nn.functional.silu(x))
-    assert TABLE["activations"][name] == ("swiglu" if is_silu else "none")
+    known = {each: EPILOGUES[each](torch.cat([x, torch.ones_like(x)])) for each in ("swiglu", "geglu")}
+    known["relu2"] = EPILOGUES["relu2"](x)
+    same = [each for each, values in known.items() if torch.allclose(ACT2FN[name](x).float(), values, atol=1e-6)]
+    assert [TABLE["activations"][name]] == (same or ["none"])

@@ -252,7 +252,9 @@ def test_a_converter_that_cannot_be_applied_to_a_quantized_layer_is_named(monkey
 
 
 def test_experts_of_another_kind_are_not_called_missing(tmp_path):
-    write_quantized(random_model("nemotron_h", **CONVERTED["nemotron_h"][0]), tmp_path, r"\.experts\.")
+    write_quantized(
+        random_model("nemotron_h", **CONVERTED["nemotron_h"][0], mlp_hidden_act="relu"), tmp_path, r"\.experts\."
+    )
     with pytest.raises(ValueError, match="NemotronHExperts is not a kind that tilejit runs"):
         load(tmp_path)
 

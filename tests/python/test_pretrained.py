@@ -62,16 +62,17 @@ def test_a_fused_layer_called_out_of_turn_computes_its_own_result():
     assert torch.equal(attention.v_proj(first), attention.qkv_proj(first)[:, 192:])
 
 
-def test_only_a_plain_swiglu_becomes_an_epilogue():
+def test_only_a_plain_swiglu_or_geglu_becomes_an_epilogue():
     class Clamped(transformers.models.llama.modeling_llama.LlamaMLP):
         def forward(self, x):
             return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x).clamp(-30, 30))
 
-    silu, gelu = (
-        transformers.LlamaConfig(hidden_size=32, intermediate_size=32, hidden_act=f) for f in ("silu", "gelu")
+    silu, gelu, tanh = (
+        transformers.LlamaConfig(hidden_size=32, intermediate_size=32, hidden_act=f)
+        for f in ("silu", "gelu", "gelu_new")
     )
-    mlps = Clamped.__base__(silu), Clamped.__base__(gelu), Clamped(silu)
-    assert [_fusion.is_swiglu_mlp(mlp) for mlp in mlps] == [True, False, False]
+    mlps = Clamped.__base__(silu), Clamped.__base__(gelu), Clamped.__base__(tanh), Clamped(silu)
+    assert [_fusion.mlp_epilogue(mlp) for mlp in mlps] == ["swiglu", None, "geglu", None]
 
 
 @pytest.mark.parametrize("name", NAMES)
