@@ -95,6 +95,8 @@ class Projection(nn.Module):
     ) -> None:
         nn.Module.__init__(self)  # not nn.Linear's, which makes a weight
         check_qtensor("weight", weight)
+        if weight.format not in DEFAULT_DIALECTS:
+            raise ValueError(f"weight: no checkpoint can store {weight.format}, so no layer can. Use tilejit.gemm.")
         if weight.global_scale is not None and not DEFAULT_DIALECTS[weight.format].global_scale:
             raise ValueError(f"weight: no checkpoint can store a global scale for {weight.format}")
         bias = as_tensor("bias", bias, weight.device)
@@ -270,7 +272,7 @@ class Projection(nn.Module):
 
     def _gemm(self, x: Tensor, wide: bool, epilogue: str, precision: str, limits: Sequence[str] = _NO_LIMITS) -> Tensor:
         prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
-        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None
+        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None, None
         operands = "", "rows", self.format, "rows", PREPARED
         return multiply(tensors, (*operands, "f32" if wide else "", self.quantize_a, "", epilogue, precision, *limits))
 
@@ -396,7 +398,7 @@ class Experts(nn.Module):
 
     def forward(self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor) -> Tensor:
         (x, wide), gate_up = as_16_bit(x), self.gate_up_proj
-        tensors = x, topk_ids, topk_weights, *gate_up._operands(), *self.down_proj._operands()
+        tensors = x, topk_ids, topk_weights, *gate_up._operands(), *self.down_proj._operands(), None, None
         result = route(
             tensors,
             (gate_up.format, "rows", PREPARED, gate_up.quantize_a, "", self.epilogue, self.precision, *self.limits),
