@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from ._dialects import DIALECTS, Dialect, Layer, Source, join, read_layer, with_input_scale, write_layer
+from ._dialects import Dialect, Layer, Source, join, with_input_scale
 from ._fusion import Fusion
+from ._reading import quantized_names, read_layer
+from ._writing import write_layer
 
 
 class Rearrangement(Protocol):
@@ -97,14 +99,15 @@ class MovedRows(NamedTuple):
     made: dict[str, list[int]]  # which of all the stored rows each layer has
 
     def undo(self, state: dict[str, Tensor], model: Any) -> None:
-        layers = [layer for name in self.made if (layer := read_layer(state, name))]
+        layers = [layer for name in self.made if (layer := read_layer(state, name, first=[self.dialect]))]
         for key in (key for layer in layers for key in layer.keys):
             del state[key]
         whole, first = join(layers, torch.cat), 0
         places = torch.tensor([row for rows in self.made.values() for row in rows]).argsort()
         sources = with_input_scale(tuple(each for _, each in self.stored.values()), self.dialect, whole.input_scale)
         for (name, (count, _)), source in zip(self.stored.items(), sources, strict=True):
-            state.update(write_layer(whole.select(places[first : first + count])._replace(sources=(source,)), name))
+            layer = whole.select(places[first : first + count])._replace(dialect=self.dialect, sources=(source,))
+            state.update(write_layer(layer, name))
             first += count
 
 
@@ -178,9 +181,7 @@ class Rules:
 
     def quantized_groups(self, tensors: Mapping[str, Tensor]) -> list[tuple[Any, list[str]]]:
         """Each converter that makes linear layers, with the names of the quantized layers that it makes them from."""
-        suffixes = {dialect.scales for dialect in DIALECTS.values()}
-        names = {key.removesuffix(suffix) for suffix in suffixes for key in tensors if key.endswith(suffix)}
-        groups = self.groups(f"{name}.weight" for name in _in_order(names))
+        groups = self.groups(f"{name}.weight" for name in _in_order(quantized_names(tensors)))
         return [
             (rule, [key.removesuffix(".weight") for key in keys])
             for rule, keys in groups
@@ -193,7 +194,7 @@ class Rules:
         counts = [layer.weight.shape[0] for layer in layers.values()]
         numbers = torch.arange(sum(counts), device="cpu")
         for layer in layers.values():
-            if layer.dialect != first.dialect or layer.weight.shape[1:] != (first.weight.shape[-1],):
+            if not layer.joins(first) or layer.weight.shape[1:] != (first.weight.shape[-1],):
                 return None
         probes = {f"{name}.weight": rows[:, None] for name, rows in zip(layers, numbers.split(counts), strict=True)}
         results = self.convert(rule, probes)[0]

@@ -8,11 +8,20 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ._dialects import DEFAULT_DIALECTS, DIALECTS, Layer, is_interleaved, join
+from ._dialects import DEFAULT_DIALECTS, DIALECTS, WITH_ROW_SCALES, Layer, is_interleaved, join
 from ._exclusions import matches
-from ._experts import MIXTRAL_NAMES, PROJECTIONS, USUAL_NAMES, Sizes, arithmetic_of, expert_fusions, expert_sizes
+from ._experts import (
+    MIXTRAL_NAMES,
+    PROJECTIONS,
+    USUAL_NAMES,
+    Sizes,
+    arithmetic_of,
+    expert_fusions,
+    expert_sizes,
+    in_one_form,
+)
 from ._formats import FLOATS, format_of
-from ._fusion import SHARED_INPUTS
+from ._fusion import SHARED_INPUTS, Fusion
 from ._layers import Experts, Linear, Projection, StandsForLinear, checked_precision, checked_quantizer
 from ._qtensor import QTensor
 from ._quantize import quantize
@@ -83,15 +92,19 @@ def _obstacle(module: nn.Module, parent: nn.Module, multiple: int, owners: Count
 # ---- Experts ----
 
 
-def _quantize_experts(stack: Tensor, format: str) -> QTensor:
+def _quantized(matrix: Tensor, format: str, group_size: int | None) -> Layer:
+    w = quantize(matrix, format, group_size=group_size)
+    scale = w.scale.view(torch.uint8) if w.scale.element_size() == 1 else w.scale
+    return Layer(QTensor(format, w.data.view(torch.uint8), scale, w.global_scale), None, None, DEFAULT_DIALECTS[format])
+
+
+def _quantize_experts(stack: Tensor, format: str, group_size: int | None, fusion: Fusion) -> Layer:
     """[experts, N, K], one matrix at a time: each gets a global scale of its own, and no copy of the stack is made."""
-    layers = []
-    for matrix in stack.detach():
-        w = quantize(matrix, format)
-        scale = w.scale.view(torch.uint8) if w.scale.element_size() == 1 else w.scale
-        w = QTensor(format, w.data.view(torch.uint8), scale, w.global_scale)
-        layers.append(Layer(w, None, None, DEFAULT_DIALECTS[format]))
-    return join(layers, torch.stack).weight
+    if format not in WITH_ROW_SCALES:
+        return join([_quantized(matrix, format, group_size) for matrix in stack.detach()], torch.stack)
+    # A checkpoint's blocks are those of gate and of up, not of the two as one matrix.
+    parts = ([_quantized(matrix[rows], format, None) for rows in fusion.slices()] for matrix in stack.detach())
+    return join([join(each, fusion.merge) for each in parts], torch.stack)
 
 
 class _QuantizeOnLoad:
@@ -102,30 +115,38 @@ class _QuantizeOnLoad:
 
     def __call__(self, experts: Experts, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         errors: list[str] = rest[4]
-        for name in PROJECTIONS:
+        for name, fusion in zip(PROJECTIONS, expert_fusions(self.sizes, is_interleaved(experts.epilogue)), strict=True):
             key, projection = prefix + self.sizes.parameter(name), getattr(experts, name)
             if key not in state:
                 continue
             stack, layer = state.pop(key), None
             stack = stack.mT if self.sizes.transposed and stack.dim() == 3 else stack
             if stack.shape == projection.weight.shape and stack.dtype in FLOATS and stack.isfinite().all():
-                weight = _quantize_experts(stack.to(projection.weight.device), projection.format)
-                layer = Layer(weight, state.pop(f"{key}_bias", None), None, projection.dialect)
+                held = projection.weight
+                layer = _quantize_experts(stack.to(held.device), projection.dialect.format, held.group_size, fusion)
+                layer = layer if layer.weight.format == held.format else layer.with_row_scales()
+                layer = layer._replace(bias=state.pop(f"{key}_bias", None), dialect=projection.dialect)
             else:
                 errors.append(f"{key}: it is not finite 16- or 32-bit weights for {projection.weight}")
             state[f"{prefix}{name}.{READ_BY_PARENT}"] = layer
 
 
-def _convert_experts(original: nn.Module, format: str, quantize_a: str | None) -> Experts:
+def _convert_experts(original: nn.Module, format: str, quantize_a: str | None, group_size: int | None) -> Experts:
     sizes, arithmetic = expert_sizes(original), arithmetic_of(original)
     assert sizes is not None and arithmetic is not None
     epilogue = arithmetic.epilogue
+    fusions = expert_fusions(sizes, is_interleaved(epilogue))
+    stacks = [original.get_parameter(sizes.parameter(name)) for name in PROJECTIONS]
+    layers = [
+        _quantize_experts(stack.mT if sizes.transposed else stack, format, group_size, fusion)
+        for stack, fusion in zip(stacks, fusions, strict=True)
+    ]
     projections = []
-    for name in PROJECTIONS:
-        stack, bias = original.get_parameter(sizes.parameter(name)), getattr(original, f"{name}_bias", None)
-        weight = _quantize_experts(stack.mT if sizes.transposed else stack, format)
-        projections.append(Projection(weight, None if bias is None else bias.detach().clone(), quantize_a=quantize_a))
-        projections[-1].activation_dtype = stack.dtype
+    for name, layer in zip(PROJECTIONS, in_one_form(type(original).__name__, *layers), strict=True):
+        bias = getattr(original, f"{name}_bias", None)
+        projection = Projection(layer.weight, None if bias is None else bias.detach().clone(), quantize_a=quantize_a)
+        projection.dialect, projection.activation_dtype = layer.dialect, stacks[0].dtype
+        projections.append(projection)
     experts = arithmetic.build(*projections).train(original.training)
     experts.register_load_state_dict_pre_hook(_QuantizeOnLoad(sizes))  # type: ignore[no-untyped-call]
 
@@ -134,7 +155,7 @@ def _convert_experts(original: nn.Module, format: str, quantize_a: str | None) -
         for projection in projections:
             projection.dialect = own_dialect
     else:
-        for fusion in expert_fusions(sizes, is_interleaved(epilogue)):
+        for fusion in fusions:
             fusion.attach(experts)
     return experts
 
@@ -193,6 +214,17 @@ def _choose(model: nn.Module, entries: Sequence[str], multiple: int) -> tuple[li
     return chosen, [f"exclude: {entry!r} matches no linear layer" for entry in entries if entry not in used] + notes
 
 
+def _k_multiple(format: str, group_size: int | None) -> int:
+    facts = format_of(format)
+    if group_size is None:
+        return facts.block if facts.has_group_size else facts.k_multiple
+    if not facts.has_group_size:
+        raise ValueError(f"group_size: {format} has none to choose")
+    if not isinstance(group_size, int) or group_size < 1 or group_size % facts.k_multiple:
+        raise ValueError(f"group_size: it is {group_size!r}, and must be a positive multiple of {facts.k_multiple}")
+    return group_size
+
+
 def convert(
     model: Model,
     format: str,
@@ -201,18 +233,19 @@ def convert(
     quantize_a: str | None = None,
     share_global_scales: bool = False,
     precision: str = "full",
+    group_size: int | None = None,
 ) -> Model:
     """Swaps each nn.Linear for a tilejit.Linear and each module of experts for tilejit.Experts, and returns the model.
 
     `exclude` has module names, globs or `re:` patterns. Weights that cannot be served stay, and a warning says which
-    and why. With `share_global_scales`, q, k and v get one nvfp4 global scale, and so do gate and up, as engines that
-    fuse them expect. `precision` is that of the new layers.
+    and why. With `share_global_scales`, q, k and v get one global scale, and so do gate and up, as engines that
+    fuse them expect. `precision` is that of the new layers, and `group_size` is for int4.
     """
     if isinstance(model, nn.Linear) and not isinstance(model, StandsForLinear):
         raise TypeError("model: a lone nn.Linear cannot be replaced in place. Use tilejit.Linear.from_linear.")
     if expert_sizes(model):
         raise TypeError("model: a lone module of experts cannot be replaced in place. Convert its parent.")
-    multiple = format_of(format).k_multiple
+    multiple = _k_multiple(format, group_size)
     checked_quantizer(format, quantize_a)
     checked_precision(precision)
 
@@ -226,10 +259,10 @@ def convert(
             if isinstance(module, nn.Linear):
                 scale = shared.get(names[0])
                 converted: Linear | Experts = Linear.from_linear(
-                    module, format, quantize_a=quantize_a, global_scale=scale
+                    module, format, quantize_a=quantize_a, global_scale=scale, group_size=group_size
                 )
             else:
-                converted = _convert_experts(module, format, quantize_a)
+                converted = _convert_experts(module, format, quantize_a, group_size)
             converted.precision = precision
             for name in names:
                 model.set_submodule(name, converted)

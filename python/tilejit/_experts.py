@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ._dialects import DIALECTS, is_interleaved
+from ._dialects import DIALECTS, Layer, is_interleaved
 from ._formats import QUANTIZED
 from ._fusion import Fusion, sample
 from ._gemm import gemm
@@ -94,16 +94,13 @@ def _activated(epilogue: str, limit: float | None) -> Tensor:
     return y.double()
 
 
-def _activate(module: Any, sizes: Sizes, columns: Tensor) -> Tensor:
-    result: Tensor
+def _activate(module: Any, sizes: Sizes, columns: Tensor) -> Any:
     if not sizes.gated:
-        result = module.act_fn(columns)
-    elif hasattr(module, "_apply_gate"):
-        result = module._apply_gate(columns)
-    else:
-        gate, up = columns.chunk(2, -1)
-        result = module.act_fn(gate) * up
-    return result
+        return module.act_fn(columns)
+    if hasattr(module, "_apply_gate"):
+        return module._apply_gate(columns)
+    gate, up = columns.chunk(2, -1)
+    return module.act_fn(gate) * up
 
 
 def _find_epilogue(module: Any, sizes: Sizes) -> tuple[str, float | None] | None:
@@ -214,3 +211,19 @@ def stored_gate_up_layout(scheme: Mapping[str, Any]) -> str | None:
     if release < (0, 19, 0) or (release == (0, 19, 0) and is_preview):
         return None
     return "separate"
+
+
+def in_one_form(name: str, first: Layer | None, down: Layer | None) -> tuple[Layer, Layer]:
+    """The projections of the experts `name`, as `moe` needs them: in one format, and with zero points or without."""
+    if first is None or down is None or first.dialect.format != down.dialect.format:
+        raise ValueError(f"{name}: the experts' projections must all be quantized, and in one format")
+    weights = first.weight, down.weight
+    if first.weight.group_size:
+        by_rows = all(w.group_size == w.shape[-1] for w in weights)
+        if first.weight.scale.dtype != down.weight.scale.dtype or not (
+            by_rows or first.weight.group_size == down.weight.group_size
+        ):
+            raise ValueError(f"{name}: the experts' projections must have one group size, and one type of scales")
+    if first.weight.format != down.weight.format:
+        return first.with_row_scales(), down.with_row_scales()
+    return (first.with_zeros(), down.with_zeros()) if any(w.zero is not None for w in weights) else (first, down)

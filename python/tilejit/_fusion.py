@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor, nn
 
-from ._dialects import Dialect, Layer, interleave, join, write_layer
+from ._dialects import DEFAULT_DIALECTS, Dialect, Layer, interleave, join
 from ._layers import NOT_A_TENSOR, Product, StandsForLinear
 from ._reload import Plain, Report, hand_over, is_given, possible_keys
+from ._writing import write_layer
 
 # The layers that models call in turn on one input, by the name of the product that they become.
 SHARED_INPUTS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
@@ -43,9 +44,10 @@ class Fusion:
             return [slice(index, None, count) for index in range(count)]
         return [slice(sum(self.rows[:index]), sum(self.rows[: index + 1])) for index in range(count)]
 
-    def merge(self, tensors: list[Tensor]) -> Tensor:
-        """The layers' rows as one matrix."""
-        return interleave(tensors) if self.interleaved else torch.cat(tensors)
+    @property
+    def merge(self) -> Callable[[list[Tensor]], Tensor]:
+        """Makes one matrix of the layers' rows."""
+        return interleave if self.interleaved else torch.cat
 
     def attach(self, parent: nn.Module) -> None:
         # PyTorch sets an attribute on a state_dict hook, which a bound method does not allow.
@@ -54,8 +56,9 @@ class Fusion:
 
     def _split(self, parent: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
         whole = getattr(parent, self.name)
-        for key in possible_keys(prefix + self.name, whole.dialect):
-            state.pop(key, None)
+        for dialect in (whole.dialect, DEFAULT_DIALECTS[whole.format]):  # the second if its blocks straddle parts
+            for key in possible_keys(prefix + self.name, dialect):
+                state.pop(key, None)
         state.update(Fused(self, prefix).write(whole.as_layer()))
 
     def _join(self, parent: nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -69,17 +72,19 @@ class Fused(NamedTuple):
 
     fusion: Fusion
     prefix: str
+    first: Sequence[Dialect] = ()  # the dialects to try before others
 
     def names(self) -> Sequence[str]:
         return [self.prefix + name for names in self.fusion.parts for name in names]
 
     def read(self, tensors: Mapping[str, Tensor], dialect: Dialect | None = None) -> Layer | None:
-        """None unless all the parts are quantized, and in one dialect."""
+        """None unless all the parts are quantized, in one dialect and with one group size."""
         fusion = self.fusion
         matrices: list[Layer] = []
         for names in fusion.parts:
-            layers = [layer for name in names if (layer := Plain(self.prefix + name).read(tensors, dialect))]
-            if len(layers) < len(names) or any(layer.dialect != (matrices or layers)[0].dialect for layer in layers):
+            spellings = (Plain(self.prefix + name, first=self.first) for name in names)
+            layers = [layer for spelling in spellings if (layer := spelling.read(tensors, dialect))]
+            if len(layers) < len(names) or not all(layer.joins((matrices or layers)[0]) for layer in layers):
                 return None
             for layer, rows in zip(layers, fusion.rows, strict=True):
                 if layer.weight.shape != (rows, (matrices or layers)[0].weight.shape[-1]):

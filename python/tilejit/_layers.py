@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ._calls import settle
 from ._checks import as_scale, as_tensor, limit_words
-from ._dialects import DEFAULT_DIALECTS, Layer, Source, with_input_scale, write_layer
+from ._dialects import DEFAULT_DIALECTS, Layer, Source, with_input_scale
 from ._formats import PREPARED, QUANTIZED
 from ._gemm import multiply
 from ._library import FORMATS, OPERATIONS, PRECISIONS, QUANTIZERS, Gemm, GemmArgs, check, columns_per_output, enum
@@ -19,6 +19,7 @@ from ._operands import expand, input_quantizer
 from ._qtensor import QTensor, check_qtensor, prepare, unprepare
 from ._quantize import quantize
 from ._reload import READ_BY_PARENT, Plain, Report, hand_over, is_given, take_update
+from ._writing import write_layer
 
 # Each is called whenever a quantized layer is made.
 ON_NEW_LAYER: list[Callable[[], object]] = []
@@ -95,8 +96,6 @@ class Projection(nn.Module):
     ) -> None:
         nn.Module.__init__(self)  # not nn.Linear's, which makes a weight
         check_qtensor("weight", weight)
-        if weight.format not in DEFAULT_DIALECTS:
-            raise ValueError(f"weight: no checkpoint can store {weight.format}, so no layer can. Use tilejit.gemm.")
         if weight.global_scale is not None and not DEFAULT_DIALECTS[weight.format].global_scale:
             raise ValueError(f"weight: no checkpoint can store a global scale for {weight.format}")
         bias = as_tensor("bias", bias, weight.device)
@@ -156,13 +155,13 @@ class Projection(nn.Module):
 
     def _hold_all(self, w: QTensor, input_scale: Tensor | None, device: torch.device) -> None:
         """Writes in place, unless the buffers are on another device."""
-        w, global_scale = self._lay_out(w.to(device)), None
+        w, global_scale = w.to(device), None
         self.one_global_scale = False
         if self.dialect.global_scale:
             given = torch.ones((), device=device) if w.global_scale is None else w.global_scale
             global_scale = expand("global_scale", given.reshape(()) if given.numel() == 1 else given, w.shape[:-1])
             self.one_global_scale = given.numel() == 1 and global_scale.numel() > 0
-        for name, tensor in (("prepared", w.data), ("outline", w.scale), ("global_scale", global_scale)):
+        for name, tensor in (self._lay_out(w) | {"global_scale": global_scale}).items():
             self._hold(name, tensor, device)
         self._hold_input_scale(input_scale, device)
         settle(self.prepared)
@@ -184,8 +183,14 @@ class Projection(nn.Module):
     def _weight_by_rows(self) -> QTensor:
         return QTensor(**self._stored(self.global_scale))
 
-    def _lay_out(self, w: QTensor) -> QTensor:
-        return prepare(w)
+    def _lay_out(self, w: QTensor) -> dict[str, Tensor | None]:
+        """The buffers that hold these weights."""
+        w = prepare(w)
+        return {"prepared": w.data, "outline": w.scale}
+
+    def _takes_input_scale(self) -> bool:
+        """A checkpoint's was calibrated for inputs in the format of its weights, and would clip others."""
+        return self.quantize_a in _TAKE_INPUT_SCALE and (self.quantize_a == self.format or not self.sources)
 
     def _stored(self, global_scale: Tensor | None) -> dict[str, Any]:
         """QTensor's arguments."""
@@ -243,7 +248,7 @@ class Projection(nn.Module):
 
     def _reload(self, layer: Layer, name: str, assign: bool) -> None:
         doubts = list(layer.doubts)
-        if self.quantize_a in _TAKE_INPUT_SCALE and self.calibrated and layer.input_scale is None:
+        if self._takes_input_scale() and self.calibrated and layer.input_scale is None:
             doubts.append(
                 f"{name or 'the layer'} no longer has an input scale, so each call computes one. A CUDA graph goes on "
                 "using the old one until it is captured again."
@@ -266,7 +271,7 @@ class Projection(nn.Module):
             held["outline"],
             held["global_scale"],
             self._parameters["bias"],
-            held["held_input_scale"] if self.calibrated and self.quantize_a in _TAKE_INPUT_SCALE else None,
+            held["held_input_scale"] if self.calibrated and self._takes_input_scale() else None,
             held["scale_ub"] if self.quantize_a in _TAKE_SCALE_UB else None,
         )
 
@@ -333,9 +338,9 @@ class StandsForLinear(nn.Linear):
 class Linear(Product, StandsForLinear, metaclass=abc.ABCMeta):  # type: ignore[misc]
     """nn.Linear with quantized weights, for inference.
 
-    `input_scale` is the global scale for `quantize_a="nvfp4"`, and `scale_ub` the bound for fp8-row. A float32 input is
-    rounded to bf16 and gives a float32 result, or under autocast takes autocast's type. `precision` is `gemm`'s, and
-    may be changed at any time.
+    `input_scale` is the global scale for a `quantize_a` of nvfp4 or fp8-tensor, and `scale_ub` the bound for fp8-row.
+    A float32 input is rounded to bf16 and gives a float32 result, or under autocast takes autocast's type. `precision`
+    is `gemm`'s, and may be changed at any time.
     """
 
     @classmethod
@@ -347,14 +352,15 @@ class Linear(Product, StandsForLinear, metaclass=abc.ABCMeta):  # type: ignore[m
         quantize_a: str | None = None,
         global_scale: Tensor | None = None,
         precision: str = "full",
+        group_size: int | None = None,
     ) -> "Linear":
-        """`global_scale` is the weights', for nvfp4. By default it is computed from them."""
+        """`global_scale` and `group_size` are `quantize`'s, for the weights."""
         if isinstance(linear, StandsForLinear):
             raise TypeError("linear: it is quantized already")
         # Outside inference mode, tensors count their changes, which `settle` needs.
         with torch.inference_mode(False):
             bias = None if linear.bias is None else linear.bias.detach().clone()
-            weight = quantize(linear.weight, format, global_scale=global_scale)
+            weight = quantize(linear.weight, format, global_scale=global_scale, group_size=group_size)
             layer = cls(weight, bias, quantize_a=quantize_a, precision=precision).train(linear.training)
         layer.activation_dtype = linear.weight.dtype
         return layer

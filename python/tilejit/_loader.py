@@ -6,7 +6,7 @@ refused.
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ._checkpoint import Checkpoint
 from ._conversions import Rules, Stacked, Tied, may_transpose
-from ._dialects import Kept, Layer, find_weight, read_layer
+from ._dialects import Kept, Layer
 from ._experts import (
     PROJECTIONS,
     Sizes,
@@ -24,6 +24,7 @@ from ._experts import (
     expert_sizes,
     find_expert_names,
     holds_experts,
+    in_one_form,
     interleaves,
     stored_gate_up_layout,
 )
@@ -33,6 +34,8 @@ from ._layers import Linear, Projection, Whole
 from ._leftovers import Leftovers, is_harmless_key
 from ._origin import Origin
 from ._other_layers import Batch, Embedding, batch_size, embedding_factor
+from ._reading import find_dialect, read_layer
+from ._scheme_reading import WHOLE_ROW, Form, Scheme
 from ._stacks import Restacked, restack_batch, restack_experts
 from ._tables import SUPPORTED
 
@@ -51,12 +54,15 @@ class Choices(NamedTuple):
     unused_tensors: Sequence[str]
 
 
+def _is_fp4(format: str) -> bool:
+    return format in QUANTIZED and (QUANTIZED[format].per_byte, QUANTIZED[format].element_kind) == (2, "float")
+
+
 def _some(keys: Sequence[str]) -> str:
     return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
 
 
-def load(model: Any, folder: Path, scheme: Mapping[str, Any], choices: Choices) -> Origin:
-    """`scheme` is the checkpoint's quantization_config."""
+def load(model: Any, folder: Path, scheme: Scheme, choices: Choices) -> Origin:
     loader = _Loader(model, Checkpoint(folder), scheme, choices)
     try:
         loader.load()
@@ -73,7 +79,7 @@ def load(model: Any, folder: Path, scheme: Mapping[str, Any], choices: Choices) 
 class _Loader:
     """Keys are the model's names. A message that is about one tensor begins with its key and a colon."""
 
-    def __init__(self, model: Any, tensors: Checkpoint, scheme: Mapping[str, Any], choices: Choices) -> None:
+    def __init__(self, model: Any, tensors: Checkpoint, scheme: Scheme, choices: Choices) -> None:
         self.model, self.tensors, self.scheme, self.choices = model, tensors, scheme, choices
         self.device, self.dtype, self.rules = choices.device, model.dtype, Rules(model)
         tensors.rename(self.rules.model_names)
@@ -81,6 +87,7 @@ class _Loader:
         self.origin = Origin(stored_names=tensors.stored_names)
         self.doubts: list[str] = []
         self.passed_over = ""
+        self.dialects = scheme.dialects()
         self.restacked: dict[str, str] = {}  # the keys that these had at first
 
     def in_stored_terms(self, message: str) -> str:
@@ -153,18 +160,40 @@ class _Loader:
         self.tensors.discard(layer.keys)
         self.doubts += layer.doubts
 
-    def _build(self, kind: type[Projection], layer: Layer, shape: Sequence[int], **options: Any) -> Any:
+    def _read(self, name: str, epilogue: str = "") -> Layer | None:
+        return read_layer(self.tensors, name, epilogue, self.dialects)
+
+    def _form(self, name: str, layer: Layer) -> Form | None:
+        """What the config says of the module of this name, which holds the layer or a part of it."""
+        stored = [self._stored_name(key).rpartition(".")[0] for key in layer.keys if key.startswith(f"{name}.")][:1]
+        return self.scheme.form_of(layer.dialect.format, [name, *stored])
+
+    def _quantizer(self, form: Form | None, format: str) -> str | None:
+        """The caller's, else the config's. FP4 inputs are only for those layers of a model that have FP4 weights."""
+        asked = self.choices.quantize_a
+        if asked and (_is_fp4(format) or not _is_fp4(asked)):
+            return asked
+        return form.quantize_a if form else None
+
+    def _build(self, kind: type[Projection], name: str, layer: Layer, shape: Sequence[int], **options: Any) -> Any:
         if layer.weight.shape != tuple(shape):
             raise ValueError(
                 f"{layer.keys[0]}: its shape is {list(layer.weight.shape)}, and config.json gives {list(shape)}"
+            )
+        form, found = self._form(name, layer), layer.weight.group_size
+        # A short last group may leave scales whose shape is that of smaller, equal groups.
+        if form and found and not layer.dialect.transposed and form.group_size not in (found, WHOLE_ROW):
+            raise ValueError(
+                f"{layer.keys[1]}: its groups have {found} weights, and config.json gives a group_size of "
+                f"{form.group_size}, which must divide the layer's {shape[-1]} inputs"
             )
         self._take(layer)
         module = kind(
             layer.weight.to(self.device),
             None if layer.bias is None else layer.bias.to(self.device, self.dtype, copy=True),
-            quantize_a=self.choices.quantize_a if QUANTIZED[layer.weight.format].takes_16_bit else None,
+            quantize_a=self._quantizer(form, layer.weight.format),
             input_scale=layer.input_scale,
-            scale_ub=self.scheme.get("activation_scale_ub"),
+            scale_ub=self.scheme.config.get("activation_scale_ub"),
             **options,
         )
         module.dialect, module.sources, module.activation_dtype = layer.dialect, layer.sources, self.dtype
@@ -175,7 +204,7 @@ class _Loader:
             raise ValueError(f"{key}: the checkpoint lacks it")
 
     def _move_rows(self, rule: Any, names: Sequence[str]) -> None:
-        layers = {name: layer for name in names if (layer := read_layer(self.tensors, name))}
+        layers = {name: layer for name in names if (layer := self._read(name))}
         moved = self.rules.move_rows(rule, layers) if len(layers) == len(names) else None
         if moved is None:
             raise ValueError(
@@ -190,10 +219,10 @@ class _Loader:
         self.origin.rearrangements.append(rearrangement)
 
     def _load_linear(self, name: str, linear: nn.Linear) -> None:
-        if layer := read_layer(self.tensors, name):
+        if layer := self._read(name):
             if linear.bias is not None:
                 self._require(name + layer.dialect.bias)
-            self.model.set_submodule(name, self._build(Linear, layer, linear.weight.shape))
+            self.model.set_submodule(name, self._build(Linear, name, layer, linear.weight.shape))
 
     def _restack(self, changes: Sequence[Restacked]) -> None:
         for change in changes:
@@ -202,20 +231,20 @@ class _Loader:
         self.origin.rearrangements += changes
 
     def _load_batch(self, name: str, linear: Any, matrices: int) -> None:
-        if find_weight(self.tensors, name):
+        if find_dialect(self.tensors, name, self.dialects):
             self._restack(restack_batch(self.tensors, name, matrices))
-        if layer := read_layer(self.tensors, name):
+        if layer := self._read(name):
             shape = matrices, linear.out_features // matrices, linear.in_features
-            self.model.set_submodule(name, self._build(Batch, layer, shape))
+            self.model.set_submodule(name, self._build(Batch, name, layer, shape))
 
     def _load_embedding(self, name: str, original: nn.Embedding) -> None:
-        if not (layer := read_layer(self.tensors, name)):
+        if not (layer := self._read(name)):
             return
         factor = embedding_factor(original, self.device)
         if factor is None or layer.bias is not None:
             kind = type(original).__name__
             raise ValueError(f"{layer.keys[0]}: it is quantized, and {kind} does more than to look up and scale rows")
-        embedding = self._build(Embedding, layer, original.weight.shape)
+        embedding = self._build(Embedding, name, layer, original.weight.shape)
         embedding.factor = factor
         self.model.set_submodule(name, embedding)
 
@@ -226,7 +255,7 @@ class _Loader:
             tied = self.model.get_submodule(head)
             if type(tied) is nn.Linear and tied.bias is None:
                 copied = layer._replace(keys=(), doubts=())
-                self.model.set_submodule(head, self._build(Linear, copied, tied.weight.shape))
+                self.model.set_submodule(head, self._build(Linear, name, copied, tied.weight.shape))
                 self.origin.rearrangements.append(Tied(head))
 
     def _fuse(self, name: str, parent: nn.Module, whole_name: str, parts: tuple[str, ...]) -> None:
@@ -234,7 +263,9 @@ class _Loader:
         if len(linears) < len(parts) or len({linear.in_features for linear in linears}) > 1:
             return
         fusion = Fusion(whole_name, (parts,), tuple(linear.out_features for linear in linears))
-        if hasattr(parent, whole_name) or not (layer := Fused(fusion, f"{name}.").read(self.tensors)):
+        if hasattr(parent, whole_name) or not (layer := Fused(fusion, f"{name}.", self.dialects).read(self.tensors)):
+            return
+        if len({self._form(f"{name}.{part}", layer) for part in parts}) > 1:
             return
         for part, linear in zip(parts, linears, strict=True):
             if linear.bias is not None:
@@ -242,11 +273,11 @@ class _Loader:
 
         shape = (sum(fusion.rows), linears[0].in_features)
         if whole_name == "gate_up_proj" and (epilogue := mlp_epilogue(parent)):
-            whole = self._build(Whole, layer, shape, epilogue=epilogue)
+            whole = self._build(Whole, f"{name}.{parts[0]}", layer, shape, epilogue=epilogue)
             parent = GatedMLP(whole, parent.get_submodule("down_proj"))
             self.model.set_submodule(name, parent)
         else:
-            whole = self._build(Whole, layer, shape)
+            whole = self._build(Whole, f"{name}.{parts[0]}", layer, shape)
             parent.add_module(whole_name, whole)
             for index, part in enumerate(parts):
                 parent.add_module(part, Part(whole, fusion.rows, index))
@@ -260,10 +291,11 @@ class _Loader:
             return ()
         (names, inner), interleaved = found, interleaves(original, epilogue)
         if interleaved:
-            layout = self.choices.gate_up_layout or ("separate" if inner else stored_gate_up_layout(self.scheme))
+            layout = self.choices.gate_up_layout or ("separate" if inner else stored_gate_up_layout(self.scheme.config))
             if layout is None:
+                version = self.scheme.config["version"]
                 raise ValueError(
-                    f"gate_up_layout: with compressed-tensors {self.scheme['version']}, each expert's gate_proj and "
+                    f"gate_up_layout: with compressed-tensors {version}, each expert's gate_proj and "
                     'up_proj may be what their names say ("separate"), or "halves" of the interleaved matrix, as '
                     "llm-compressor wrote them until late August 2026. Pass one of the two."
                 )
@@ -287,12 +319,12 @@ class _Loader:
             raise ValueError(f"{scales[0]}: these experts are quantized, and {kind} is not a kind that tilejit runs")
 
         if fusions:
-            layers = [self._read_each_expert(Fused(fusion, f"{name}.")) for fusion in fusions]
+            layers = [self._read_each_expert(Fused(fusion, f"{name}.", self.dialects)) for fusion in fusions]
         else:
             self._restack(restack_experts(self.tensors, name, sizes))
             layers = [
-                read_layer(self.tensors, f"{name}.gate_up_proj", arithmetic.epilogue if sizes.gated else ""),
-                read_layer(self.tensors, f"{name}.down_proj"),
+                self._read(f"{name}.gate_up_proj", arithmetic.epilogue if sizes.gated else ""),
+                self._read(f"{name}.down_proj"),
             ]
         if not any(layers):
             if fusions:
@@ -300,12 +332,10 @@ class _Loader:
             raise ValueError(f"{scales[0]}: tilejit does not read experts in this layout; {SUPPORTED}")
 
         projections = []
-        for projection, layer in zip(PROJECTIONS, layers, strict=True):
-            if layer is None or any(other is None or other.weight.format != layer.weight.format for other in layers):
-                raise ValueError(f"{name}: the experts' projections must all be quantized, and in one format")
+        for projection, layer in zip(PROJECTIONS, in_one_form(name, *layers), strict=True):
             if f"{name}.{projection}_bias" in self.rules.own and not all(each.has_bias for each in layer.sources):
                 raise ValueError(f"{name}.{projection}: the checkpoint does not have a bias for each expert")
-            projections.append(self._build(Projection, layer, sizes.shape(projection)))
+            projections.append(self._build(Projection, name, layer, sizes.shape(projection)))
         experts = arithmetic.build(*projections)
         for fusion in fusions:
             fusion.attach(experts)
@@ -315,17 +345,19 @@ class _Loader:
         """None if no expert is quantized."""
         if layer := fused.read(self.tensors):
             return layer
-        found = {name: find_weight(self.tensors, name) for name in fused.names()}
-        dialect = next((each[0] for each in found.values() if each), None)
+        found = {name: find_dialect(self.tensors, name, self.dialects) for name in fused.names()}
+        dialect = next(filter(None, found.values()), None)
         for name, each in found.items():
             if dialect and not each:
-                elements, scales = dialect.keys(name)[:2]
                 if f"{name}.weight" in self.tensors and self.tensors[f"{name}.weight"].element_size() > 1:
                     raise ValueError(f"{name}.weight: it is not quantized, and tilejit runs experts in one format")
-                self._require(elements)
-                self._require(scales)
-            if each and each[0] != dialect:
-                raise ValueError(f"{each[0].keys(name)[0]}: tilejit runs experts in one format, and this is a second")
+                self._require(name + dialect.elements)
+                self._require(name + dialect.telling)
+            if each and each != dialect:
+                raise ValueError(f"{name}{each.elements}: tilejit runs experts in one format, and this is a second")
+        if dialect:
+            first = fused.names()[0] + dialect.telling
+            raise ValueError(f"{first}: the experts differ in their group size, or in the type of their scales")
         return None
 
     def _stack_unquantized(self, name: str, fusion: Fusion, sizes: Sizes) -> None:

@@ -21,11 +21,16 @@ class Embedding(Projection):
         super().__init__(weight, bias, **options)
         self.num_embeddings, self.embedding_dim = weight.shape
 
-    def _lay_out(self, w: QTensor) -> QTensor:
-        return unprepare(w)
+    def _lay_out(self, w: QTensor) -> dict[str, Tensor | None]:
+        """All as bytes, which a change of the model's type leaves alone."""
+        w = unprepare(w)
+        self.scale_dtype = w.scale.dtype
+        tensors = {"prepared": w.data, "outline": w.scale, "zero": w.zero}
+        return {name: None if each is None else each.view(torch.uint8).clone() for name, each in tensors.items()}
 
     def _stored(self, global_scale: Tensor | None) -> dict[str, Any]:
-        return super()._stored(global_scale) | {"layout": "nk"}
+        own = {"layout": "nk", "scale": self.outline.view(self.scale_dtype), "zero": self.zero}
+        return super()._stored(global_scale) | own
 
     def forward(self, ids: Tensor) -> Tensor:
         rows = Layer(self._weight_by_rows(), None, None, self.dialect).select(ids.flatten()).weight

@@ -23,6 +23,7 @@ from ._library import QUANTIZERS, enum
 from ._origin import quantized_modules, settings_of
 from ._other_layers import Batch
 from ._save_hook import extend_save_pretrained
+from ._scheme_reading import Scheme
 from ._schemes import MODELOPT_FILE, quantization_config
 
 if TYPE_CHECKING:
@@ -75,7 +76,11 @@ def _read_config(folder: Path, trusted: bool, options: dict[str, Any]) -> tuple[
     return config, False
 
 
-def _check_scheme(scheme: dict[str, Any]) -> None:
+def _read_scheme(config: Any, folder: Path) -> Scheme:
+    scheme = quantization_config(config)
+    if "quant_method" not in scheme and "quant_algo" not in scheme and (folder / MODELOPT_FILE).is_file():
+        older = json.loads(_plain_json(folder / MODELOPT_FILE))
+        scheme = scheme | (older["quantization"] if isinstance(older.get("quantization"), dict) else older)
     # compressed-tensors can rotate a layer's weights and leave its inputs to be rotated as it runs.
     groups = (scheme.get("transform_config") or {}).get("config_groups") or {}
     places = (use.get("location", "") for group in groups.values() for use in group.get("apply", ()))
@@ -84,6 +89,7 @@ def _check_scheme(scheme: dict[str, Any]) -> None:
     bound = scheme.get("activation_scale_ub")
     if bound is not None and not (isinstance(bound, (int, float)) and 0 < bound < math.inf):
         raise ValueError(f"activation_scale_ub: config.json gives {bound!r}, and it must be positive and finite")
+    return Scheme(scheme)
 
 
 # ---- The model's class ----
@@ -205,12 +211,14 @@ def from_pretrained(
     unused_tensors: Iterable[str] | str = (),
     **options: Any,
 ) -> "PreTrainedModel":
-    """A transformers model, ready for inference, from a folder or a hub id with an FP4 or fp8-row checkpoint.
+    """A transformers model, ready for inference, from a folder or a hub id with a quantized checkpoint.
 
     `device`, or a `device_map` of one device, defaults to the current GPU, or the CPU without one. `dtype` is float16
-    if config.json says so, else bfloat16. `quantize_a` quantizes the inputs of FP4 layers, with the checkpoint's scales
-    where it has them. `precision="fast"` lets layers round to FP8 where that is quicker. `trust_remote_code=True` runs
-    the folder's own Python. `gate_up_layout` is "separate" or "halves", for gpt-oss with layers for each expert.
+    if config.json says so, else bfloat16. `quantize_a` is a format for the layers' inputs, or "none"; by default those
+    of FP8 layers are quantized if the config says so. `precision="fast"` lets layers round to FP8 where that is
+    quicker. `trust_remote_code=True` runs the folder's own Python.
+
+    `gate_up_layout` is "separate" or "halves", for gpt-oss with layers for each expert.
     `unused_tensors` has names, globs or `re:` patterns of tensors to pass over, which would otherwise be refused.
     Other `options` are transformers': for the hub, such as `revision`; keys of the config, such as `rms_norm_eps`;
     and for the model's constructor, such as `attn_implementation`.
@@ -223,7 +231,7 @@ def from_pretrained(
         raise TypeError(f"trust_remote_code: {trust_remote_code!r} is not True or False")
     if gate_up_layout not in (None, *GATE_UP_LAYOUTS):
         raise ValueError(f"gate_up_layout: {gate_up_layout!r} is not one of {', '.join(GATE_UP_LAYOUTS)}")
-    if quantize_a is not None:
+    if quantize_a not in (None, "none"):
         enum("quantize_a", quantize_a, QUANTIZERS)
     checked_precision(precision)
     options = without_loading_options(options)
@@ -236,7 +244,7 @@ def from_pretrained(
     path = _find_folder(folder, bool(trust_remote_code), options)
     config, is_own_config = _read_config(path, bool(trust_remote_code), options)
     config.name_or_path = path
-    _check_scheme(scheme := quantization_config(config))
+    scheme = _read_scheme(config, path)
     stored_dtype = config.dtype or config.get_text_config().dtype
     usual_dtype = torch.float16 if stored_dtype == torch.float16 else torch.bfloat16
 

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from ._dialects import COMPANIONS, DIALECTS, Dialect, Layer, find_weight, key_of, read_layer, respell, write_layer
+from ._dialects import COMPANIONS, DIALECTS, WITH_ROW_SCALES, Dialect, Layer, key_of
+from ._formats import GroupKeys, group_keys, scale_dtype
+from ._qtensor import QTensor
+from ._reading import find_dialect, read_layer
+from ._writing import respell, write_layer
 
 # PyTorch gives a module only the keys below its own name. A parent reads the others for it, and leaves the Layer, or
 # None if there is nothing to load, under the module's name and this.
@@ -20,7 +24,7 @@ class Spelling(Protocol):
     def names(self) -> Sequence[str]: ...
 
     def read(self, tensors: Mapping[str, Tensor], dialect: Dialect | None = None) -> Layer | None:
-        """In `dialect`, if that is given and of the same format."""
+        """In `dialect`, if that is given and of the same format. It is also tried first."""
 
     def write(self, layer: Layer) -> dict[str, Tensor]: ...
 
@@ -30,12 +34,13 @@ class Plain(NamedTuple):
 
     name: str
     epilogue: str = ""
+    first: Sequence[Dialect] = ()  # the dialects to try before others
 
     def names(self) -> Sequence[str]:
         return (self.name,)
 
     def read(self, tensors: Mapping[str, Tensor], dialect: Dialect | None = None) -> Layer | None:
-        layer = read_layer(tensors, self.name, self.epilogue)
+        layer = read_layer(tensors, self.name, self.epilogue, [dialect] if dialect else self.first)
         return respell(layer, dialect) if layer and dialect and dialect.format == layer.dialect.format else layer
 
     def write(self, layer: Layer) -> dict[str, Tensor]:
@@ -51,7 +56,8 @@ class Report(NamedTuple):
 
 
 def possible_keys(name: str, dialect: Dialect) -> list[str]:
-    return [*filter(None, dialect.keys(name)), *(key_of(name, suffix) for suffix in COMPANIONS)]
+    others = filter(None, (dialect.zeros, dialect.group_index, *COMPANIONS))
+    return [*filter(None, dialect.keys(name)), *(key_of(name, suffix) for suffix in others)]
 
 
 def _needed_keys(name: str, dialect: Dialect) -> list[str]:
@@ -77,6 +83,26 @@ def _on_one_device(tensors: Mapping[str, Any], spelling: Spelling, device: torch
     return own
 
 
+def _keys(w: QTensor) -> GroupKeys:
+    return group_keys(w.format, w.data, w.scale, w.zero, w.layout)
+
+
+def _describe(w: QTensor) -> str:
+    """All that a buffer of prepared weights depends on."""
+    keys, words = _keys(w), f"{w.format} {list(w.shape)}"
+    if not keys.group_size:
+        return words
+    zeros = "zero points" if keys.zeros else "no zero points"
+    return f"{words} in groups of {keys.group_size}, with {scale_dtype(w.format, keys)} scales and {zeros}"
+
+
+def _widened(layer: Layer, held: QTensor) -> Layer:
+    """With the scales for each row, or the zero points, that a module holds because it was joined to other layers."""
+    if WITH_ROW_SCALES.get(layer.weight.format) == held.format:
+        return layer.with_row_scales()
+    return layer.with_zeros() if layer.weight.group_size and _keys(held).zeros else layer
+
+
 def take_update(state: dict[str, Any], spelling: Spelling, module: Any, report: Report) -> Layer | None:
     """Takes the tensors of `module`, a Projection, out of `state`. What is missing there keeps its present value.
 
@@ -92,18 +118,19 @@ def take_update(state: dict[str, Any], spelling: Spelling, module: Any, report: 
     present = functools.cache(lambda: spelling.write(module.as_layer()))
     filled: dict[str, Tensor] = {}
     for name in spelling.names():
-        elements, scales, global_scale, _, bias = dialect.keys(name)
-        if found := find_weight(given, name):
-            if global_scale and found[0].global_scale == dialect.global_scale and global_scale not in state:
-                report.missing.append(global_scale)
-                filled[global_scale] = present()[global_scale]
-            given_bias = found[0].keys(name)[-1]
+        elements, *_, bias = dialect.keys(name)
+        if found := find_dialect(given, name, [dialect]):
+            for suffix in {dialect.global_scale, dialect.zeros} & {found.global_scale, found.zeros} - {""}:
+                if (key := key_of(name, suffix)) not in state and key in present():
+                    report.missing.append(key)
+                    filled[key] = present()[key]
+            given_bias = found.keys(name)[-1]
             has_bias = given_bias in state or bias in state
             if module.bias is not None and not has_bias and bias in present():
                 report.missing.append(bias)
                 filled[given_bias] = present()[bias]
         elif elements in state and not (elements in given and given[elements].dtype == present()[elements].dtype):
-            report.missing.append(scales)
+            report.missing.append(key_of(name, dialect.telling))
             report.errors.append(f"{elements}: it has no scales. Load unquantized weights before converting.")
             return None
         else:
@@ -111,9 +138,12 @@ def take_update(state: dict[str, Any], spelling: Spelling, module: Any, report: 
             filled |= {key: present()[key] for key in possible_keys(name, dialect) if key in present()}
 
     layer = spelling.read(_on_one_device(filled | given, spelling, device), dialect)
-    if layer is None or (layer.weight.format, layer.weight.shape) != (module.format, module.weight.shape):
-        what = layer.weight if layer else "in several formats"
-        report.errors.append(f"{spelling.names()[0] or 'weight'}: it is {what}, and the model has {module.weight}")
+    layer = layer and _widened(layer, module.weight)
+    if layer is None or _describe(layer.weight) != _describe(module.weight):
+        what = _describe(layer.weight) if layer else "in several formats"
+        report.errors.append(
+            f"{spelling.names()[0] or 'weight'}: it is {what}, and the model has {_describe(module.weight)}"
+        )
         return None
     for key in layer.keys:
         if module.bias is None and key.endswith("bias") and not key.endswith(COMPANIONS):

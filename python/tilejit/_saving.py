@@ -17,13 +17,15 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from ._conversions import Stacked, calls_gates_w1, read_as, stored_names
-from ._dialects import DIALECTS, Dialect, find_weight, is_interleaved, read_layer, respell, write_layer
+from ._dialects import Dialect, is_interleaved
 from ._experts import MIXTRAL_NAMES, USUAL_NAMES, Sizes, expert_fusions, expert_sizes, holds_experts, interleaves
 from ._formats import QUANTIZED
-from ._fusion import Fused
+from ._fusion import Fused, Part
 from ._layers import Experts, Projection
 from ._origin import ATTRIBUTE, Origin, quantized_modules, settings_of
+from ._reading import find_dialect, quantized_names, read_layer
 from ._reload import possible_keys
+from ._scheme_reading import WHOLE_ROW
 from ._schemes import (
     COMPRESSED_TENSORS,
     MODELOPT_FILE,
@@ -35,17 +37,24 @@ from ._schemes import (
     modelopt_kv_cache,
     quantization_config,
 )
+from ._tables import INPUTS
+from ._writing import respell, write_layer
 
 State = dict[str, Tensor]
 
 # ---- Tensors ----
 
 
-def _layers(state: State) -> dict[str, Dialect]:
+def _dialects_of(model: nn.Module) -> list[Dialect]:
+    """To try first. Tensors that fit several dialects are in that of the module which wrote them."""
+    dialects = dict.fromkeys(module.dialect for module in quantized_modules(model).values())
+    return sorted(dialects, key=lambda dialect: not dialect.scales)  # global scales fit the shapes of others too
+
+
+def _layers(model: nn.Module, state: State) -> dict[str, Dialect]:
     """The quantized ones."""
-    suffixes = {dialect.scales for dialect in DIALECTS.values()}
-    names = [key.removesuffix(suffix) for key in state for suffix in suffixes if key.endswith(suffix)]
-    return {name: found[0] for name in names if (found := find_weight(state, name))}
+    own = _dialects_of(model)
+    return {name: dialect for name in quantized_names(state) if (dialect := find_dialect(state, name, own))}
 
 
 def _write_each_expert(state: State, name: str, experts: Experts) -> None:
@@ -56,25 +65,27 @@ def _write_each_expert(state: State, name: str, experts: Experts) -> None:
     sizes = Sizes(count, hidden, width, transposed=False, gated=experts.gate_up_proj.weight.shape[1] > width)
     for fusion in expert_fusions(sizes, is_interleaved(experts.epilogue)):
         layer = getattr(experts, fusion.name).as_layer()
-        state.update(Fused(fusion, f"{name}.").write(respell(layer, COMPRESSED_TENSORS[layer.weight.format])))
+        state.update(Fused(fusion, f"{name}.").write(respell(layer, COMPRESSED_TENSORS[layer.dialect.format])))
 
 
 def _spell_for_one_producer(model: nn.Module, state: State) -> str:
     """Rewrites the layers that the producer, whose `quant_method` is returned, would not have written so."""
-    method = method_for(_layers(state).values())
+    method = method_for(_layers(model, state).values())
     for name, experts in model.named_modules():
         if not isinstance(experts, Experts) or method == "mxfp4":
             continue
-        if is_interleaved(experts.epilogue) or find_weight(state, f"{name}.down_proj"):
+        if is_interleaved(experts.epilogue) or find_dialect(state, f"{name}.down_proj"):
             _write_each_expert(state, name, experts)
 
-    method = method_for(_layers(state).values())
+    method = method_for(_layers(model, state).values())
     if method == "compressed-tensors":
-        for name, dialect in _layers(state).items():
-            if dialect != COMPRESSED_TENSORS[dialect.format] and (layer := read_layer(state, name)):
+        for name, dialect in _layers(model, state).items():
+            if dialect != COMPRESSED_TENSORS[dialect.format] and (layer := read_layer(state, name, first=[dialect])):
                 for key in layer.keys:
                     del state[key]
                 state.update(write_layer(respell(layer, COMPRESSED_TENSORS[dialect.format]), name))
+            elif dialect.scales and state[key := name + dialect.scales].dim() == 4:  # ModelOpt's blocks
+                state[key] = state[key][:, 0, :, 0]
     return method
 
 
@@ -112,10 +123,33 @@ class _Names:
         return {name.removesuffix(".weight"): own[key] for key in stored for name in (stored[key], key)}
 
 
+def _projections(model: nn.Module, layer: str) -> list[Projection]:
+    """The module that holds a layer's weights, or the two of the experts that it is in."""
+    module = model
+    for part in layer.split("."):
+        module = module.get_submodule(part)
+        if isinstance(module, Experts):
+            return [module.gate_up_proj, module.down_proj]
+    module = module.whole if isinstance(module, Part) else module
+    assert isinstance(module, Projection)
+    return [module]
+
+
+def _described_layer(model: nn.Module, state: State, name: str, dialect: Dialect) -> Quantized:
+    projections = _projections(model, name)
+    quantize_a = projections[0].quantize_a
+    group_size, *others = {each.weight.group_size or 0 for each in projections}
+    return Quantized(
+        dialect.format,
+        calibrated=bool(dialect.input_scale) and name + dialect.input_scale in state,
+        quantize_a=quantize_a if quantize_a in INPUTS.get(dialect.format, {}).values() else "",
+        group_size=WHOLE_ROW if others else group_size,
+        zeros=bool(dialect.zeros) and name + dialect.zeros in state,
+    )
+
+
 def _contents(model: nn.Module, state: State, names: _Names) -> Contents:
-    layers = {}
-    for name, dialect in _layers(state).items():
-        layers[name] = Quantized(dialect.format, bool(dialect.input_scale) and name + dialect.input_scale in state)
+    layers = {name: _described_layer(model, state, name, dialect) for name, dialect in _layers(model, state).items()}
     plain, experts = [], []
     for name, module in model.named_modules(remove_duplicate=False):
         if holds_experts(name, module):
@@ -157,7 +191,7 @@ def _as_stored(model: Any, state: State, origin: Origin | None, names: _Names, n
                 rearrangement.undo(state, model)
         state |= {key: kept.restore() for key, kept in origin.unused.items()}
     elif names.original_format:
-        ours = {key for name, dialect in _layers(state).items() for key in possible_keys(name, dialect)}
+        ours = {key for name, dialect in _layers(model, state).items() for key in possible_keys(name, dialect)}
         others = revert_weight_conversion(model, {key: state.pop(key) for key in list(state) if key not in ours})
     return others | {stored: state[key] for key, stored in names.of(state).items()}
 
@@ -192,7 +226,7 @@ def _warn_of_unread_experts(model: Any, saved: _Saved) -> None:
     if not experts:
         return
     # The readers of a scheme turn its elements into weights.
-    keys = [key.removesuffix("_packed") for key in saved.tensors if "scale" not in key]
+    keys = [key.removesuffix("_packed").replace(".qweight", ".weight") for key in saved.tensors if "scale" not in key]
     if (saved.scheme or quantization_config(model.config)).get("quant_method") == "mxfp4":
         keys = [key.removesuffix("_blocks") for key in keys]
     ends = tuple({f"{name.rpartition('.')[2]}.down_proj" for name in experts})
@@ -214,11 +248,11 @@ def _plan(model: Any, state: State, original_format: bool) -> _Saved:
 
     same_layers = origin is not None and origin.quantized == frozenset(quantized_modules(model))
     described = bool(earlier) or (origin is not None and MODELOPT_FILE in origin.files)
-    if origin is not None and same_layers and (not _layers(state) or (described and original_format)):
+    if origin is not None and same_layers and (not _layers(model, state) or (described and original_format)):
         files = dict(origin.files)
         if (origin.dtype, origin.settings) != (model.dtype, settings_of(model)):
             del files["config.json"]
-    elif _layers(state):
+    elif _layers(model, state):
         method = _spell_for_one_producer(model, state)
         if not earlier and origin is not None and MODELOPT_FILE in origin.files:
             earlier = modelopt_kv_cache(origin.files[MODELOPT_FILE])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ._formats import QUANTIZED
+from ._packed import zeros_or_usual
 from ._qtensor import QTensor
 
 _POWER_NAN, _E4M3_NAN = 0xFF, 0x7F
@@ -30,7 +31,21 @@ def describe_first(key: str, values: Tensor, bad: Tensor) -> str:
 
 def _nonzero_bytes(weight: QTensor) -> Tensor:
     """Whether each byte of elements holds anything but zeros, of either sign."""
+    if weight.group_size:
+        zero = zeros_or_usual(weight.zero, weight.scale).repeat_interleave(weight.group_size // 2, -1)
+        return weight.data != (zero | zero << 4)
     return (weight.data & (0xFF ^ QUANTIZED[weight.format].zero_bits)) != 0
+
+
+def _covers_any(weight: QTensor) -> Tensor:
+    """Whether each scale covers anything but zeros."""
+    facts, nonzero = QUANTIZED[weight.format], _nonzero_bytes(weight)
+    if not facts.block:
+        return nonzero.any(-1)
+    rows, columns = facts.scale_rows, (weight.group_size or facts.block) // facts.per_byte
+    padded = torch.nn.functional.pad(nonzero, (0, -nonzero.shape[-1] % columns, 0, -nonzero.shape[-2] % rows))
+    *matrices, n, k = padded.shape
+    return padded.view(*matrices, n // rows, rows, k // columns, columns).any(-1).any(-2)
 
 
 def _are_ordinary(scale: Tensor) -> bool:
@@ -44,10 +59,10 @@ def _are_ordinary(scale: Tensor) -> bool:
 def check_block_scales(key: str, weight: QTensor) -> list[str]:
     """Raises for scales that would give wrong results, and returns warnings about doubtful ones.
 
-    `weight` has its elements and block scales as bytes, or its row scales as float32.
+    `weight` has its elements and one-byte scales as bytes.
     """
     facts = QUANTIZED[weight.format]
-    scale = weight.scale.view(facts.scale_dtypes[0])
+    scale = weight.scale.view(facts.scale_dtypes[0]) if facts.has_byte_scales else weight.scale
     if facts.scale_kind == "power":  # never zero
         if (nan := scale == _POWER_NAN).any():
             raise ValueError(f"{describe_first(key, scale, nan)}, which is NaN. Quantize the layer again.")
@@ -65,16 +80,16 @@ def check_block_scales(key: str, weight: QTensor) -> list[str]:
     if (bad := ~scale.isfinite()).any():
         raise ValueError(f"{describe_first(key, scale, bad)}: a scale must be finite. Quantize the layer again.")
     doubts = []
-    if (negative := scale < 0).any():
+    if not facts.has_group_size and (negative := scale < 0).any():  # integers may have scales of either sign
         doubts.append(f"{describe_first(key, scale, negative)}: a negative scale turns the signs of its weights")
     if not (zero := scale == 0).any():
         return doubts
-    lost = zero & _nonzero_bytes(weight).reshape(*scale.shape, -1).any(-1)
+    lost = zero & _covers_any(weight)
     if not lost.any():
         return doubts
     message = f"{describe_first(key, scale, lost)}: a scale of 0 erases weights that are not zero"
-    # A block's scale has eight bits, and a producer's may round to zero where the weights are tiny.
-    whole_matrix = zero.flatten(-2).all(-1) & lost.flatten(-2).any(-1) if facts.has_byte_scales else lost
+    # A scale of 8 or 16 bits may round to zero where the weights are tiny.
+    whole_matrix = zero.flatten(-2).all(-1) & lost.flatten(-2).any(-1) if weight.scale.element_size() < 4 else lost
     if whole_matrix.any():
         raise ValueError(f"{message}. Quantize the layer again.")
     return [*doubts, message]

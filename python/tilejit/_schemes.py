@@ -11,9 +11,16 @@ from ._tables import SCHEMES
 
 MODELOPT_FILE = "hf_quant_config.json"
 
-# compressed-tensors can describe any mix of formats. Its FP8 is spelled as FBGEMM's.
+# compressed-tensors can describe any mix of formats. It spells some as other producers do.
 COMPRESSED_TENSORS = {
     format: DIALECTS.get(f"compressed-tensors-{format}", default) for format, default in DEFAULT_DIALECTS.items()
+}
+# Its names for the ways to store them, but for the usual one.
+_STORED_AS = {
+    "nvfp4": "nvfp4-pack-quantized",
+    "mxfp4": "mxfp4-pack-quantized",
+    "mxfp8": "mxfp8-quantized",
+    "int4": "pack-quantized",
 }
 # The others, by the one dialect that all layers must then be in.
 _METHODS = {DIALECTS["modelopt-nvfp4"]: "modelopt", DIALECTS["quark-mxfp4"]: "quark", DIALECTS["gpt-oss"]: "mxfp4"}
@@ -24,6 +31,9 @@ class Quantized(NamedTuple):
 
     format: str
     calibrated: bool  # it has an input scale
+    quantize_a: str  # if it is one that a config can ask for
+    group_size: int
+    zeros: bool
 
 
 class Contents(NamedTuple):
@@ -119,19 +129,42 @@ def _quark(contents: Contents, excluded: list[str]) -> dict[str, Any]:
     }
 
 
+def _operand(format: str, group_size: int = 0) -> dict[str, Any]:
+    """compressed-tensors' description of weights in a format."""
+    facts = QUANTIZED[format]
+    kind = "int" if facts.element_kind == "integer" else "float"
+    operand = {"type": kind, "num_bits": 8 // facts.per_byte, "symmetric": True, "dynamic": False}
+    if not facts.scale_rows:
+        return operand | {"strategy": "tensor"}
+    if not facts.block or group_size < 0:
+        return operand | {"strategy": "channel"}
+    if facts.scale_rows > 1:
+        return operand | {"strategy": "block", "block_structure": [facts.scale_rows, facts.block]}
+    operand |= {
+        "strategy": "tensor_group" if facts.has_global_scale else "group",
+        "group_size": group_size or facts.block,
+    }
+    return operand | {"scale_dtype": str(facts.scale_dtypes[0])} if facts.has_byte_scales else operand
+
+
+def _inputs(layer: Quantized) -> dict[str, Any] | None:
+    if layer.format == "nvfp4" and layer.calibrated:
+        return _operand(layer.format) | {"dynamic": "local", "observer": "static_minmax"}
+    if not layer.quantize_a:
+        return None
+    operand = _operand(layer.quantize_a)
+    is_static = layer.calibrated and layer.quantize_a == layer.format
+    return operand | {"dynamic": not is_static} | ({"strategy": "token"} if operand["strategy"] == "channel" else {})
+
+
 def _group(layer: Quantized) -> dict[str, Any]:
     """One of compressed-tensors' config_groups, without its targets."""
-    facts = QUANTIZED[layer.format]
-    if facts.element_kind != "float":
-        raise NotImplementedError(f"tilejit cannot yet describe {layer.format} to compressed-tensors")
-    operand = {"type": "float", "num_bits": 8 // facts.per_byte, "symmetric": True, "dynamic": False}
-    if not facts.block:
-        tokens = operand | {"strategy": "token", "dynamic": True}
-        return {"format": "float-quantized", "weights": operand | {"strategy": "channel"}, "input_activations": tokens}
-    strategy = "tensor_group" if COMPRESSED_TENSORS[layer.format].global_scale else "group"
-    weights = operand | {"strategy": strategy, "group_size": facts.block, "scale_dtype": str(facts.scale_dtypes[0])}
-    inputs = weights | {"dynamic": "local", "observer": "static_minmax"} if layer.calibrated else None
-    return {"format": f"{layer.format}-pack-quantized", "weights": weights, "input_activations": inputs}
+    weights = _operand(layer.format, layer.group_size) | {"symmetric": not layer.zeros}
+    return {
+        "format": _STORED_AS.get(layer.format, "float-quantized"),
+        "weights": weights,
+        "input_activations": _inputs(layer),
+    }
 
 
 def _compressed_tensors(contents: Contents, excluded: list[str]) -> dict[str, Any]:

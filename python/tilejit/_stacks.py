@@ -64,11 +64,11 @@ def restack_experts(tensors: Mapping[str, Tensor], name: str, sizes: Sizes) -> l
 
 def restack_batch(tensors: Mapping[str, Tensor], name: str, matrices: int) -> list[Restacked]:
     """What makes a batch of a layer that holds its matrices as one."""
-    suffixes = {suffix for dialect in DIALECTS.values() for suffix in (dialect.elements, dialect.scales)}
+    suffixes = {suffix for dialect in DIALECTS.values() for suffix in (dialect.elements, dialect.telling)}
     changes = []
     for key in sorted(name + suffix for suffix in suffixes if name + suffix in tensors):
         shape = tensors[key].shape
-        if shape.numel() == 1:
+        if shape.numel() == 1 and len(shape) < 2:  # a global scale
             continue
         if len(shape) != 2 or shape[0] % matrices:
             raise ValueError(f"{key}: its shape is {list(shape)}, and the layer's {matrices} groups need equal shares")

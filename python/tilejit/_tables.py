@@ -25,9 +25,12 @@ def read_table(name: str) -> Any:
 
 _TENSORS = read_table("dialects")
 
-# Each row has `format`, and the suffixes `elements`, `scales` and `bias`. It may have the suffixes `global_scale` and
-# `input_scale`, `divides` (those two are stored as reciprocals) and `blocked` (elements are [..., N, blocks, bytes]).
+# _dialects.Dialect has the keys of a row.
 DIALECTS: dict[str, dict[str, Any]] = _TENSORS["dialects"]
+# The dialects that only a config can choose, each with the keys and values of which any does.
+CHOSEN_BY: dict[str, dict[str, str]] = {name: row["chosen_by"] for name, row in DIALECTS.items() if "chosen_by" in row}
+# By the formats of the weights and of a config's activations, the quantize_a that layers get. Others get none.
+INPUTS: dict[str, dict[str, str]] = _TENSORS["inputs"]
 # The suffix of a tensor that gives away a scheme that tilejit lacks, and what to call that scheme.
 OTHER_SCHEMES: dict[str, str] = _TENSORS["other_schemes"]
 # What follows the name of a parameter that stacks experts, and the suffix of the same tensor in a layer.

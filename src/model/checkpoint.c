@@ -99,9 +99,63 @@ void tj_checkpoint_close(tj_checkpoint *checkpoint) {
         tj_buffer_free(&shard->path);
         free(shard);
     }
+    while (checkpoint->made) {
+        tj_made_tensor *made = checkpoint->made;
+        checkpoint->made = made->next;
+        free(made);
+    }
     json_decref(checkpoint->index);
     free(checkpoint->path);
     *checkpoint = (tj_checkpoint){0};
+}
+
+tilejit_status tj_checkpoint_remake(tj_checkpoint *checkpoint, tj_tensor *tensor, tj_dtype dtype, tj_shape shape,
+                                    uint8_t **bytes) {
+    const int64_t size = tj_shape_count(shape) * tj_dtypes[dtype].bytes;
+    tj_made_tensor *made = calloc(1, sizeof *made + (size_t)size);
+    if (!made) return TJ_OUT_OF_MEMORY();
+    made->next = checkpoint->made;
+    checkpoint->made = made;
+    tensor->dtype = dtype;
+    tensor->dtype_name = tj_dtypes[dtype].name;
+    tensor->shape = shape;
+    tensor->bytes = size;
+    tensor->data = *bytes = made->bytes;
+    return TILEJIT_OK;
+}
+
+static size_t folder_length(const tj_checkpoint *checkpoint) {
+    const char *slash = strrchr(checkpoint->path, '/');
+    return slash ? (size_t)(slash + 1 - checkpoint->path) : 0;
+}
+
+static bool has_any(const json_t *config, json_t *values) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (values, key, value)
+        if (json_equal(json_object_get(config, key), value)) return true;
+    return false;
+}
+
+tilejit_status tj_checkpoint_config_says(const tj_checkpoint *checkpoint, json_t *values, bool *says) {
+    static const char *const names[] = {"config.json", "quantize_config.json"};
+    tilejit_status status = TILEJIT_OK;
+    *says = false;
+    for (int i = 0; i < TJ_COUNT(names) && status == TILEJIT_OK && !*says; i++) {
+        tj_buffer path = {0};
+        json_t *root = NULL;
+        struct stat about;
+        tj_buffer_printf(&path, "%.*s%s", (int)folder_length(checkpoint), checkpoint->path, names[i]);
+        status = tj_buffer_status(&path);
+        if (status == TILEJIT_OK && stat(path.data, &about) == 0)
+            status = tj_json_file_read(path.data, MAX_INDEX_BYTES, &root);
+        const json_t *text = json_object_get(root, "text_config");
+        *says = has_any(root, values) || has_any(json_object_get(root, "quantization_config"), values) ||
+                has_any(json_object_get(text, "quantization_config"), values);
+        json_decref(root);
+        tj_buffer_free(&path);
+    }
+    return status;
 }
 
 /* This goes by the text alone, since in a hub cache every file is a link that leads out of the folder. */
@@ -121,9 +175,8 @@ tilejit_status tj_checkpoint_find(tj_checkpoint *checkpoint, const char *name, t
     if (!shard || !stays_inside(shard))
         return TJ_TENSOR_INVALID(tensor, "expected the name of a file within the index's folder");
 
-    const char *slash = strrchr(checkpoint->path, '/');
     const tj_safetensors *file = NULL;
-    TJ_TRY(open_shard(checkpoint, slash ? (size_t)(slash + 1 - checkpoint->path) : 0, shard, &file));
+    TJ_TRY(open_shard(checkpoint, folder_length(checkpoint), shard, &file));
     TJ_TRY(tj_safetensors_find(file, name, tensor));
     return tensor->present ? TILEJIT_OK : TJ_TENSOR_INVALID(tensor, "the index puts it in this file, which lacks it");
 }

@@ -1,6 +1,8 @@
 #include "model/layer.h"
 
+#include "model/dialect.h"
 #include "model/neighbours.h"
+#include "model/packed.h"
 #include "model/table.h"
 #include "support/names.h"
 #include "support/numbers.h"
@@ -96,30 +98,49 @@ static const char *scheme_of(const tj_tensor *elements, const tj_tensor *scales)
     const bool fp8 = strncmp(elements->dtype_name, "F8", 2) == 0;
     if (tj_is_float(elements->dtype)) return "unquantized weights";
     if (!scales->present) return "weights without scales";
-    if (elements->dtype_name[0] == 'I') return "integer weights";
+    if (elements->dtype == TJ_DTYPE_I32)
+        return "packed integer weights, unless they have 4 bits and these scales cut them into equal groups of a "
+               "multiple of 32,";
+    if (elements->dtype_name[0] == 'I') return "integer weights of this type";
     if (fp8 && elements->dtype != TJ_DTYPE_F8_E4M3) return "FP8 weights other than E4M3";
-    if (fp8 && tj_shape_count(scales->shape) == 1) return "FP8 weights with one scale per tensor";
-    if (fp8) return tj_is_float(scales->dtype) ? "block-scaled FP8 weights" : "MXFP8 weights";
-    return tj_is_float(scales->dtype) ? "packed integer weights" : "FP4 weights with scales of this type and shape";
+    if (fp8) return "FP8 weights with scales of this type and shape";
+    return tj_is_float(scales->dtype) ? "packed integer weights in bytes"
+                                      : "FP4 weights with scales of this type and shape";
 }
 
-/* `misfit` has the tensors of the last dialect whose name for the elements was there, if any was. */
+/* Adds to the error what the scales of that name could have been. */
+static tilejit_status add_expected_scales(reader *from, const tj_operand_tensors *misfit) {
+    tj_buffer expected = {0};
+    const char *name = NULL;
+    json_t *dialect = NULL;
+    json_object_foreach (from->dialects, name, dialect)
+        if (listed_name(from, tj_row_text(dialect, "elements")) == misfit->elements.name &&
+            listed_name(from, tj_dialect_scales(dialect)) == misfit->scales.name)
+            tj_dialect_expect(dialect, &misfit->elements, &expected);
+    if (expected.size) tj_set_error("%s. Expected %s.", tilejit_last_error(), tj_buffer_text(&expected));
+    tj_buffer_free(&expected);
+    return TILEJIT_ERROR_INVALID;
+}
+
+/* `misfit` has the tensors of the last dialect whose names were there, or only its name for the elements. */
 static tilejit_status refuse(reader *from, const tj_operand_tensors *misfit) {
     const tj_tensor *elements = &misfit->elements, *scales = &misfit->scales;
     const bool unquantized = elements->present && tj_is_float(elements->dtype);
     const char *foreign = scales->present || unquantized ? NULL : find_foreign_tensor(from);
     if (foreign) return refuse_layout(from, foreign);
     if (!elements->present) return refuse_missing(from);
-    return TJ_TENSOR_INVALID(scales->present && !unquantized ? scales : elements, "%s are not supported; %s",
-                             scheme_of(elements, scales), tj_row_text(from->table, "supported"));
+    tj_tensor_set_error(scales->present && !unquantized ? scales : elements, "%s are not supported; %s",
+                        scheme_of(elements, scales), tj_row_text(from->table, "supported"));
+    return scales->present ? add_expected_scales(from, misfit) : TILEJIT_ERROR_INVALID;
 }
 
-static tilejit_status refuse_other_schemes(reader *from) {
+/* Two producers may use one name. It gives nothing away if it is that of the `scales` which a dialect has found. */
+static tilejit_status refuse_other_schemes(reader *from, const tj_tensor *scales) {
     const char *suffix = NULL;
     json_t *scheme = NULL;
     json_object_foreach (json_object_get(from->table, "other_schemes"), suffix, scheme) {
         const char *name = listed_name(from, suffix);
-        if (!name) continue;
+        if (!name || name == scales->name) continue;
         return TJ_INVALID("%s: %s: %s are not supported; %s", from->checkpoint->path, name, json_string_value(scheme),
                           tj_row_text(from->table, "supported"));
     }
@@ -128,31 +149,22 @@ static tilejit_status refuse_other_schemes(reader *from) {
 
 /* ---- Reading ---- */
 
-/* Whether the types and shapes are the dialect's. Joins the blocks of a row. */
-static bool fits(const json_t *dialect, tj_tensor *elements, const tj_tensor *scales) {
-    const tilejit_format format = tj_row_format(dialect);
-    const bool blocked = tj_row_flag(dialect, "blocked");
-    if (!scales->present || elements->shape.rank < (blocked ? 3 : 2)) return false;
-    if (!tj_holds_elements(elements->dtype, format) || !tj_holds_scales(scales->dtype, format)) return false;
-    /* Untyped bytes under scales of a float type are integers. */
-    if (tj_has_row_scales(format) && elements->dtype == TJ_DTYPE_U8) return false;
-
-    const int64_t block_bytes = tj_row_bytes(format, tj_block_k(format));
-    if (blocked) {
-        if (tj_size_from_end(elements->shape, 1) != block_bytes) return false;
-        elements->shape =
-            tj_shape_append(tj_shape_drop(elements->shape, 2), tj_size_from_end(elements->shape, 2) * block_bytes);
-    }
-    const tj_shape rows = tj_shape_drop(elements->shape, 1);
-    const int64_t bytes = tj_size_from_end(elements->shape, 1);
-    if (tj_has_row_scales(format))
-        return tj_shape_equal(scales->shape, rows) || tj_shape_equal(scales->shape, tj_shape_append(rows, 1));
-    return bytes % block_bytes == 0 && tj_shape_equal(scales->shape, tj_shape_append(rows, bytes / block_bytes));
+static tilejit_status read_packed(reader *from, const json_t *dialect, tj_operand_tensors *weights) {
+    tj_tensor group_index, shape;
+    TJ_TRY(find(from, tj_row_text(dialect, "zeros"), &weights->zeros));
+    if (!weights->zeros.present && !tj_row_flag(dialect, "optional_zeros"))
+        return TJ_INVALID("%s: %s: these int4 weights lack this tensor, their zero points", from->checkpoint->path,
+                          name_with(from, tj_row_text(dialect, "zeros")));
+    TJ_TRY(find(from, tj_row_text(dialect, "group_index"), &group_index));
+    TJ_TRY(find(from, ".weight_shape", &shape));
+    return tj_packed_read(from->checkpoint, dialect, &group_index, &shape, weights);
 }
 
 static tilejit_status read_rest(reader *from, json_t *dialect, tj_operand_tensors *weights) {
     static const char experts_bias[] = "_bias"; /* transformers' name for it, whoever quantized the experts */
     weights->format = tj_row_format(dialect);
+    TJ_TRY(tj_has_group_size(weights->format) ? read_packed(from, dialect, weights)
+                                              : tj_dialect_read(from->checkpoint, dialect, weights));
     weights->global_scale_divides = tj_row_flag(dialect, "divides");
     const char *global_scale = tj_row_text(dialect, "global_scale");
     TJ_TRY(find(from, global_scale, &weights->global_scale));
@@ -167,19 +179,30 @@ static tilejit_status read_rest(reader *from, json_t *dialect, tj_operand_tensor
     return tj_operand_check_scales(weights);
 }
 
-static tilejit_status read_layer(reader *from, tj_operand_tensors *weights) {
-    TJ_TRY(refuse_other_schemes(from));
-    tj_operand_tensors misfit = {0};
+/* Finds the first dialect that fits, unless the config chooses a later one. Without any, `weights` is the misfit. */
+static tilejit_status choose_dialect(reader *from, tj_operand_tensors *weights, json_t **chosen) {
     const char *name = NULL;
     json_t *dialect = NULL;
     json_object_foreach (from->dialects, name, dialect) {
-        TJ_TRY(find(from, tj_row_text(dialect, "elements"), &weights->elements));
-        if (!weights->elements.present) continue;
-        TJ_TRY(find(from, tj_row_text(dialect, "scales"), &weights->scales));
-        misfit = *weights;
-        if (fits(dialect, &weights->elements, &weights->scales)) return read_rest(from, dialect, weights);
+        json_t *chosen_by = json_object_get(dialect, "chosen_by");
+        tj_operand_tensors found = {0};
+        if (*chosen && !chosen_by) continue;
+        TJ_TRY(find(from, tj_row_text(dialect, "elements"), &found.elements));
+        if (!found.elements.present) continue;
+        TJ_TRY(find(from, tj_dialect_scales(dialect), &found.scales));
+        bool fits = tj_dialect_fits(dialect, &found.elements, &found.scales);
+        if (fits && chosen_by) TJ_TRY(tj_checkpoint_config_says(from->checkpoint, chosen_by, &fits));
+        if (fits) *chosen = dialect;
+        if (fits || (!*chosen && (found.scales.present || !weights->scales.present))) *weights = found;
     }
-    return refuse(from, &misfit);
+    return TILEJIT_OK;
+}
+
+static tilejit_status read_layer(reader *from, tj_operand_tensors *weights) {
+    json_t *dialect = NULL;
+    TJ_TRY(choose_dialect(from, weights, &dialect));
+    TJ_TRY(refuse_other_schemes(from, &weights->scales));
+    return dialect ? read_rest(from, dialect, weights) : refuse(from, weights);
 }
 
 tilejit_status tj_layer_read(tj_checkpoint *checkpoint, const char *layer, tj_operand_tensors *weights) {

@@ -44,7 +44,7 @@ typedef struct block {
 typedef struct part {
     const char *name;
     int64_t n;
-    tilejit_format weights;
+    tj_form weights;
 } part;
 
 static const char *text_of(const reader *r, const char *key) { return tj_row_text(r->architecture.row, key); }
@@ -74,9 +74,10 @@ static tilejit_status find_weights(reader *r, const block *where, const json_t *
         return tj_scheme_weights(&r->scheme, &module, &one->weights);
     }
     /* A layer's experts share a format, so the first that is quantized speaks for them all. */
-    one->weights = TILEJIT_NO_FORMAT;
-    for (int64_t expert = 0; expert < r->layers.experts && !one->weights; expert++) {
+    one->weights = (tj_form){0};
+    for (int64_t expert = 0; expert < r->layers.experts && !one->weights.format; expert++) {
         tj_module_start(&module, r->naming);
+        module.is_expert = true;
         name_expert(r, where, product, one->name, layer, expert, &module);
         TJ_TRY(tj_scheme_weights(&r->scheme, &module, &one->weights));
     }
@@ -87,10 +88,10 @@ static tilejit_status find_weights(reader *r, const block *where, const json_t *
 
 /* Unless it is unquantized or listed already. */
 static tilejit_status add_shape(tj_model *model, const char *label, const char *name, tj_model_shape shape) {
-    if (!shape.weights) return TILEJIT_OK;
+    if (!shape.weights.format) return TILEJIT_OK;
     (void)snprintf(shape.name, sizeof shape.name, "%s%s", label, name);
     for (const tj_model_shape *old = model->shapes; old && old < model->shapes + model->count; old++)
-        if (old->weights == shape.weights && old->n == shape.n && old->k == shape.k &&
+        if (tj_same_form(old->weights, shape.weights) && old->n == shape.n && old->k == shape.k &&
             strcmp(old->name, shape.name) == 0)
             return TILEJIT_OK;
     tj_model_shape *grown = tj_reserve(model->shapes, sizeof *grown, model->count + 1, &model->capacity);
@@ -133,6 +134,22 @@ static tilejit_status measure(const tj_sizes *sizes, const json_t *product, meas
     return TILEJIT_OK;
 }
 
+/* Whether a block of scales would cover rows of two parts. Both products of an expert layer go by its gate and up. */
+static bool straddles(const block *where, const measured *found) {
+    const int rows = tj_formats[found->parts[0].weights.format].scale_rows;
+    if (rows <= 1) return false;
+    if (where->groups)
+        return json_object_size(json_object_get(json_array_get(where->products, 0), "parts")) > 1 &&
+               where->width % rows;
+    for (int i = 0; i < found->count - 1; i++)
+        if (found->parts[i].n % rows) return true;
+    return false;
+}
+
+static tilejit_format with_scales_for_each_row(tilejit_format format) {
+    return tj_find_format(tj_formats[format].element, tj_formats[format].scale, 1, tj_formats[format].scale_k);
+}
+
 /* Parts in one format run as one product, and otherwise each runs on its own. */
 static tilejit_status add_parts(reader *r, const block *where, const json_t *product, const measured *found) {
     const part *parts = found->parts;
@@ -143,10 +160,11 @@ static tilejit_status add_parts(reader *r, const block *where, const json_t *pro
                             .weights = parts[0].weights};
     bool alike = true;
     for (int i = 0; i < found->count; i++) {
-        alike = alike && parts[i].weights == shape.weights;
+        alike = alike && tj_same_form(parts[i].weights, shape.weights);
         shape.n += parts[i].n;
     }
     if (alike) {
+        if (straddles(where, found)) shape.weights.format = with_scales_for_each_row(shape.weights.format);
         if (tj_row_says(product, "activation", tj_is_gated(r->epilogue) ? "gated" : "ungated"))
             shape.epilogue = r->epilogue;
         return add_shape(r->model, where->label, tj_row_text(product, "name"), shape);
@@ -302,6 +320,8 @@ static tilejit_status add_routed_experts(reader *r) {
     if (experts.top_k > r->layers.experts)
         return TJ_JSON_INVALID(r->config, top_k_key, "more than the %" PRId64 " experts", r->layers.experts);
 
+    if (tj_row_flag(r->architecture.row, "weighs_inputs")) experts.top_k = 1; /* each choice is a token of its own */
+
     const int64_t padding = tj_row_number(r->architecture.row, "expert_width_multiple");
     if (r->options->ep > 1)
         TJ_TRY(tj_size_split(r->config, count_key, "--ep", r->options->ep, &experts.groups));
@@ -318,7 +338,7 @@ static tilejit_status add_head(reader *r) {
     tj_model_shape shape = {0};
     tj_module_of_head(&head, r->naming);
     TJ_TRY(tj_scheme_head_weights(&r->scheme, &head, &shape.weights));
-    if (!shape.weights) return TILEJIT_OK;
+    if (!shape.weights.format) return TILEJIT_OK;
     TJ_TRY(tj_size_read(r->config, "vocab_size", &shape.n));
     TJ_TRY(tj_size_read(r->config, "hidden_size", &shape.k));
     if (r->options->tp > 1) shape.n = tj_ceil_div(tj_round_up(shape.n, VOCABULARY_MULTIPLE), r->options->tp);

@@ -1,7 +1,7 @@
 /* The quantized linear layers of a model, as one rank of a server holds them, from its config.json. */
 #pragma once
 
-#include "format/formats.h"
+#include "model/form.h"
 
 enum { TJ_MAX_MODEL_LAYERS = 1024, TJ_MAX_MODEL_EXPERTS = 4096, TJ_MAX_MODEL_DEGREE = 4096 };
 
@@ -17,7 +17,7 @@ typedef struct tj_model_shape {
     int64_t n, k, batch;       /* a batch of 0 is one matrix */
     int64_t groups, top_k;     /* 0 outside routed experts */
     tilejit_epilogue epilogue; /* a gate_up's activation, if tilejit can fuse it */
-    tilejit_format weights;
+    tj_form weights;
 } tj_model_shape;
 
 typedef struct tj_model {

@@ -49,7 +49,8 @@ static tilejit_status add_expert_layer(const tj_model_shape *shape, tj_problem p
     return add_prepared_and_not(problem, &others, workload);
 }
 
-static tj_problem product_of(const tj_model_shape *shape, tilejit_format a, tilejit_format b) {
+static tj_problem product_of(const tj_model *model, const tj_model_shape *shape, tilejit_format a, tilejit_format b) {
+    const tj_form form = b == shape->weights.format ? shape->weights : tj_usual_form(b);
     tj_problem problem = {.m_first = 1,
                           .m = TJ_MODEL_TOKENS * tj_max(1, shape->top_k),
                           .n = shape->n,
@@ -57,10 +58,28 @@ static tj_problem product_of(const tj_model_shape *shape, tilejit_format a, tile
                           .batch = shape->batch,
                           .groups = shape->groups,
                           .a = a,
-                          .b = b};
-    /* 16-bit activations meet row-scaled weights only once quantized. */
-    if (tj_has_row_scales(b) && !tj_is_quantized(a)) problem.quantize_a = b;
+                          .b = b,
+                          .quantize_a = tj_is_quantized(a) ? TILEJIT_NO_FORMAT : form.quantize_a,
+                          .group_size = form.group_size,
+                          .zeros = form.zeros,
+                          .b_scale_type = form.scale_type};
+    /* A checkpoint's scales keep their type, whatever a word makes of the activations. */
+    if (form.group_size && !form.scale_type) problem.b_scale_type = model->activations;
     return problem;
+}
+
+/* As in from_pretrained, FP4 inputs are only for those layers of a mixed model that have FP4 weights. */
+static bool ignores_quantize_a(const tj_model_shape *shape, const tj_pattern *words) {
+    const tj_key_value *asked = (const tj_key_value *)words->values[TJ_PROBLEM_QUANTIZE_A].data;
+    return tj_pattern_has(words, TJ_PROBLEM_QUANTIZE_A) && tj_has_fp4_elements((tilejit_format)asked->first) &&
+           !tj_pattern_has(words, TJ_PROBLEM_B) && !tj_has_fp4_elements(shape->weights.format);
+}
+
+/* The first b= is already in the shape, where fusing may have changed it. */
+static bool is_wanted_b(const tj_model_shape *shape, const tj_pattern *words, tilejit_format b) {
+    const tj_key_value *asked = (const tj_key_value *)words->values[TJ_PROBLEM_B].data;
+    if (b == shape->weights.format) return true;
+    return tj_pattern_has(words, TJ_PROBLEM_B) && b != asked->first && is_wanted(words, TJ_PROBLEM_B, b, b);
 }
 
 static tilejit_status add_shape(const tj_model *model, const tj_model_shape *shape, adder add, const tj_pattern *words,
@@ -68,11 +87,11 @@ static tilejit_status add_shape(const tj_model *model, const tj_model_shape *sha
     /* quantize_a depends on both formats, so their lists are expanded here. The copy borrows the other keys. */
     tj_pattern others = *words;
     others.values[TJ_PROBLEM_A] = others.values[TJ_PROBLEM_B] = (tj_buffer){0};
+    if (ignores_quantize_a(shape, words)) others.values[TJ_PROBLEM_QUANTIZE_A] = (tj_buffer){0};
     for (int b = 0; b < TJ_FORMAT_COUNT; b++)
         for (int a = 0; a < TJ_FORMAT_COUNT; a++)
-            if (is_wanted(words, TJ_PROBLEM_A, model->activations, a) &&
-                is_wanted(words, TJ_PROBLEM_B, shape->weights, b))
-                TJ_TRY(add(shape, product_of(shape, a, b), &others, workload));
+            if (is_wanted(words, TJ_PROBLEM_A, model->activations, a) && is_wanted_b(shape, words, b))
+                TJ_TRY(add(shape, product_of(model, shape, a, b), &others, workload));
     return TILEJIT_OK;
 }
 

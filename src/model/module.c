@@ -39,6 +39,7 @@ static void add_renamed(tj_module *module, int count) {
 
 void tj_module_start(tj_module *module, tj_naming naming) {
     module->naming = naming;
+    module->is_expert = false;
     module->name_count = module->nesting_count = 0;
 }
 

@@ -19,6 +19,7 @@ typedef struct tj_naming {
  * for each renaming. */
 typedef struct tj_module {
     tj_naming naming;
+    bool is_expert; /* a routed one */
     char names[TJ_MAX_MODULE_NAMES][TJ_MAX_NESTINGS][TJ_MAX_MODULE_NAME + 1];
     int name_count, nesting_count;
 } tj_module;

@@ -13,13 +13,6 @@ const char *tj_suffix_in_layer(const char *tensor, const char *layer) {
     return suffix[0] == '.' || !suffix[0] ? suffix : NULL;
 }
 
-static bool is_all_zero(const tj_tensor *tensor) {
-    const uint8_t *bytes = tensor->data;
-    for (int64_t i = 0; i < tensor->bytes; i++)
-        if (bytes[i]) return false;
-    return true;
-}
-
 /* `suffix` is the end of the tensor's `name`, with the dot or underscore before it. */
 static tilejit_status expect_harmless(tj_checkpoint *checkpoint, const json_t *table, const char *name,
                                       const char *suffix) {
@@ -28,14 +21,14 @@ static tilejit_status expect_harmless(tj_checkpoint *checkpoint, const json_t *t
     if (tj_list_holds(json_object_get(table, "harmless_if_zero"), last_part)) {
         tj_tensor tensor;
         TJ_TRY(tj_checkpoint_find(checkpoint, name, &tensor));
-        if (is_all_zero(&tensor)) return TILEJIT_OK;
+        if (tj_tensor_is_all_zero(&tensor)) return TILEJIT_OK;
     }
     return TJ_INVALID("%s: %s: this tensor may change what the layer computes, and tilejit does not apply it",
                       checkpoint->path, name);
 }
 
 static bool is_read(const json_t *dialect, const char *suffix) {
-    static const char *const roles[] = {"elements", "scales", "global_scale", "bias"};
+    static const char *const roles[] = {"elements", "scales", "global_scale", "zeros", "group_index", "bias"};
     for (int i = 0; i < TJ_COUNT(roles); i++)
         if (tj_row_says(dialect, roles[i], suffix)) return true;
     return false;

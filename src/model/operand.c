@@ -8,14 +8,18 @@
 
 #define REMEDY "Quantize the layer again."
 
-/* Whether the elements in the `index`-th run of `bytes` bytes are all zero, of either sign. */
-static bool elements_are_zero(const tj_operand_tensors *weights, int64_t index, int64_t bytes) {
-    const double *values = tj_values_of(tj_formats[weights->format].element);
+/* Whether the elements in `bytes` bytes from `first` are all zero, of either sign, or integers that equal `zero`. */
+static bool elements_are_zero(const tj_operand_tensors *weights, int64_t first, int64_t bytes, int zero) {
+    const double *values =
+        tj_has_group_size(weights->format) ? NULL : tj_values_of(tj_formats[weights->format].element);
     const int bits = tj_element_bits(weights->format), mask = (1 << bits) - 1;
-    const uint8_t *run = (const uint8_t *)weights->elements.data + index * bytes;
-    for (int64_t i = 0; i < bytes; i++)
-        for (int shift = 0; shift < 8; shift += bits)
-            if (values[run[i] >> shift & mask] != 0) return false;
+    const uint8_t *run = (const uint8_t *)weights->elements.data + first;
+    for (int64_t i = 0; i < bytes; i++) {
+        for (int shift = 0; shift < 8; shift += bits) {
+            const int code = run[i] >> shift & mask;
+            if (values ? values[code] != 0 : code != zero) return false;
+        }
+    }
     return true;
 }
 
@@ -26,10 +30,31 @@ static double scale_at(const tj_operand_tensors *weights, int64_t index) {
     return tj_decode(tj_formats[weights->format].scale, ((const uint8_t *)weights->scales.data)[index]);
 }
 
+/* Whether the weights that the `index`-th scale covers are all zero. */
+static bool covers_only_zeros(const tj_operand_tensors *weights, int64_t index) {
+    const tj_shape shape = weights->elements.shape;
+    const int64_t n = tj_size_from_end(shape, 2), row_bytes = tj_size_from_end(shape, 1);
+    if (tj_has_row_scales(weights->format)) return elements_are_zero(weights, index * row_bytes, row_bytes, 0);
+
+    const int64_t columns = tj_size_from_end(weights->scales.shape, 1),
+                  scale_rows = tj_size_from_end(weights->scales.shape, 2);
+    const int64_t bytes = tj_has_group_size(weights->format)
+                              ? row_bytes / columns
+                              : tj_row_bytes(weights->format, tj_block_k(weights->format));
+    const int64_t rows = tj_formats[weights->format].scale_rows, matrix = index / columns / scale_rows;
+    const int64_t first_row = index / columns % scale_rows * rows, first_byte = index % columns * bytes;
+    int zero = tj_has_group_size(weights->format) ? TJ_USUAL_ZERO_POINT : 0;
+    if (weights->zeros.present) zero = ((const uint8_t *)weights->zeros.data)[index];
+    for (int64_t row = first_row; row < tj_min(first_row + rows, n); row++)
+        if (!elements_are_zero(weights, (matrix * n + row) * row_bytes + first_byte,
+                               tj_min(bytes, row_bytes - first_byte), zero))
+            return false;
+    return true;
+}
+
 /* Checks `count` scales from `first`, which are those of one matrix. */
 static tilejit_status check_matrix(const tj_operand_tensors *weights, int64_t first, int64_t count) {
     const tj_tensor *scales = &weights->scales;
-    const int64_t bytes_per_scale = weights->elements.bytes / tj_shape_count(scales->shape);
     int64_t zeros = 0, erasing = -1;
     for (int64_t i = first; i < first + count; i++) {
         const double scale = scale_at(weights, i);
@@ -38,18 +63,19 @@ static tilejit_status check_matrix(const tj_operand_tensors *weights, int64_t fi
                                      isnan(scale) ? "NaN" : "infinite");
         if (scale != 0) continue;
         zeros++;
-        if (erasing < 0 && !elements_are_zero(weights, i, bytes_per_scale)) erasing = i;
+        if (erasing < 0 && !covers_only_zeros(weights, i)) erasing = i;
     }
     if (erasing < 0) return TILEJIT_OK;
     tj_tensor_set_error(scales, "value %" PRId64 " is 0, which erases weights that are not zero", erasing);
-    if (zeros == count || tj_has_row_scales(weights->format)) return TJ_INVALID("%s. " REMEDY, tilejit_last_error());
-    /* A block's scale has eight bits, and a producer's may round to zero where the weights are tiny. */
+    if (zeros == count || tj_formats[weights->format].scale == TJ_F32)
+        return TJ_INVALID("%s. " REMEDY, tilejit_last_error());
+    /* A scale of 8 or 16 bits may round to zero where the weights are tiny. */
     tj_log(TILEJIT_LOG_WARN, "%s", tilejit_last_error());
     return TILEJIT_OK;
 }
 
 tilejit_status tj_operand_check_scales(const tj_operand_tensors *weights) {
-    const int64_t count = tj_shape_count(weights->scales.shape);
+    const int64_t count = weights->scales.present ? tj_shape_count(weights->scales.shape) : 0;
     if (!count) return TILEJIT_OK;
     const int64_t per_matrix = count / tj_shape_count(tj_shape_drop(weights->elements.shape, 2));
     for (int64_t first = 0; first < count; first += per_matrix) TJ_TRY(check_matrix(weights, first, per_matrix));
@@ -111,7 +137,7 @@ tilejit_status tj_operand_spread_global_scale(const tj_operand_tensors *weights,
         const float stored = (float)tj_tensor_float(tensor, index);
         multipliers[row] = weights->global_scale_divides ? 1 / stored : stored;
         if (isfinite(multipliers[row]) && multipliers[row] > 0) continue;
-        if (!elements_are_zero(weights, row, tj_size_from_end(shape, 1)))
+        if (!elements_are_zero(weights, row * tj_size_from_end(shape, 1), tj_size_from_end(shape, 1), 0))
             return TJ_TENSOR_INVALID(tensor,
                                      "value %" PRId64 " is %g, and a global scale must be positive and finite. " REMEDY,
                                      index, stored);

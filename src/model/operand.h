@@ -4,6 +4,8 @@
 #include "format/epilogues.h"
 #include "model/tensor.h"
 
+enum { TJ_USUAL_ZERO_POINT = 8 }; /* of integer weights that have none of their own */
+
 /* Its scales may be in any layout; a checkpoint's are in rows. */
 typedef struct tj_operand_tensors {
     tilejit_format format; /* TILEJIT_NO_FORMAT where the tensors do not say */

@@ -76,7 +76,7 @@ typedef tilejit_status (*judge)(const tj_json_section *section, const json_t *me
 
 /* Reads an object that has such a section under each target. */
 static tilejit_status read_sections(const tj_json_section *config, const char *key, judge judge_section,
-                                    tj_scheme *scheme) {
+                                    const json_t *method, tj_scheme *scheme) {
     tj_json_section sections, section;
     TJ_TRY(tj_json_child(config, key, &sections));
     const char *target = NULL;
@@ -85,20 +85,12 @@ static tilejit_status read_sections(const tj_json_section *config, const char *k
         json_t *verdict = NULL;
         TJ_TRY(add_entry(&scheme->targets, config, key, target));
         TJ_TRY(tj_json_child(&sections, target, &section));
-        TJ_TRY(judge_section(&section, scheme->method, &verdict));
+        TJ_TRY(judge_section(&section, method, &verdict));
         const tilejit_status status = set_verdict(scheme, target, verdict);
         json_decref(verdict);
         TJ_TRY(status);
     }
     return TILEJIT_OK;
-}
-
-/* ---- The layout "fixed": transformers' own methods each have one format ---- */
-
-static tilejit_status read_fixed(const tj_json_section *config, tj_scheme *scheme) {
-    const tilejit_format format = tj_row_format(scheme->method);
-    if (!format) return refuse_name(config, "quant_method", &scheme->fallback);
-    return tj_verdict_of_format(format, &scheme->fallback);
 }
 
 /* ---- The layout "algorithm": ModelOpt names one for the whole model, or one for each layer ---- */
@@ -113,7 +105,7 @@ static tilejit_status judge_algorithm(const tj_json_section *section, const json
     const int64_t block = tj_block_k(format);
     int64_t given = block;
     if (block) TJ_TRY(tj_json_integer(section, "group_size", 1, INT32_MAX, &given));
-    if (given == block) return tj_verdict_of_format(format, verdict);
+    if (given == block) return tj_verdict_of_row(method, algorithm, section, verdict);
     tj_json_set_error(section, "group_size", "%s has blocks of %" PRId64 ", not %" PRId64 ". " TJ_SCHEME_REMEDY,
                       tj_formats[format].name, block, given);
     return tj_verdict_of_error(verdict);
@@ -123,23 +115,38 @@ static tilejit_status read_algorithm(const tj_json_section *config, tj_scheme *s
     const char *name = "";
     TJ_TRY(tj_json_string(config, "quant_algo", &name));
     if (tj_same_name(name, "MIXED_PRECISION") && json_object_size(tj_json_get(config, "quantized_layers")))
-        return read_sections(config, "quantized_layers", judge_algorithm, scheme);
+        return read_sections(config, "quantized_layers", judge_algorithm, scheme->method, scheme);
     return judge_algorithm(config, scheme->method, &scheme->fallback);
+}
+
+/* ---- The layout "whole": the config itself describes the weights, as those of transformers' own methods do ---- */
+
+static tilejit_status read_whole(const tj_json_section *config, tj_scheme *scheme) {
+    const json_t *method = scheme->method, *row = tj_matching_row(method, "weights", config->object);
+    TJ_TRY(tj_verdict_of_row(method, row, config, &scheme->fallback));
+    const json_t *for_experts = tj_matching_row(method, "experts", config->parent->object);
+    if (for_experts) TJ_TRY(tj_verdict_of_row(method, for_experts, config, &scheme->experts_fallback));
+    scheme->says_lm_head = json_is_true(tj_json_get(config, "lm_head"));
+    /* ModelOpt may have quantized some layers of such a checkpoint again. */
+    const char *other = tj_row_text(method, "layers_as");
+    if (!other) return TILEJIT_OK;
+    return read_sections(config, "quantized_layers", judge_algorithm, json_object_get(scheme->table, other), scheme);
 }
 
 /* ---- The layout "groups": in compressed-tensors each group describes its operands and lists its targets ---- */
 
 static tilejit_status judge_group(const tj_json_section *group, const json_t *method, json_t **verdict) {
     TJ_TRY(tj_verdict_of_operand(method, "weights", group, "weights", verdict));
-    if (!json_integer_value(*verdict)) return TILEJIT_OK;
+    if (!tj_form_of_verdict(*verdict).format) return TILEJIT_OK;
     json_t *on_activations = NULL;
     TJ_TRY(tj_verdict_of_operand(method, "activations", group, "input_activations", &on_activations));
     if (json_is_string(on_activations)) {
         json_decref(*verdict);
         *verdict = json_incref(on_activations);
     }
+    const tilejit_format activations = tj_form_of_verdict(on_activations).format;
     json_decref(on_activations);
-    return TILEJIT_OK;
+    return tj_verdict_add_inputs(activations, verdict);
 }
 
 static tilejit_status read_targets(const tj_json_section *group, json_t *verdict, tj_scheme *scheme) {
@@ -190,7 +197,9 @@ static tilejit_status read_groups(const tj_json_section *config, tj_scheme *sche
 /* ---- The layout "overrides": Quark has a global config, one for each class, and one for each glob ---- */
 
 static tilejit_status judge_override(const tj_json_section *section, const json_t *method, json_t **verdict) {
-    return tj_verdict_of_operand(method, "weights", section, "weight", verdict);
+    TJ_TRY(tj_verdict_of_operand(method, "weights", section, "weight", verdict));
+    const json_t *activations = tj_matching_row(method, "activations", tj_json_get(section, "input_tensors"));
+    return tj_verdict_add_inputs(tj_row_format(activations), verdict);
 }
 
 static tilejit_status read_overrides(const tj_json_section *config, tj_scheme *scheme) {
@@ -199,7 +208,7 @@ static tilejit_status read_overrides(const tj_json_section *config, tj_scheme *s
     TJ_TRY(tj_json_child(&classes, "Linear", &usual));
     if (!usual.object) TJ_TRY(tj_json_child(config, "global_quant_config", &usual));
     TJ_TRY(judge_override(&usual, scheme->method, &scheme->fallback));
-    TJ_TRY(read_sections(config, "layer_quant_config", judge_override, scheme));
+    TJ_TRY(read_sections(config, "layer_quant_config", judge_override, scheme->method, scheme));
     return expect_weights(config, "global_quant_config", scheme);
 }
 
@@ -209,7 +218,7 @@ static const struct {
     const char *name;
     tilejit_status (*read)(const tj_json_section *config, tj_scheme *scheme);
 } layouts[] = {
-    {"fixed", read_fixed}, {"algorithm", read_algorithm}, {"groups", read_groups}, {"overrides", read_overrides}};
+    {"whole", read_whole}, {"algorithm", read_algorithm}, {"groups", read_groups}, {"overrides", read_overrides}};
 
 static const char *const entry_styles[] = {
     [TJ_ENTRIES_NAMES] = "names", [TJ_ENTRIES_GLOBS] = "globs", [TJ_ENTRIES_REGEXES] = "regexes"};
@@ -271,6 +280,7 @@ void tj_scheme_free(tj_scheme *scheme) {
     tj_module_set_free(&scheme->targets);
     json_decref(scheme->verdicts);
     json_decref(scheme->fallback);
+    json_decref(scheme->experts_fallback);
     json_decref(scheme->table);
     *scheme = (tj_scheme){0};
 }
@@ -286,7 +296,8 @@ static tilejit_status match_lists(tj_scheme *scheme, const tj_module *module, co
 
     const char *target = NULL;
     TJ_TRY(tj_module_set_find(&scheme->targets, module, &target));
-    const json_t *found = target ? json_object_get(scheme->verdicts, target) : scheme->fallback;
+    const json_t *found = module->is_expert && scheme->experts_fallback ? scheme->experts_fallback : scheme->fallback;
+    if (target) found = json_object_get(scheme->verdicts, target);
     if (!tj_verdict_quantizes(found)) return TILEJIT_OK;
 
     if (!exclusions_first) TJ_TRY(tj_module_set_covers(&scheme->excluded, module, &excluded));
@@ -303,24 +314,26 @@ static tilejit_status find_verdict(tj_scheme *scheme, const tj_module *module, c
                    tilejit_last_error());
 }
 
-tilejit_status tj_scheme_weights(tj_scheme *scheme, const tj_module *module, tilejit_format *weights) {
+tilejit_status tj_scheme_weights(tj_scheme *scheme, const tj_module *module, tj_form *form) {
     const json_t *verdict = NULL;
-    *weights = TILEJIT_NO_FORMAT;
+    *form = (tj_form){0};
     TJ_TRY(find_verdict(scheme, module, &verdict));
     if (!verdict) return TILEJIT_OK;
-    *weights = scheme->weights ? scheme->weights : (tilejit_format)json_integer_value(verdict);
-    return *weights ? TILEJIT_OK : TJ_INVALID("%s", json_string_value(verdict));
+    *form = tj_form_of_verdict(verdict);
+    if (scheme->weights && scheme->weights != form->format) *form = tj_usual_form(scheme->weights);
+    return form->format ? TILEJIT_OK : TJ_INVALID("%s", json_string_value(verdict));
 }
 
-tilejit_status tj_scheme_head_weights(tj_scheme *scheme, const tj_module *head, tilejit_format *weights) {
-    *weights = TILEJIT_NO_FORMAT;
+tilejit_status tj_scheme_head_weights(tj_scheme *scheme, const tj_module *head, tj_form *form) {
+    *form = (tj_form){0};
+    if (tj_row_says(scheme->method, "head", "if_lm_head_is_true") && !scheme->says_lm_head) return TILEJIT_OK;
     if (tj_row_says(scheme->method, "head", "never")) return TILEJIT_OK;
     /* Those producers leave the head alone until a config lists its own exclusions, or each quantized layer. */
     const bool by_default = !scheme->lists_exclusions && scheme->fallback;
     if (by_default && tj_row_says(scheme->method, "head", "if_exclusions_are_given")) return TILEJIT_OK;
     const json_t *verdict = NULL;
     TJ_TRY(find_verdict(scheme, head, &verdict));
-    return json_is_integer(verdict) ? tj_scheme_weights(scheme, head, weights) : TILEJIT_OK;
+    return tj_form_of_verdict(verdict).format ? tj_scheme_weights(scheme, head, form) : TILEJIT_OK;
 }
 
 bool tj_scheme_joins_experts(const tj_scheme *scheme) { return tj_row_flag(scheme->method, "experts_are_one_module"); }

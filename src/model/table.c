@@ -31,9 +31,11 @@ bool tj_list_holds(const json_t *list, const char *text) {
     return false;
 }
 
-tilejit_format tj_row_format(const json_t *row) {
+tilejit_format tj_row_format(const json_t *row) { return tj_row_format_at(row, "format"); }
+
+tilejit_format tj_row_format_at(const json_t *row, const char *key) {
     for (int format = TILEJIT_NO_FORMAT + 1; format < TJ_FORMAT_COUNT; format++)
-        if (tj_row_says(row, "format", tj_formats[format].name)) return (tilejit_format)format;
+        if (tj_row_says(row, key, tj_formats[format].name)) return (tilejit_format)format;
     return TILEJIT_NO_FORMAT;
 }
 

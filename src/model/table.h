@@ -14,6 +14,7 @@ const char *tj_row_text(const json_t *row, const char *key);
 bool tj_row_flag(const json_t *row, const char *key);
 int64_t tj_row_number(const json_t *row, const char *key);
 tilejit_format tj_row_format(const json_t *row);
+tilejit_format tj_row_format_at(const json_t *row, const char *key);
 
 bool tj_row_says(const json_t *row, const char *key, const char *text);
 bool tj_list_holds(const json_t *list, const char *text);

@@ -8,6 +8,7 @@
 
 const tj_dtype_facts tj_dtypes[TJ_DTYPE_COUNT] = {
     [TJ_DTYPE_U8] = {"U8", .bytes = 1},
+    [TJ_DTYPE_I8] = {"I8", .bytes = 1},
     [TJ_DTYPE_F4] = {"F4", .bytes = 1},
     [TJ_DTYPE_F8_E4M3] = {"F8_E4M3", .bytes = 1},
     [TJ_DTYPE_F8_E8M0] = {"F8_E8M0", .bytes = 1},
@@ -78,7 +79,25 @@ double tj_tensor_float(const tj_tensor *tensor, int64_t index) {
     return value;
 }
 
-static const char *print_shape(tj_shape shape, tj_buffer *text) {
+int64_t tj_tensor_integer(const tj_tensor *tensor, int64_t index) {
+    const char *element = (const char *)tensor->data + index * tj_dtypes[tensor->dtype].bytes;
+    int32_t narrow = 0;
+    int64_t wide = 0;
+    if (tensor->dtype == TJ_DTYPE_I32)
+        memcpy(&narrow, element, sizeof narrow);
+    else
+        memcpy(&wide, element, sizeof wide);
+    return narrow + wide;
+}
+
+bool tj_tensor_is_all_zero(const tj_tensor *tensor) {
+    const uint8_t *bytes = tensor->data;
+    for (int64_t i = 0; i < tensor->bytes; i++)
+        if (bytes[i]) return false;
+    return true;
+}
+
+const char *tj_shape_print(tj_shape shape, tj_buffer *text) {
     for (int i = 0; i < shape.rank; i++) tj_buffer_printf(text, "%s%" PRId64, i ? ", " : "", shape.sizes[i]);
     return tj_buffer_text(text);
 }
@@ -92,7 +111,7 @@ void tj_tensor_set_error(const tj_tensor *tensor, const char *format, ...) {
 
     tj_buffer sizes = {0}, type = {0};
     if (tensor->present)
-        tj_buffer_printf(&type, " (%s [%s]%s)", tensor->dtype_name, print_shape(tensor->shape, &sizes),
+        tj_buffer_printf(&type, " (%s [%s]%s)", tensor->dtype_name, tj_shape_print(tensor->shape, &sizes),
                          tensor->dtype == TJ_DTYPE_F4 ? " in bytes" : "");
     tj_set_error("%s: %s%s: %s", tensor->path, tensor->name, tj_buffer_text(&type), cause ? cause : "not valid");
     tj_buffer_free(&type);
@@ -103,7 +122,7 @@ void tj_tensor_set_error(const tj_tensor *tensor, const char *format, ...) {
 tilejit_status tj_tensor_expect_shape(const tj_tensor *tensor, tj_shape shape) {
     if (tj_shape_equal(tensor->shape, shape)) return TILEJIT_OK;
     tj_buffer sizes = {0};
-    tj_tensor_set_error(tensor, "expected the shape [%s]", print_shape(shape, &sizes));
+    tj_tensor_set_error(tensor, "expected the shape [%s]", tj_shape_print(shape, &sizes));
     tj_buffer_free(&sizes);
     return TILEJIT_ERROR_INVALID;
 }

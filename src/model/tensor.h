@@ -7,6 +7,7 @@
 typedef enum tj_dtype {
     TJ_DTYPE_OTHER, /* one that no operation reads */
     TJ_DTYPE_U8,
+    TJ_DTYPE_I8,
     TJ_DTYPE_F4,
     TJ_DTYPE_F8_E4M3,
     TJ_DTYPE_F8_E8M0,
@@ -82,6 +83,14 @@ bool tj_is_float(tj_dtype dtype);
 
 /* One element of such a tensor. */
 double tj_tensor_float(const tj_tensor *tensor, int64_t index);
+
+/* One element of an I32 or I64 tensor. */
+int64_t tj_tensor_integer(const tj_tensor *tensor, int64_t index);
+
+bool tj_tensor_is_all_zero(const tj_tensor *tensor);
+
+/* Appends "2, 3", and returns the whole text. */
+const char *tj_shape_print(tj_shape shape, tj_buffer *text);
 
 /* Sets the error "PATH: NAME (TYPE [SHAPE]): ...". */
 void tj_tensor_set_error(const tj_tensor *tensor, const char *format, ...) TJ_PRINTF(2);

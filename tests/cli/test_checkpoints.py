@@ -67,11 +67,14 @@ FP8 = zeros("F8_E4M3", 2, 32)
     ("tensors", "message"),
     [
         ({"weight": A}, "unquantized weights"),
-        ({"qweight": zeros("I32", 4, 2, size=4)}, "GPTQ or AWQ"),
-        ({"weight": FP8, "weight_scale_inv": tensor("F32", [1, 1], [1])}, "block-scaled FP8"),
-        ({"weight": FP8, "weight_scale": tensor("F32", [], [1])}, "one scale per tensor"),
-        ({"weight": FP8, "weight_scale": B_SCALE}, "MXFP8"),
-        ({"weight_packed": zeros("I32", 2, 4, size=4), "weight_scale": tensor("F16", [2, 1], [1, 1])}, "integer"),
+        ({"qweight": zeros("I32", 4, 2, size=4)}, "weights without scales"),
+        ({"weight": FP8, "weight_scale_inv": tensor("F32", [1, 2], [1, 1])}, "floats [1, 1] for fp8-block"),
+        ({"weight": FP8, "weight_scale": tensor("F32", [3], [1] * 3)}, "floats [] for fp8-tensor"),
+        ({"weight": FP8, "weight_scale": zeros("U8", 2, 2)}, "F8_E8M0 [2, 1] for mxfp8"),
+        ({"weight": zeros("F8_E5M2", 2, 32), "weight_scale": tensor("F32", [], [1])}, "other than E4M3"),
+        ({"weight": zeros("I8", 2, 32), "weight_scale": tensor("F32", [2, 1], [1, 1])}, "integer weights"),
+        ({"weight_packed": zeros("I32", 2, 4, size=4), "weight_scale": zeros("F16", 2, 2, size=2)}, "multiple of 32"),
+        ({"weight": B, "scales": tensor("F16", [2, 1], [1, 1])}, "weights from MLX"),
         ({"weight": B, "weight_scale": tensor("F32", [2, 1], [1, 1])}, "packed integer"),
         ({"weight": B, "weight_scale": zeros("F8_E4M3", 2, 1)}, "scales of this type and shape"),
         ({"weight": B, "weight_scale": zeros("F8_E4M3", 2, 2)}, "weight_scale_2: these nvfp4 weights lack"),
@@ -137,9 +140,11 @@ def test_the_output_may_not_replace_the_index(tilejit, tmp_path):
 # ---- Every dialect ----
 
 E4M3 = {1: 0x38, 2: 0x40, 0: 0, math.nan: 0x7F}
-each_dialect = pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
+# test_dialects.py has the others, whose rows share scales or are packed into words.
+BY_ROWS = {name: row for name, row in DIALECTS.items() if row["format"] in ("nvfp4", "mxfp4", "fp8-row")}
+each_dialect = pytest.mark.parametrize("dialect", BY_ROWS.values(), ids=BY_ROWS)
 with_global_scale = pytest.mark.parametrize(
-    "dialect", [row for row in DIALECTS.values() if "global_scale" in row], ids=lambda row: row["global_scale"]
+    "dialect", [row for row in BY_ROWS.values() if "global_scale" in row], ids=lambda row: row["global_scale"]
 )
 
 

@@ -9,20 +9,13 @@ from models import (
     DENSE,
     DOWN,
     EXPERTS,
-    FP8,
     GATE_UP,
-    HEAD,
-    INT4,
     MLP,
     MODELS,
-    MXFP4,
-    NVFP4,
     O_PROJ,
     QKV,
     ROUTED,
     SHAPES,
-    compressed,
-    group,
     shape,
 )
 
@@ -210,147 +203,6 @@ def test_gpt_oss_pads_a_ranks_share_of_an_expert(tilejit):
 )
 def test_what_cannot_be_derived_is_named(model, config, arguments, message):
     assert message in model.error(config, *arguments)
-
-
-# ---- Formats ----
-
-QUARK_MXFP4 = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"}
-QUARK_NVFP4 = [{"dtype": "fp4", "group_size": 16}, {"dtype": "fp8_e4m3", "is_scale_quant": True}]
-QUARK_FP8 = {"dtype": "fp8_e4m3", "qscheme": "per_channel"}
-
-
-def quark(weight, **keys):
-    return {"quant_method": "quark", "global_quant_config": {"weight": weight}, "exclude": ["lm_head"], **keys}
-
-
-@pytest.mark.parametrize(
-    ("scheme", "b"),
-    [
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "nvfp4"),
-        ({"quant_method": "modelopt", "quant_algo": "W4A16_NVFP4"}, "nvfp4"),
-        ({"quant_method": "modelopt", "quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"}, "fp8-row"),
-        (compressed(group(NVFP4, NVFP4)), "nvfp4"),
-        (compressed(group(MXFP4)), "mxfp4"),
-        (compressed(group(FP8, {**FP8, "strategy": "token"})), "fp8-row"),
-        ({"quant_method": "modelopt", "quant_algo": "MXFP4", "group_size": 32}, "mxfp4"),
-        ({"quant_method": "modelopt", "quant_algo": "W4A16_MXFP4"}, "mxfp4"),
-        ({"quant_method": "modelopt", "quant_algo": "W4A8_MXFP4_FP8"}, "mxfp4"),
-        (quark(QUARK_MXFP4), "mxfp4"),
-        (quark(QUARK_NVFP4), "nvfp4"),
-        (quark(QUARK_FP8), "fp8-row"),
-        ({"quant_method": "MXFP4"}, "mxfp4"),
-        ({"quant_method": "fbgemm_fp8"}, "fp8-row"),
-    ],
-)
-def test_the_scheme_gives_the_weights_and_only_fp8_quantizes_activations(model, scheme, b):
-    problems = model.problems(DENSE, quantization_config=scheme, dtype="float16")
-    assert {(p["a"], p.get("quantize_a"), p["b"]) for p in problems} == {("f16", b if b == "fp8-row" else None, b)}
-
-
-@pytest.mark.parametrize(("word", "pair"), [("b=nvfp4", ("bf16", "nvfp4")), ("a=fp8-row", ("fp8-row", "fp8-row"))])
-def test_a_word_that_makes_quantizing_needless_drops_it(model, word, pair):
-    problems = model.problems(DENSE, word, quantization_config={"quant_method": "fbgemm_fp8"})
-    assert {(p["a"], p["b"], p.get("quantize_a")) for p in problems} == {(*pair, None)}
-
-
-@pytest.mark.parametrize(
-    ("scheme", "message"),
-    [
-        (None, "not quantized"),
-        ({"quant_method": "awq"}, "quantization_config.quant_method: awq is not"),
-        ({"quant_method": "modelopt", "quant_algo": "FP8"}, "quant_algo: FP8 is not"),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 32}, "group_size"),
-        (compressed(group(INT4)), "config_groups.group_0.weights: {num_bits 4, type int"),
-        (compressed(group(FP8, {**FP8, "strategy": "tensor"})), "input_activations: {num_bits 8, type float"),
-        ({"quant_method": "modelopt", "quant_algo": "MXFP4", "group_size": 16}, "mxfp4 has blocks of 32, not 16"),
-        ({"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"}, "quant_algo: MIXED_PRECISION is not"),
-        (quark({**QUARK_FP8, "qscheme": "per_tensor"}), "weight: {dtype fp8_e4m3, qscheme per_tensor}"),
-        (quark({**QUARK_MXFP4, "scale_format": "float32"}), "scale_format float32"),
-        (quark(None), "no group quantizes weights"),
-        (compressed(), "no group quantizes weights"),
-    ],
-)
-def test_another_scheme_is_named_and_needs_b(model, scheme, message):
-    error = model.error(DENSE, quantization_config=scheme)
-    assert message in error
-    assert "b=" in error
-    assert model.shapes(DENSE, "b=nvfp4", quantization_config=scheme) == ATTENTION | MLP
-
-
-def test_hf_quant_config_counts_only_without_a_quantization_config(model):
-    beside = {"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["model.layers.*.mlp*", "lm_head"]}}
-    (model.folder / "hf_quant_config.json").write_text(json.dumps(beside), encoding="utf-16")
-    found = {(shape(p), p["b"]) for p in model.problems(DENSE, quantization_config=None)}
-    assert found == {(QKV, "nvfp4"), (O_PROJ, "nvfp4")}
-    assert {p["b"] for p in model.problems(DENSE)} == {"mxfp4"}
-
-
-def test_a_layer_takes_the_format_of_the_group_that_names_it_most_closely(model):
-    groups = group(FP8), group(NVFP4, targets=["re:.*mlp.*"]), group(MXFP4, targets=["model.layers.3.mlp.down_proj"])
-    problems = model.problems(DENSE, quantization_config=compressed(*groups, group(INT4, targets=["lm_head"])))
-    expected = {(QKV, "fp8-row"), (O_PROJ, "fp8-row"), (GATE_UP, "nvfp4"), (DOWN, "nvfp4"), (DOWN, "mxfp4")}
-    assert {(shape(p), p["b"]) for p in problems} == expected
-
-
-def test_a_layer_that_no_group_targets_is_left_out(model):
-    assert model.shapes(DENSE, quantization_config=compressed(group(NVFP4, targets=["re:.*mlp"]))) == MLP
-
-
-def formats(model, scheme, config=DENSE):
-    return {(shape(p), p["b"]) for p in model.problems(config, quantization_config=scheme)}
-
-
-def test_quark_takes_the_first_glob_then_the_class_then_its_global_config(model):
-    layers = {"*self_attn.o*": {"weight": None}, "*self_attn*": {"weight": QUARK_FP8}}
-    layers["model.layers.0.self_attn.o_proj"] = {"weight": QUARK_NVFP4}
-    scheme = quark(QUARK_MXFP4, layer_quant_config=layers)
-    assert formats(model, scheme) == {(QKV, "fp8-row"), (GATE_UP, "mxfp4"), (DOWN, "mxfp4")}
-    scheme["layer_type_quant_config"] = {"Linear": {"weight": QUARK_NVFP4}}
-    assert formats(model, scheme) == {(QKV, "fp8-row"), (GATE_UP, "nvfp4"), (DOWN, "nvfp4")}
-
-
-def test_modelopt_may_give_each_layer_its_own_algorithm(model):
-    layers = {"model.layers.1.mlp.experts": {"quant_algo": "NVFP4", "group_size": 16}}
-    layers["lm_head"] = {"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"}
-    scheme = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
-    assert formats(model, scheme, EXPERTS) == {(HEAD, "fp8-row")} | {(each, "nvfp4") for each in ROUTED}
-    layers["model.layers.2.self_attn.o_proj"] = {"quant_algo": "FP8"}
-    assert "o_proj.quant_algo: FP8 is not" in model.error(EXPERTS, quantization_config=scheme)
-
-
-def test_parts_in_different_formats_are_products_of_their_own(model):
-    scheme = compressed(group(FP8, targets=["re:.*q_proj"]), group(NVFP4, targets=["re:.*[kv]_proj"]))
-    assert formats(model, scheme) == {((512, 256, 0), "fp8-row"), ((128, 256, 0), "nvfp4")}
-
-
-@pytest.mark.parametrize(
-    ("scheme", "b"),
-    [
-        (compressed(group(NVFP4), ignore=[]), "nvfp4"),
-        (compressed(group(NVFP4), group(FP8, targets=["re:.*lm_head"]), ignore=[]), "fp8-row"),
-        (compressed(group(NVFP4, targets=["re:model"]), ignore=[]), None),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": []}, "nvfp4"),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, None),
-        (quark(QUARK_MXFP4, exclude=[]), "mxfp4"),
-        (quark(QUARK_MXFP4), None),
-        ({"quant_method": "fbgemm_fp8", "modules_to_not_convert": ["down_proj"]}, "fp8-row"),
-        ({"quant_method": "fbgemm_fp8", "modules_to_not_convert": None}, None),
-        ({"quant_method": "mxfp4", "modules_to_not_convert": []}, None),
-    ],
-)
-def test_lm_head_is_listed_where_the_producer_quantizes_it(model, scheme, b):
-    assert dict(formats(model, scheme)).get(HEAD) == b
-
-
-def test_the_shared_experts_gate_is_listed_only_if_the_config_quantizes_it(model):
-    config, gate = {**EXPERTS, "model_type": "qwen2_moe"}, (1, 256, 0)
-    assert gate in model.shapes(config, quantization_config=compressed(group(NVFP4)))
-    assert gate not in model.shapes(config, quantization_config=compressed(group(NVFP4), ignore=["re:.*gate$"]))
-    assert gate not in model.shapes(config, "b=nvfp4", quantization_config=None)
-
-
-def test_a_rank_holds_its_share_of_the_padded_vocabulary(model):
-    assert (512, 256, 0) in model.shapes(DENSE, "--tp", 2, quantization_config=compressed(group(NVFP4), ignore=[]))
 
 
 # ---- Files ----

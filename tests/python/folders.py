@@ -63,7 +63,7 @@ def logit_error(model, name):
 
 
 def assert_gives_its_logits(model, name):
-    """The expected ones have float32 activations, and these bf16 or, with fp8-row weights, FP8."""
+    """The expected ones have float32 activations, and these bf16 or, where the name says fp8, FP8."""
     assert logit_error(model, name) < (0.08 if "fp8" in name else 0.02)
 
 
@@ -94,6 +94,11 @@ def random_model_of(config, auto=transformers.AutoModelForCausalLM):
 
 def random_model(model_type, **sizes):
     return random_model_of(transformers.AutoConfig.for_model(model_type, **SIZES | sizes))
+
+
+def converted(model, format, exclude=(), **options):
+    """int4 gets groups that divide any K."""
+    return tilejit.convert(model, format, exclude, group_size=32 if format == "int4" else None, **options)
 
 
 def run(model):

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import tilejit
 import torch
-from tilejit import _dialects, _library
+from tilejit import _library
 
 ROOT = Path(__file__).resolve().parents[2]
 CHECKPOINTS = ROOT / "tests" / "data" / "checkpoints"
 FORMATS = [name for name in _library.QUANTIZERS if name]
 PAIRS = [(a, b) for a in _library.FORMAT_INFO for b in FORMATS if _library.is_pair(a, b)]
-LAYER_FORMATS = [name for name in FORMATS if name in _dialects.DEFAULT_DIALECTS]
 TOKEN_FORMATS = [name for name in FORMATS if (name, name) in PAIRS]
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64)
 

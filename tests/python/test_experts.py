@@ -11,6 +11,7 @@ from folders import (
     MOE,
     assert_gives_its_logits,
     assert_same_tensors,
+    converted,
     edited,
     load,
     random_model,
@@ -19,7 +20,8 @@ from folders import (
     store,
     stored,
 )
-from oracle import CHECKPOINTS, LAYER_FORMATS, decode, error
+from oracle import CHECKPOINTS, FORMATS, decode, error
+from oracle import quantized as quantize
 
 
 def write(model, folder, experts, scheme):
@@ -77,10 +79,10 @@ def test_halves_are_not_saved_under_a_config_that_says_otherwise(quantized, tmp_
 
 
 @pytest.mark.filterwarnings("ignore:.*is left as it is")
-@pytest.mark.parametrize("format", LAYER_FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("exclude", [(), ("experts",), ("self_attn", "lm_head")], ids=["all", "no experts", "experts"])
 def test_saving_gpt_oss_warns_exactly_when_transformers_would_not_read_its_experts(exclude, format, recwarn, tmp_path):
-    tilejit.convert(random_model("gpt_oss", **MOE), format, exclude).save_pretrained(tmp_path)
+    converted(random_model("gpt_oss", **MOE), format, exclude).save_pretrained(tmp_path)
     warned = [each.filename for each in recwarn if UNREAD in str(each.message)]
     is_read = "experts" in exclude or (format == "mxfp4" and "self_attn" in exclude)
     assert warned == ([] if is_read else [__file__])
@@ -164,16 +166,20 @@ ROUTERS_STAY = pytest.mark.filterwarnings("ignore:.*Router is not a linear layer
 
 
 @ROUTERS_STAY
-@pytest.mark.parametrize("format", LAYER_FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("model_type", ["mixtral", "gpt_oss"])
 def test_convert_quantizes_experts(device, model_type, format):
     model = random_model(model_type, **MOE)
     expected = copy.deepcopy(model.model.layers[0].mlp.experts).float()
     for held in (*expected.gate_up_proj, *expected.down_proj):
         matrix = held.T if model_type == "gpt_oss" else held
-        matrix.copy_(decode(tilejit.quantize(matrix.bfloat16().contiguous(), format)))
+        parts = [matrix]
+        if format == "fp8-block" and len(matrix) > model.config.hidden_size:  # gate and up have blocks of their own
+            parts = (matrix[0::2], matrix[1::2]) if model_type == "gpt_oss" else matrix.chunk(2)
+        for part in parts:
+            part.copy_(decode(quantize(part.bfloat16().contiguous(), format)))
 
-    experts = tilejit.convert(model.to(device), format).model.layers[0].mlp.experts
+    experts = converted(model.to(device), format).model.layers[0].mlp.experts
     assert isinstance(experts, tilejit.Experts)
     x, routing = torch.randn(4, 64).bfloat16(), (torch.arange(8).view(4, 2) % 4, torch.rand(4, 2))
     found = experts(*(each.to(device) for each in (x, *routing)))

@@ -8,7 +8,7 @@ import pytest
 import tilejit
 import torch
 import transformers
-from oracle import LAYER_FORMATS, assert_close, decode, error, product, randn, raw, weights
+from oracle import FORMATS, assert_close, decode, error, product, randn, raw, weights
 from tilejit._calls import is_settled
 from torch import nn
 
@@ -20,6 +20,15 @@ STATES = {
     },
     "mxfp4": {"weight": (torch.uint8, (48, 64)), "weight_scale": (torch.uint8, (48, 4))},
     "fp8-row": {"weight": (torch.float8_e4m3fn, (48, 128)), "weight_scale": (torch.float32, (48, 1))},
+    "fp8-tensor": {"weight": (torch.float8_e4m3fn, (48, 128)), "weight_scale": (torch.float32, (1,))},
+    "fp8-group": {"weight": (torch.float8_e4m3fn, (48, 128)), "weight_scale": (torch.float32, (48, 1))},
+    "fp8-block": {"weight": (torch.float8_e4m3fn, (48, 128)), "weight_scale_inv": (torch.float32, (1, 1))},
+    "mxfp8": {"weight": (torch.float8_e4m3fn, (48, 128)), "weight_scale": (torch.uint8, (48, 4))},
+    "int4": {
+        "weight_packed": (torch.int32, (48, 16)),
+        "weight_scale": (torch.bfloat16, (48, 4)),
+        "weight_shape": (torch.int64, (2,)),
+    },
 }
 
 
@@ -32,13 +41,14 @@ def expected(layer, w, x):
     return product(tilejit.quantize(x.cpu(), w.format) if w.format == "fp8-row" else x, w, layer.bias)
 
 
-@pytest.mark.parametrize("format", LAYER_FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_the_state_dict_is_a_checkpoints_and_loads_in_place(device, format):
     (layer, w), (other, _), x = random_layer(device, format), random_layer(device, format), randn(3, 128, device=device)
     state = layer.state_dict()
     assert {key: (t.dtype, t.shape) for key, t in state.items()} == STATES[format] | {"bias": (torch.bfloat16, (48,))}
-    assert torch.equal(raw(state["weight"]), raw(w.data))
-    assert torch.equal(raw(state["weight_scale"]), raw(w.scale))
+    elements, scales, *_ = STATES[format]
+    assert torch.equal(raw(state[elements]), raw(w.data))
+    assert torch.equal(raw(state[scales]), raw(w.global_scale if format == "fp8-tensor" else w.scale))
     addresses = [buffer.data_ptr() for buffer in other.buffers()]
     other.load_state_dict({key: tensor.cpu() for key, tensor in state.items()})
     assert [buffer.data_ptr() for buffer in other.buffers()] == addresses
@@ -200,7 +210,7 @@ SENTENCES = [
 ]
 
 
-@pytest.mark.parametrize("format", LAYER_FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_a_pretrained_model_agrees_with_its_dequantized_weights(device, format):
     if not (name := os.environ.get("TILEJIT_TEST_MODEL")):
         pytest.skip("TILEJIT_TEST_MODEL does not name all-MiniLM-L6-v2")
@@ -212,7 +222,7 @@ def test_a_pretrained_model_agrees_with_its_dequantized_weights(device, format):
             layer.weight.data = decode(tilejit.quantize(layer.weight.cpu(), format)).float().to(device)
             if format == "fp8-row":
                 layer.register_forward_pre_hook(lambda _, x: decode(tilejit.quantize(x[0].cpu(), format)).to(x[0]))
-    assert not any(isinstance(layer, nn.Linear) for layer in converted.modules())
+    assert not any(type(layer) is nn.Linear for layer in converted.modules())
 
     @torch.no_grad()
     def embed(model):

@@ -11,13 +11,14 @@ from folders import (
     NAMES,
     QWEN,
     assert_same_tensors,
+    converted,
     edited,
     load,
     logits,
     random_model,
     run,
 )
-from oracle import CHECKPOINTS, LAYER_FORMATS, assert_close, product, randn, weights
+from oracle import CHECKPOINTS, FORMATS, assert_close, product, randn, weights
 
 W4A4 = [(name, "nvfp4") for name in (LLAMA, QWEN, MIXTRAL)]
 MODELS = [(name, None) for name in NAMES] + W4A4
@@ -30,10 +31,12 @@ def places(model):
 
 
 def retrain(tensors):
-    """Flips the sign of every quantized weight, and gives each layer other global and input scales."""
+    """Turns every quantized weight round, and gives each layer other global and input scales."""
     for key, tensor in tensors.items():
         if tensor.element_size() == 1 and "scale" not in key:
             tensor.view(torch.uint8).bitwise_xor_(0x88 if tensor.dtype == torch.uint8 else 0x80)
+        elif key.endswith(("qweight", "weight_packed")):
+            tensor.bitwise_not_()
         elif key.endswith(("scale_2", "global_scale", "input_scale")):
             tensor.mul_(1 + torch.rand(()))
 
@@ -52,14 +55,14 @@ def test_a_reload_keeps_every_address(device, name, quantize_a, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*is left as it is")
-@pytest.mark.parametrize("format", LAYER_FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("model_type", ["mixtral", "gpt_oss"])
 def test_a_reload_of_a_converted_model_keeps_every_address(model_type, format):
     model, other = random_model(model_type, **MOE), random_model(model_type, **MOE)
     for parameter in other.parameters():
         parameter.mul_(-1.5)
-    before, _held = places(tilejit.convert(model, format))
-    model.load_state_dict(tilejit.convert(other, format).state_dict())
+    before, _held = places(converted(model, format))
+    model.load_state_dict(converted(other, format).state_dict())
     assert places(model)[0] == before
     assert torch.equal(run(model), run(other))
 

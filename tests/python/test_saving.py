@@ -20,6 +20,7 @@ from folders import (
     QWEN,
     assert_gives_its_logits,
     assert_same_tensors,
+    converted,
     edit_config,
     edited,
     load,
@@ -29,7 +30,7 @@ from folders import (
     run,
     stored,
 )
-from oracle import CHECKPOINTS, LAYER_FORMATS, error, python
+from oracle import CHECKPOINTS, FORMATS, error, python
 from producers import is_excluded
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
@@ -134,14 +135,17 @@ def assert_says_what_it_holds(folder, model):
     scheme = read_json(folder / "config.json")["quantization_config"]
     for key, tensor in tensors.items():
         if key.endswith((".weight", ".weight_packed")) and tensor.dim() == 2:
-            assert is_excluded(scheme, key.rpartition(".")[0]) == (tensor.element_size() > 1), key
+            assert is_excluded(scheme, key.rpartition(".")[0]) == (tensor.dtype == torch.bfloat16), key
     return scheme
 
 
-METHODS = {"nvfp4": "modelopt", "mxfp4": "quark", "fp8-row": "compressed-tensors"}
+METHODS = {
+    "nvfp4": "modelopt",
+    "mxfp4": "quark",
+}
 
 
-@pytest.mark.parametrize("format", LAYER_FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(
     ("model_type", "exclude"),
     [
@@ -153,10 +157,10 @@ METHODS = {"nvfp4": "modelopt", "mxfp4": "quark", "fp8-row": "compressed-tensors
     ],
 )
 def test_a_converted_model_is_saved_with_its_scheme(model_type, exclude, format, tmp_path):
-    model = tilejit.convert(random_model(model_type, **({} if model_type == "llama" else MOE)), format, exclude)
+    model = converted(random_model(model_type, **({} if model_type == "llama" else MOE)), format, exclude)
     model.save_pretrained(tmp_path)
     method = assert_says_what_it_holds(tmp_path, model)["quant_method"]
-    assert method == METHODS[format] or model_type == "gpt_oss"
+    assert method == METHODS.get(format, "compressed-tensors") or model_type == "gpt_oss"
     assert (tmp_path / "hf_quant_config.json").exists() == (method == "modelopt")
     assert not hasattr(model.config, "quantization_config")  # other models may share the config
 

@@ -21,7 +21,7 @@ from folders import (
     logit_error,
     logits,
 )
-from oracle import CHECKPOINTS, LAYER_FORMATS
+from oracle import CHECKPOINTS, FORMATS
 from tilejit import _formats, _scales
 
 BAD = [0.0, -1.0, math.inf, math.nan]
@@ -136,7 +136,7 @@ def test_a_configs_bound_on_activation_scales_is_checked(value, tmp_path):
         load(edit_config(edited(GEMMA, tmp_path), quantization_config=scheme))
 
 
-@pytest.mark.parametrize("format", LAYER_FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_the_bytes_that_count_as_zero_are_those_that_the_library_decodes_as_zero(format):
     w = tilejit.QTensor(format, torch.arange(256, dtype=torch.uint8)[:, None].repeat(1, 128))
     assert torch.equal(_scales._nonzero_bytes(w).any(-1), (tilejit.dequantize(w) != 0).any(-1))
