@@ -87,9 +87,10 @@ def _gate_and_up() -> Tensor:
 @functools.cache
 def _activated(epilogue: str, limit: float | None) -> Tensor:
     """What one of the library's epilogues makes of those numbers, given as the bias of a product that is zero."""
-    bias, facts = _gate_and_up()[0].bfloat16(), QUANTIZED["mxfp4"]
+    bias = _gate_and_up()[0].bfloat16()
+    format, facts = next(iter(QUANTIZED.items()))
     x = bias.new_zeros(1, facts.k_multiple)
-    w = QTensor("mxfp4", bias.new_zeros(len(bias), facts.k_multiple // facts.per_byte, dtype=torch.uint8))
+    w = QTensor(format, bias.new_zeros(len(bias), facts.k_multiple // facts.per_byte, dtype=torch.uint8))
     y: Tensor = gemm(x, w, bias=bias, out_dtype=torch.float32, epilogue=epilogue, gate_limit=limit, up_limit=limit)
     return y.double()
 

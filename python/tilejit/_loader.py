@@ -32,10 +32,11 @@ from ._formats import QUANTIZED
 from ._fusion import SHARED_INPUTS, Fused, Fusion, GatedMLP, Part, mlp_epilogue
 from ._layers import Linear, Projection, Whole
 from ._leftovers import Leftovers, is_harmless_key
+from ._library import WHOLE_ROW
 from ._origin import Origin
 from ._other_layers import Batch, Embedding, batch_size, embedding_factor
 from ._reading import find_dialect, read_layer
-from ._scheme_reading import WHOLE_ROW, Form, Scheme
+from ._scheme_reading import Form, Scheme
 from ._stacks import Restacked, restack_batch, restack_experts
 from ._tables import SUPPORTED
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from . import _packed, _scales
 from ._dialects import COMPANIONS, DIALECTS, Dialect, Kept, Layer, Source, input_scale_of, key_of, repeat_rows, spread
 from ._formats import FLOATS, QUANTIZED, scale_shape
+from ._library import GATED_EPILOGUES
 from ._qtensor import QTensor
 from ._tables import CHOSEN_BY, OTHER_SCHEMES, SUPPORTED, is_harmless
 
@@ -54,7 +55,7 @@ def _fits(dialect: Dialect, shape: Sequence[int], scale: Tensor) -> bool:
     if scale.dtype not in _scale_types(dialect):
         return False
     if not dialect.scales:  # the epilogue is not known yet, so any will do
-        return spread(scale.to("meta"), shape[:-1], "swiglu" if len(shape) > 2 else "") is not None
+        return spread(scale.to("meta"), shape[:-1], GATED_EPILOGUES[0] if len(shape) > 2 else "") is not None
     if dialect.packed_along:
         *rows, groups = _packed.turned(dialect, scale).shape if scale.dim() > 1 else (0,)
         return rows == [*shape[:-1]] and groups > 0 and shape[-1] % (groups * facts.k_multiple) == 0

@@ -22,10 +22,10 @@ from ._experts import MIXTRAL_NAMES, USUAL_NAMES, Sizes, expert_fusions, expert_
 from ._formats import QUANTIZED
 from ._fusion import Fused, Part
 from ._layers import Experts, Projection
+from ._library import WHOLE_ROW
 from ._origin import ATTRIBUTE, Origin, quantized_modules, settings_of
 from ._reading import find_dialect, quantized_names, read_layer
 from ._reload import possible_keys
-from ._scheme_reading import WHOLE_ROW
 from ._schemes import (
     COMPRESSED_TENSORS,
     MODELOPT_FILE,

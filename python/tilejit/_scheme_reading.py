@@ -9,10 +9,11 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from ._dialects import DIALECTS, Dialect
+from ._formats import QUANTIZED
+from ._library import WHOLE_ROW
 from ._tables import CHOSEN_BY, INPUTS, SCHEMES
 
 Section = Mapping[str, Any]
-WHOLE_ROW = -1  # as a group_size
 
 
 class Form(NamedTuple):
@@ -50,7 +51,8 @@ def _form(row: Section, description: Section, activations: str = "") -> Form:
     """Its format is empty without a row."""
     format = row.get("format", "")
     inputs = row.get("inputs") or INPUTS.get(format, {}).get(activations, "none")
-    return Form(format, inputs, description.get("group_size") or WHOLE_ROW if format == "int4" else 0)
+    has_group_size = format in QUANTIZED and QUANTIZED[format].has_group_size
+    return Form(format, inputs, (description.get("group_size") or WHOLE_ROW) if has_group_size else 0)
 
 
 def _operands(method: Section, section: Section, weights_key: str, inputs_key: str) -> Form:

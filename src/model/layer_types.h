@@ -2,7 +2,8 @@
 #pragma once
 
 #include "model/architecture.h"
-#include "model/model.h"
+
+enum { TJ_MAX_MODEL_LAYERS = 1024, TJ_MAX_MODEL_EXPERTS = 4096 };
 
 typedef enum tj_mlp_kind { TJ_NO_MLP, TJ_DENSE_MLP, TJ_EXPERT_MLP, TJ_BOTH_MLPS } tj_mlp_kind; /* a set of two bits */
 

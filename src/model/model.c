@@ -332,17 +332,34 @@ static tilejit_status add_routed_experts(reader *r) {
     return add_block(r, &experts);
 }
 
-static tilejit_status add_head(reader *r) {
+/* With no format of its own, a head that is tied to quantized embeddings has theirs. */
+static tilejit_status add_head(reader *r, tj_form embeddings) {
     enum { VOCABULARY_MULTIPLE = 64 }; /* to which vLLM and SGLang pad it before they divide it */
     tj_module head;
     tj_model_shape shape = {0};
     tj_module_of_head(&head, r->naming);
     TJ_TRY(tj_scheme_head_weights(&r->scheme, &head, &shape.weights));
+    if (!shape.weights.format && !json_is_false(tj_json_get(r->config, "tie_word_embeddings")))
+        shape.weights = embeddings;
     if (!shape.weights.format) return TILEJIT_OK;
     TJ_TRY(tj_size_read(r->config, "vocab_size", &shape.n));
     TJ_TRY(tj_size_read(r->config, "hidden_size", &shape.k));
     if (r->options->tp > 1) shape.n = tj_ceil_div(tj_round_up(shape.n, VOCABULARY_MULTIPLE), r->options->tp);
     return add_shape(r->model, "", "lm_head", shape);
+}
+
+static tilejit_status add_embeddings_and_head(reader *r) {
+    tj_module embeddings;
+    tj_model_shape shape = {.looked_up = true};
+    tj_module_start(&embeddings, r->naming);
+    tj_module_add_name(&embeddings, TJ_OUTSIDE_LAYERS, "embed_tokens");
+    TJ_TRY(tj_scheme_embedding_weights(&r->scheme, &embeddings, &shape.weights));
+    TJ_TRY(add_head(r, shape.weights));
+    if (!shape.weights.format) return TILEJIT_OK;
+    TJ_TRY(tj_size_read(r->config, "hidden_size", &shape.k));
+    if (tj_formats[shape.weights.format].scale_rows > 1)
+        shape.weights.format = with_scales_for_each_row(shape.weights.format);
+    return add_shape(r->model, "", "embed_tokens", shape);
 }
 
 /* ---- The model ---- */
@@ -372,7 +389,7 @@ static tilejit_status add_layers(reader *r) {
         TJ_TRY(add_shared_gate(r));
         TJ_TRY(add_routed_experts(r));
     }
-    TJ_TRY(add_head(r));
+    TJ_TRY(add_embeddings_and_head(r));
     if (r->model->count) return TILEJIT_OK;
     return TJ_INVALID("%s: the quantization config excludes every attention and MLP layer", path);
 }

@@ -3,7 +3,7 @@
 
 #include "model/form.h"
 
-enum { TJ_MAX_MODEL_LAYERS = 1024, TJ_MAX_MODEL_EXPERTS = 4096, TJ_MAX_MODEL_DEGREE = 4096 };
+enum { TJ_MAX_MODEL_DEGREE = 4096 };
 
 typedef struct tj_model_options {
     const char *path;       /* a folder, or config.json itself */
@@ -18,6 +18,7 @@ typedef struct tj_model_shape {
     int64_t groups, top_k;     /* 0 outside routed experts */
     tilejit_epilogue epilogue; /* a gate_up's activation, if tilejit can fuse it */
     tj_form weights;
+    bool looked_up; /* it is no product but embeddings, whose rows are decoded */
 } tj_model_shape;
 
 typedef struct tj_model {

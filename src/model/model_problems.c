@@ -27,8 +27,26 @@ static tilejit_status add_prepared_and_not(tj_problem problem, const tj_pattern 
 typedef tilejit_status (*adder)(const tj_model_shape *shape, tj_problem problem, const tj_pattern *words,
                                 tj_workload *workload);
 
+/* from_pretrained decodes the rows that it looks up to f32. Of the words, only `op` and `m` concern that. */
+static tilejit_status add_look_up(tj_problem product, const tj_pattern *words, tj_workload *workload) {
+    if (!is_wanted(words, TJ_PROBLEM_OP, TJ_OP_DEQUANTIZE, TJ_OP_DEQUANTIZE)) return TILEJIT_OK;
+    const tj_problem rows = {.op = TJ_OP_DEQUANTIZE,
+                             .m_first = 1,
+                             .m = product.m,
+                             .k = product.k,
+                             .a = TILEJIT_F32,
+                             .to = product.b,
+                             .group_size = product.group_size,
+                             .zeros = product.zeros,
+                             .b_scale_type = product.b_scale_type};
+    tj_pattern own = {0};
+    own.values[TJ_PROBLEM_M] = words->values[TJ_PROBLEM_M];
+    return tj_workload_add(workload, &rows, &own);
+}
+
 static tilejit_status add_products(const tj_model_shape *shape, tj_problem problem, const tj_pattern *words,
                                    tj_workload *workload) {
+    if (shape->looked_up) return add_look_up(problem, words, workload);
     TJ_TRY(add_prepared_and_not(problem, words, workload));
     problem.epilogue = shape->epilogue;
     return shape->epilogue ? add_prepared_and_not(problem, words, workload) : TILEJIT_OK;

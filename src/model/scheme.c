@@ -336,4 +336,16 @@ tilejit_status tj_scheme_head_weights(tj_scheme *scheme, const tj_module *head, 
     return tj_form_of_verdict(verdict).format ? tj_scheme_weights(scheme, head, form) : TILEJIT_OK;
 }
 
+tilejit_status tj_scheme_embedding_weights(tj_scheme *scheme, const tj_module *embeddings, tj_form *form) {
+    const char *target = NULL;
+    bool excluded = false;
+    TJ_TRY(tj_module_set_find(&scheme->targets, embeddings, &target));
+    if (!target || strcmp(target, "Linear") == 0) target = "Embedding";
+    *form = tj_form_of_verdict(json_object_get(scheme->verdicts, target));
+    if (form->format) TJ_TRY(tj_module_set_covers(&scheme->excluded, embeddings, &excluded));
+    if (excluded) *form = (tj_form){0};
+    if (form->format && scheme->weights && scheme->weights != form->format) *form = tj_usual_form(scheme->weights);
+    return TILEJIT_OK;
+}
+
 bool tj_scheme_joins_experts(const tj_scheme *scheme) { return tj_row_flag(scheme->method, "experts_are_one_module"); }

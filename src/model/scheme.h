@@ -33,6 +33,9 @@ tilejit_status tj_scheme_weights(tj_scheme *scheme, const tj_module *module, tj_
 /* The same for lm_head and its like, which have a format only if the config itself gives one that tilejit runs. */
 tilejit_status tj_scheme_head_weights(tj_scheme *scheme, const tj_module *head, tj_form *form);
 
+/* The same for embeddings, which have a format only if a target is their name or their class. */
+tilejit_status tj_scheme_embedding_weights(tj_scheme *scheme, const tj_module *embeddings, tj_form *form);
+
 /* Whether the producer holds a layer's experts in one module, whose name then stands for them all. */
 bool tj_scheme_joins_experts(const tj_scheme *scheme);
 

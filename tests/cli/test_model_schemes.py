@@ -221,7 +221,7 @@ def test_parts_in_different_formats_are_products_of_their_own(model):
     [
         (compressed(group(NVFP4), ignore=[]), "nvfp4"),
         (compressed(group(NVFP4), group(FP8, targets=["re:.*lm_head"]), ignore=[]), "fp8-row"),
-        (compressed(group(NVFP4, targets=["re:model"]), ignore=[]), None),
+        (compressed(group(NVFP4, targets=["re:model.layers"]), ignore=[]), None),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": []}, "nvfp4"),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, None),
         (quark(QUARK_MXFP4, exclude=[]), "mxfp4"),
@@ -235,6 +235,18 @@ def test_parts_in_different_formats_are_products_of_their_own(model):
 )
 def test_lm_head_is_listed_where_the_producer_quantizes_it(model, scheme, b):
     assert dict(formats(model, scheme)).get(HEAD) == b
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("target", ["Embedding", "re:.*embed_tokens"])
+def test_quantized_embeddings_are_listed_with_the_head_that_is_tied_to_them(model, target, tied):
+    scheme = compressed(group(NVFP4), group({**INT4, "symmetric": False}, targets=[target]))
+    problems = model.problems(DENSE, quantization_config=scheme, tie_word_embeddings=tied)
+    [rows] = [p for p in problems if p["op"] == "dequantize"]
+    assert (rows["to"], rows["k"], rows["group_size"], rows["zeros"]) == ("int4", 256, 32, True)
+    assert {shape(p) for p in problems if p.get("b") == "int4"} == ({HEAD} if tied else set())
+    scheme["ignore"] = ["lm_head", "model.embed_tokens"]
+    assert model.shapes(DENSE, quantization_config=scheme) == ATTENTION | MLP
 
 
 def test_the_shared_experts_gate_is_listed_only_if_the_config_quantizes_it(model):

@@ -1,6 +1,7 @@
 """Experts of each kind, embeddings and batches, against transformers with the decoded weights."""
 
 import copy
+import os
 import pickle
 
 import pytest
@@ -22,7 +23,7 @@ from folders import (
     stored,
     write_quantized,
 )
-from oracle import error
+from oracle import error, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not read these experts", "ignore:.*is left as it is")
 
@@ -155,6 +156,25 @@ def test_quantized_embeddings_load_and_are_saved_as_they_were(device, model_type
     assert torch.equal(run(pickle.loads(pickle.dumps(model))), run(model))
     model.save_pretrained(tmp_path / "saved")
     assert_same_tensors(stored(tmp_path / "saved"), stored(tmp_path))
+
+
+def test_embeddings_run_without_nvrtc_once_the_model_is_warmed(cuda, tmp_path):
+    write_quantized(random_model("llama", tie_word_embeddings=True), tmp_path, "embed_tokens")
+    layers = {"model.embed_tokens": {"quant_algo": "NVFP4"}}
+    edit_config(tmp_path, quantization_config=NVFP4 | {"quant_algo": "MIXED_PRECISION", "quantized_layers": layers})
+    settings = os.environ | {"TILEJIT_CACHE_DIR": str(tmp_path / "cache")}
+    python("-m", "tilejit", "warm", "--model", tmp_path, env=settings)
+    script = """
+import sys, tilejit, torch
+print(*tilejit.from_pretrained(sys.argv[1])(torch.ones(2, 3).long().cuda()).logits.shape)
+"""
+    assert python("-c", script, tmp_path, env=settings | {"TILEJIT_NVRTC": "none"}).stdout.split() == ["2", "3", "64"]
+
+
+def test_embeddings_compile_as_one_graph(device, tmp_path):
+    write_quantized(random_model("llama"), tmp_path, "embed_tokens")
+    embed, ids = load(tmp_path, device).model.embed_tokens, torch.tensor([[3, 60, 3]], device=device)
+    assert torch.equal(torch.compile(embed, fullgraph=True, backend="aot_eager")(ids), embed(ids))
 
 
 def test_embeddings_that_do_more_than_look_up_rows_are_refused(tmp_path):

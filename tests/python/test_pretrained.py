@@ -91,7 +91,7 @@ def test_shapes_lists_every_product_that_the_model_plans(name, monkeypatch):
     assert planned <= {key(json.loads(line)) for line in lines}
 
 
-@pytest.mark.parametrize("name", [LLAMA, "gpt-oss"])
+@pytest.mark.parametrize("name", [LLAMA, "gpt-oss", "compressed-tensors-fp8-block", "gptq"])
 def test_a_warmed_model_generates_without_nvrtc(cuda, name, tmp_path):
     settings = os.environ | {"TILEJIT_CACHE_DIR": str(tmp_path)}
     python("-m", "tilejit", "warm", "--model", CHECKPOINTS / name, env=settings)
@@ -129,7 +129,7 @@ def test_quantize_a_uses_the_checkpoints_activation_scale(device, name, suffix):
     assert not torch.equal(layer(x), tilejit.gemm(x, layer.weight, quantize_a="nvfp4"))
 
 
-@pytest.mark.parametrize("name", [QWEN, MIXTRAL])
+@pytest.mark.parametrize("name", [QWEN, MIXTRAL, "compressed-tensors-fp8-mixed", "modelopt-nvfp4-llama4"])
 def test_a_loaded_model_compiles_as_one_graph(device, name):
     model = tilejit.from_pretrained(CHECKPOINTS / name, device=device)
     model.forward = torch.compile(model.forward, fullgraph=True, backend="aot_eager")

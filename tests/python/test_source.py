@@ -39,7 +39,7 @@ def test_no_type_is_checked_against_a_union():
 BINDING = ["_calls", "_checks", "_formats", "_gemm", "_library", "_operands", "_prepare", "_qtensor", "_quantize"]
 
 
-@pytest.mark.parametrize("module", [*BINDING, "_dialects", "_experts", "_scales"])
+@pytest.mark.parametrize("module", [*BINDING, "_dialects", "_experts", "_packed", "_reading", "_scales", "_writing"])
 def test_a_module_that_asks_the_tables_knows_no_format_or_epilogue_by_name(module):
     constants = {node.value for node in ast.walk(MODULES[module]) if isinstance(node, ast.Constant)}
     assert not constants & {*FORMATS, *_library.GATED_EPILOGUES}
