@@ -58,4 +58,8 @@ typedef struct tj_product {
     tj_per_column b_zeros;           /* a row of zero points for each row of b, in the layout of its scales */
     long long a_scale_column_stride; /* of block scales in fp32 */
     int group_size;                  /* of b, if its format has one */
+
+    /* Within an expert layer. */
+    const int *sources;  /* for a tile that gathers: the row of a that each token is; null for its own */
+    int offsets_settled; /* they too may be read before earlier kernels end */
 } tj_product;

@@ -56,6 +56,13 @@ INLINE void start_copy(void *to, const void *from) {
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 
+// The same for 16 bytes. With `zeros` it reads nothing.
+INLINE void start_copy_or_zeros(void *to, const void *from, bool zeros) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(
+                     shared_address(to)), "l"(from), "r"(u32(zeros))
+                 : "memory");
+}
+
 // Makes a group of the copies that the thread has started since the last call, and waits for all groups but the latest
 // PENDING.
 template <int PENDING>
@@ -68,5 +75,12 @@ INLINE void load_matrices(u32 (&words)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(shared_address(row))
+                 : "memory");
+}
+
+// The reverse, from sm_90 on.
+INLINE void store_matrices(void *row, const u32 (&words)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
                  : "memory");
 }

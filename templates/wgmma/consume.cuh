@@ -3,22 +3,32 @@
 #pragma once
 
 #include "product/reduce.cuh"
+#include "wgmma/byte_readers.cuh"
 #include "wgmma/fast_readers.cuh"
+#include "wgmma/parts.cuh"
 #include "wgmma/row_units.cuh"
 #include "wgmma/staged_output.cuh"
 
 template <class Format = B>
 INLINE auto make_reader() {
-    if constexpr (ROUNDED && ARRANGE)
+    if constexpr (ROUNDED && (ARRANGE || REORDER))
         return ArrangedTableReader<Format>();
     else if constexpr (ROUNDED)
         return NaturalTableReader<Format>();
     else if constexpr (FAST)
         return LateFP8Reader<Format>();
+    else if constexpr (REORDER)
+        return ReorderedReader();
     else if constexpr (RELATIVE)
         return RelativeReader();
-    else if constexpr (Format::BITS == 8)
+    else if constexpr (Compute::BITS == 8)
         return FP8Reader<Format>();
+    else if constexpr (Format::BITS == 8 && ARRANGE)
+        return ArrangedByteReader<Format>();
+    else if constexpr (Format::BITS == 8)
+        return NaturalByteReader<Format>();
+    else if constexpr (Format::ANY_GROUP)
+        return Int4Reader<Format>();
     else if constexpr (ARRANGE)
         return ArrangedReader<Format>();
     else
@@ -64,40 +74,46 @@ INLINE void multiply_tile_stepwise(Pipeline &pipe, Slot &slot, Steps steps, Shar
 }
 
 template <class Reader = decltype(make_reader())>
-INLINE void consume(const Product &p, const Maps &maps, Pipeline &pipe) {
+INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, Pipeline &pipe) {
     constexpr float gain = ROUNDED ? rounded_unit() : A::GAIN * B::GAIN;
     int pair = pair_of(warp_index(), lane_index());
     const int first_step = TEAMS > 1 ? warp_index() / WARPS_N * TEAM_STEPS : 0;
     const Share share = {pair, first_step, wgmma_address(pipe.tokens[0][first_step])};
     const Scheduler scheduler(p);
-    const Steps steps(p);
+    Job job = find_job(p, sharing, scheduler, 0);
     Slot slot;
     Tile tile;
-    u32 index = cluster_index();
-    if (!find_tile(p, scheduler, index, tile)) return;
-    wait_for_earlier_kernels();
+    if (job.exists) tile = find_tile(p, scheduler, job.tile);
+    wait_for_earlier_kernels(); // even with no job, since later kernels take this one's end for theirs too
+    if (!job.exists) return;
     bool wide_rows = has_wide_rows(p, tile);
-    while (true) {
+    for (u32 turn = 0;; ++turn) {
         PairOutput outputs[ROW_TILES];
         if constexpr (EARLY_SCALES) make_outputs(p, tile, pair, outputs);
         Sums sums = {};
         if constexpr (TOKEN_UNITS || EXPAND) {
-            multiply_tile_in_units<Reader>(p, tile, wide_rows, pipe, slot, steps, share, sums);
+            multiply_tile_in_units<Reader>(p, tile, wide_rows, pipe, slot, job.steps, share, sums);
             pair = pair_again();
         } else if constexpr (STEPWISE) {
-            multiply_tile_stepwise<Reader>(pipe, slot, steps, share, sums);
+            multiply_tile_stepwise<Reader>(pipe, slot, job.steps, share, sums);
         } else {
-            multiply_tile_overlapped<Reader>(pipe, slot, steps, share, sums);
+            multiply_tile_overlapped<Reader>(pipe, slot, job.steps, share, sums);
         }
-        if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
-        if (STAGED && p.staged && !(GROUPED && tile.foreign))
-            store_staged(p, tile, maps.out, pipe, pair, outputs, sums, gain);
-        else
-            reduce_and_store<TEAMS>(p, tile, outputs, sums, gain, &pipe);
+
+        const Jobs jobs(p, sharing, scheduler);
+        const Job done = jobs.at(p, turn);
+        if (!done.is_part || add_parts(p, sharing, jobs, done.tile, sums)) {
+            if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
+            // Staging takes the whole warpgroup, and each of its warps may or may not have come last with its part.
+            if (STAGED && p.staged && !(GROUPED && tile.foreign) && !done.is_part)
+                store_staged(p, tile, maps.out, pipe, pair, outputs, sums, gain);
+            else
+                reduce_and_store<TEAMS>(p, tile, outputs, sums, gain, &pipe);
+        }
 
         // The tensor cores are idle now, and the producer has found the next tile long ago.
-        index += cluster_count();
-        if (index >= scheduler.count()) break;
+        job = find_job(p, sharing, scheduler, turn + 1);
+        if (!job.exists) break;
         pipe.full[slot.stage].wait(slot.parity);
         tile = pipe.tiles[slot.stage];
         wide_rows = __any_sync(~0u, pipe.wide_rows[slot.stage]);

@@ -153,9 +153,14 @@ def missing(tilejit, *arguments):
     return {line["missing"] for line in tilejit.json("warm", *arguments, "--gpu", "h100", "--check", status=1)[:-1]}
 
 
-def test_a_layer_needs_its_products_kernels_and_two_of_its_own(tilejit):
+def test_a_layer_needs_its_products_kernels_and_four_of_its_own(tilejit):
     products = set().union(*(missing(tilejit, *product, "m=2..600") for product in PRODUCTS))
-    assert missing(tilejit, *LAYER, "m=1..300") == products | {"route sm_90a", "combine sm_90a out=bf16"}
+    needed = missing(tilejit, *LAYER, "m=1..300")
+    gathering = {kernel for kernel in needed if "gather: true" in kernel}
+    assert gathering and all("epilogue=swiglu" in kernel for kernel in gathering)
+    plain = {kernel.replace(", gather: true", "") for kernel in needed}
+    assert products <= plain
+    assert sorted(kernel.split()[0] for kernel in plain - products) == ["combine", "few_down", "few_gate_up", "route"]
 
 
 def test_a_model_lists_its_whole_layer(tilejit):

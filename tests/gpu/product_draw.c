@@ -62,6 +62,7 @@ static tj_tile draw_tile(tj_random *random, tj_family_id family) {
         {TJ_KEY(stages), 1, 8, 1, 1},    {TJ_KEY(warps), 1, 16, 1, 0},       {TJ_KEY(split), 1, 8, 1, 4},
         {TJ_KEY(resident), 1, 3, 1, 4},  {TJ_KEY(arrange), 0, 1, 1, 4},      {TJ_KEY(staged), 0, 1, 1, 4},
         {TJ_KEY(warps_n), 1, 8, 1, 4},   {TJ_KEY(decode_k), 32, 128, 32, 4}, {TJ_KEY(expand), 0, 1, 1, 2},
+{TJ_KEY(stream_k), 0, 1, 1, 1}, {TJ_KEY(reorder), 0, 1, 1, 1}, {TJ_KEY(gather), 0, 1, 1, 1},
     };
     tj_tile tile = tj_tile_unset();
     tile.kernel = (int)family;
@@ -175,7 +176,12 @@ static void round_sizes(const tj_tile *tile, tj_problem *problem) {
     const int64_t piece = tile->kernel == TJ_DIRECT || tile->kernel == TJ_GEMV ? TJ_PIECE : 1;
     const int64_t k_multiple = tj_max(piece, layout->byte_multiple) * 8 / tj_element_bits(problem->b);
     problem->k = tj_round_up(tj_min(problem->k, MOST_K), tj_max(k_multiple, k_multiple_of(problem)));
+    if (tj_is_on(tile->gather)) problem->k = tj_round_up(problem->k, TJ_PIECE);
     problem->n = tj_round_up(problem->n, tj_max(layout->row_multiple, tj_columns_per_output(problem->epilogue)));
+    const bool folds = tile->kernel == TJ_WGMMA && tj_has_f32_block_scales(tj_product_a(problem)) &&
+                       tj_formats[problem->b].scale_rows >= tile->block_n;
+    if (folds && tj_epilogues[problem->epilogue].gating == TILEJIT_GATED_HALVES)
+        problem->n = tj_round_up(problem->n, tile->block_n);
     problem->m_first = problem->m;
     fit_vector(tile, problem);
 }

@@ -194,11 +194,11 @@ START_TEST(a_spent_budget_starts_nothing) {
 }
 END_TEST
 
-/* At half a second to a call, the finals alone would fit the whole budget, but not a third of it. */
+/* At a quarter of a second to a call, the finals alone would fit the whole budget, but not a third of it. */
 START_TEST(a_problem_keeps_to_its_share_and_leaves_time_for_the_finals) {
     setting.budget = 600;
     setting.problems = MOST_PROBLEMS;
-    tune("500000 90 80");
+    tune("250000 90 80");
     ck_assert_int_eq(verdicts, MOST_PROBLEMS);
     ck_assert(outcomes[0].tried == 1 && outcomes[0].winner == 0);
     /* The script's times do not really pass, so the last problem has nearly all the budget. */

@@ -1,0 +1,71 @@
+// What a block does, one job after another. A job is some steps of one tile, and usually all of them.
+//
+// A last wave with fewer tiles than blocks leaves SMs idle. With stream-K the blocks share the last tiles instead: their
+// steps are laid end to end, and each block takes an equal run of that line. It begins with that run and walks it
+// backwards, tile by tile. So a tile's first part is done long before its last, and seldom has to be waited for.
+#pragma once
+
+#include "product/scheduler.cuh"
+#include "wgmma/wgmma_parameters.h"
+
+using Sharing = tj_sharing;
+
+// Teams add up their sums in the ring, so their block takes only one tile.
+enum : bool { MAY_SHARE = WARPS == WARPS_N };
+
+// The steps of the shared tiles, and which block takes which.
+struct Line {
+    u32 steps, blocks;
+
+    INLINE Line(const Product &p, const Sharing &sharing, u32 tiles)
+        : steps(tiles * p.steps), blocks(min(gridDim.x, tiles * sharing.blocks_per_tile)) {}
+
+    INLINE u32 first_step_of(u32 block) const { return min(block, blocks) * steps / blocks; }
+    INLINE u32 block_at(u32 step) const { return ((step + 1) * blocks - 1) / steps; }
+};
+
+struct Job {
+    bool exists;
+    bool is_part; // other blocks have the rest of its tile
+    u32 tile;     // as the Scheduler counts them
+    Steps steps;
+};
+
+// No role has registers to keep this through a job, so each works it out anew for the next.
+class Jobs {
+  public:
+    u32 whole_tiles, shared_tiles = 0; // in this order
+
+    INLINE Jobs(const Product &p, const Sharing &sharing, const Scheduler &scheduler)
+        : whole_tiles(opaque(scheduler.count())) {
+        if (!MAY_SHARE || !sharing.parts) return;
+        const u32 left = whole_tiles % gridDim.x;
+        if (left == 0 || left > sharing.most_left) return;
+
+        // With the last whole wave among them, every run is longer than a tile, and no tile has more than two parts.
+        shared_tiles = whole_tiles > gridDim.x && sharing.two_waves ? left + gridDim.x : left;
+        whole_tiles -= shared_tiles;
+        const Line line(p, sharing, shared_tiles);
+        begin = line.first_step_of(blockIdx.x);
+        end = line.first_step_of(blockIdx.x + 1);
+        last_tile = (end - 1) / p.steps;
+        shared_jobs = begin < end ? last_tile - begin / p.steps + 1 : 0;
+    }
+
+    INLINE Job at(const Product &p, u32 turn) const {
+        const u32 whole = cluster_index() + (turn - shared_jobs) * cluster_count();
+        Job job = {whole < whole_tiles, false, whole, Steps(p)};
+        if (turn >= shared_jobs) return job;
+        const u32 tile = last_tile - turn, first_step = tile * p.steps;
+        job.steps.first = max(begin, first_step) - first_step;
+        job.steps.end = min(end - first_step, u32(p.steps));
+        return {true, job.steps.end - job.steps.first < p.steps, whole_tiles + tile, job.steps};
+    }
+
+  private:
+    u32 begin = 0, end = 0, last_tile = 0, shared_jobs = 0; // of the block's run
+};
+
+INLINE Job find_job(const Product &p, const Sharing &sharing, const Scheduler &scheduler, u32 turn) {
+    return Jobs(p, sharing, scheduler).at(p, turn);
+}
