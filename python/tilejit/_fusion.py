@@ -3,19 +3,25 @@
 import copy
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
 
-from ._dialects import Dialect, Layer, interleave, join, write_layer
-from ._layers import Linear
+from ._dialects import DEFAULT_DIALECTS, Dialect, Layer, interleave, join
+from ._layers import NOT_A_TENSOR, Product, StandsForLinear
 from ._reload import Plain, Report, hand_over, is_given, possible_keys
+from ._writing import write_layer
 
 # The layers that models call in turn on one input, by the name of the product that they become.
 SHARED_INPUTS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+# What the epilogues of a GatedMLP make of the gate.
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "swiglu": nn.functional.silu,
+    "geglu": functools.partial(nn.functional.gelu, approximate="tanh"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,10 @@ class Fusion:
             return [slice(index, None, count) for index in range(count)]
         return [slice(sum(self.rows[:index]), sum(self.rows[: index + 1])) for index in range(count)]
 
-    def merge(self, tensors: list[Tensor]) -> Tensor:
-        """The layers' rows as one matrix."""
-        return interleave(tensors) if self.interleaved else torch.cat(tensors)
+    @property
+    def merge(self) -> Callable[[list[Tensor]], Tensor]:
+        """Makes one matrix of the layers' rows."""
+        return interleave if self.interleaved else torch.cat
 
     def attach(self, parent: nn.Module) -> None:
         # PyTorch sets an attribute on a state_dict hook, which a bound method does not allow.
@@ -49,8 +56,9 @@ class Fusion:
 
     def _split(self, parent: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
         whole = getattr(parent, self.name)
-        for key in possible_keys(prefix + self.name, whole.dialect):
-            state.pop(key, None)
+        for dialect in (whole.dialect, DEFAULT_DIALECTS[whole.format]):  # the second if its blocks straddle parts
+            for key in possible_keys(prefix + self.name, dialect):
+                state.pop(key, None)
         state.update(Fused(self, prefix).write(whole.as_layer()))
 
     def _join(self, parent: nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -64,17 +72,19 @@ class Fused(NamedTuple):
 
     fusion: Fusion
     prefix: str
+    first: Sequence[Dialect] = ()  # the dialects to try before others
 
     def names(self) -> Sequence[str]:
         return [self.prefix + name for names in self.fusion.parts for name in names]
 
     def read(self, tensors: Mapping[str, Tensor], dialect: Dialect | None = None) -> Layer | None:
-        """None unless all the parts are quantized, and in one dialect."""
+        """None unless all the parts are quantized, in one dialect and with one group size."""
         fusion = self.fusion
         matrices: list[Layer] = []
         for names in fusion.parts:
-            layers = [layer for name in names if (layer := Plain(self.prefix + name).read(tensors, dialect))]
-            if len(layers) < len(names) or any(layer.dialect != (matrices or layers)[0].dialect for layer in layers):
+            spellings = (Plain(self.prefix + name, first=self.first) for name in names)
+            layers = [layer for spelling in spellings if (layer := spelling.read(tensors, dialect))]
+            if len(layers) < len(names) or not all(layer.joins((matrices or layers)[0]) for layer in layers):
                 return None
             for layer, rows in zip(layers, fusion.rows, strict=True):
                 if layer.weight.shape != (rows, (matrices or layers)[0].weight.shape[-1]):
@@ -101,45 +111,50 @@ class PartWeight(NamedTuple):
     device: torch.device
     shape: torch.Size
 
-
-def _part_weight(whole: Linear, rows: int) -> PartWeight:
-    return PartWeight(whole.activation_dtype, whole.prepared.device, torch.Size((rows, whole.in_features)))
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"weight.{name}: {NOT_A_TENSOR}")
 
 
 # What the first of some fused layers computed for the others, until they have taken it.
 _ahead = threading.local()
 
 
-class Part(nn.Module):
+class Part(StandsForLinear):
     """Stands in for one of several layers that a model calls in turn on the same tensor, such as q, k and v.
 
     The first computes them all. One that is called on its own, or on another tensor, computes its result itself.
     """
 
-    def __init__(self, whole: Linear, rows: Sequence[int], index: int) -> None:
-        super().__init__()
+    def __init__(self, whole: Product, rows: Sequence[int], index: int) -> None:
+        nn.Module.__init__(self)  # not nn.Linear's, which makes a weight
         vars(self)["whole"] = whole  # the parent owns it
         self.rows, self.index = tuple(rows), index
         self.in_features, self.out_features = whole.in_features, rows[index]
 
-    whole: Linear
+    whole: Product
 
     @property
-    def weight(self) -> PartWeight:
-        return _part_weight(self.whole, self.out_features)
+    def weight(self) -> PartWeight:  # type: ignore[override]
+        shape = torch.Size((self.out_features, self.in_features))
+        return PartWeight(self.whole.activation_dtype, self.whole.prepared.device, shape)
 
     @property
-    def bias(self) -> Tensor | None:
+    def bias(self) -> Tensor | None:  # type: ignore[override]
         return None if self.whole.bias is None else self.whole.bias.split(self.rows)[self.index]
+
+    def _all(self, x: Tensor) -> Sequence[Tensor]:
+        whole = self.whole
+        results: Sequence[Tensor] = (whole._multiply(x, "") if whole.epilogue else whole(x)).split(self.rows, -1)
+        return results
 
     def forward(self, x: Tensor) -> Tensor:
         if self.index == 0:
-            first, *rest = self.whole(x).split(self.rows, -1)
+            first, *rest = self._all(x)
             _ahead.results = (self.whole, x, dict(enumerate(rest, 1)))
-            return first  # type: ignore[no-any-return]
+            return first
         ahead = getattr(_ahead, "results", None)
         if ahead is None or ahead[0] is not self.whole or ahead[1] is not x or self.index not in ahead[2]:
-            return self.whole(x).split(self.rows, -1)[self.index]  # type: ignore[no-any-return]
+            return self._all(x)[self.index]
         result: Tensor = ahead[2].pop(self.index)
         if not ahead[2]:
             _ahead.results = None
@@ -149,30 +164,39 @@ class Part(nn.Module):
         return f"part {self.index + 1} of {len(self.rows)}, out_features={self.out_features}"
 
 
-class Folded(NamedTuple):
-    """A layer whose result exists only inside an epilogue, so that it can be described but not called."""
-
-    weight: PartWeight
-    in_features: int
-    out_features: int
+def _is_untouched(part: nn.Module | None) -> bool:
+    return type(part) is Part and not (part._forward_hooks or part._forward_pre_hooks)
 
 
 class GatedMLP(nn.Module):
-    """down(silu(gate(x)) · up(x)), with the activation in gate_up's epilogue."""
+    """down(activation(gate(x)) · up(x)), with the activation in gate_up's epilogue.
 
-    def __init__(self, gate_up_proj: Linear, down_proj: nn.Module) -> None:
+    Once an adapter or a hook is on gate or up, their results have to exist, and PyTorch applies the activation.
+    """
+
+    gate_proj: nn.Module
+    up_proj: nn.Module
+
+    def __init__(self, gate_up_proj: Product, down_proj: nn.Module) -> None:
         super().__init__()
         self.gate_up_proj, self.down_proj = gate_up_proj, down_proj
+        self._add_parts()
 
-    @property
-    def gate_proj(self) -> Folded:
+    def _add_parts(self) -> None:
         whole = self.gate_up_proj
-        return Folded(_part_weight(whole, whole.out_features), whole.in_features, whole.out_features)
+        self.gate_proj, self.up_proj = (Part(whole, [whole.out_features] * 2, index) for index in range(2))
 
-    up_proj = gate_proj
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if "gate_proj" not in self._modules:  # from version 0.1
+            self._add_parts()
 
     def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.down_proj(self.gate_up_proj(x))
+        if _is_untouched(self._modules["gate_proj"]) and _is_untouched(self._modules["up_proj"]):
+            activated = self.gate_up_proj(x)
+        else:
+            activated = _ACTIVATIONS[self.gate_up_proj.epilogue](self.gate_proj(x)) * self.up_proj(x)
+        result: Tensor = self.down_proj(activated)
         return result
 
 
@@ -184,14 +208,18 @@ def sample() -> Tensor:
     return torch.linspace(-4, 4, 128, dtype=torch.float32, device="cpu").mul(37).sin().mul(6).sinh().view(1, 1, -1)
 
 
-def is_swiglu_mlp(module: nn.Module) -> bool:
+def mlp_epilogue(module: nn.Module) -> str | None:
+    """The epilogue with which GatedMLP computes what this module does, if there is one."""
     stand_ins = {"gate_proj": nn.Identity(), "up_proj": nn.Tanhshrink(), "down_proj": nn.Hardshrink()}
     if any(name.partition(".")[0] not in stand_ins for name in module.state_dict()):
-        return False
-    trial, x = copy.copy(module), sample()
+        return None
+    trial, x = copy.copy(module), sample().double()
     trial._modules = {**module._modules, **stand_ins}
-    expected = nn.functional.hardshrink(nn.functional.silu(x) * nn.functional.tanhshrink(x))
     try:
-        return torch.allclose(trial(x), expected)
+        found = trial(x)
+        for epilogue, activate in _ACTIVATIONS.items():
+            if torch.allclose(found, nn.functional.hardshrink(activate(x) * nn.functional.tanhshrink(x))):
+                return epilogue
     except (AttributeError, RuntimeError, TypeError, ValueError):  # its forward is of another kind altogether
-        return False
+        return None
+    return None

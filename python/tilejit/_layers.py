@@ -1,7 +1,8 @@
 """Modules that hold quantized weights."""
 
+import abc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from ._calls import settle
 from ._checks import as_scale, as_tensor, limit_words
-from ._dialects import DEFAULT_DIALECTS, Layer, Source, with_input_scale, write_layer
+from ._dialects import DEFAULT_DIALECTS, Layer, Source, with_input_scale
 from ._formats import PREPARED, QUANTIZED
 from ._gemm import multiply
 from ._library import FORMATS, OPERATIONS, PRECISIONS, QUANTIZERS, Gemm, GemmArgs, check, columns_per_output, enum
@@ -18,6 +19,7 @@ from ._operands import expand, input_quantizer
 from ._qtensor import QTensor, check_qtensor, prepare, unprepare
 from ._quantize import quantize
 from ._reload import READ_BY_PARENT, Plain, Report, hand_over, is_given, take_update
+from ._writing import write_layer
 
 # Each is called whenever a quantized layer is made.
 ON_NEW_LAYER: list[Callable[[], object]] = []
@@ -25,7 +27,8 @@ ON_NEW_LAYER: list[Callable[[], object]] = []
 # The quantizers that take each of a layer's scales for its input.
 _TAKE_INPUT_SCALE = tuple(name for name, facts in QUANTIZED.items() if facts.has_global_scale)
 _TAKE_SCALE_UB = tuple(name for name, facts in QUANTIZED.items() if facts.has_scale_ub)
-_NOT_A_TENSOR = "a quantized layer's weight is not a tensor. Exclude the layer if the model computes with its weight."
+_NO_LIMITS = limit_words(None, None, None)
+NOT_A_TENSOR = "a quantized layer's weight is not a tensor. Exclude the layer if the model computes with its weight."
 
 
 def checked_quantizer(format: str, quantize_a: str | None) -> str:
@@ -47,15 +50,15 @@ class LayerWeight(QTensor):
     dtype: torch.dtype
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"weight.{name}: {_NOT_A_TENSOR}")
+        raise AttributeError(f"weight.{name}: {NOT_A_TENSOR}")
 
     def __matmul__(self, other: object) -> NoReturn:
-        raise TypeError(f"weight: {_NOT_A_TENSOR}")
+        raise TypeError(f"weight: {NOT_A_TENSOR}")
 
     __rmatmul__ = __matmul__
 
 
-def _activations(x: Tensor) -> tuple[Tensor, bool]:
+def as_16_bit(x: Tensor) -> tuple[Tensor, bool]:
     """x in 16 bits, and whether the result is to be float32."""
     if x.dtype != torch.float32:
         return x, False
@@ -91,10 +94,8 @@ class Projection(nn.Module):
         input_scale: Tensor | float | None = None,
         scale_ub: Tensor | float | None = None,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)  # not nn.Linear's, which makes a weight
         check_qtensor("weight", weight)
-        if weight.format not in DEFAULT_DIALECTS:
-            raise ValueError(f"weight: no checkpoint can store {weight.format}, so no layer can. Use tilejit.gemm.")
         if weight.global_scale is not None and not DEFAULT_DIALECTS[weight.format].global_scale:
             raise ValueError(f"weight: no checkpoint can store a global scale for {weight.format}")
         bias = as_tensor("bias", bias, weight.device)
@@ -118,7 +119,7 @@ class Projection(nn.Module):
         global_scale = self.global_scale
         if global_scale is not None and self.one_global_scale:
             global_scale = global_scale.flatten()[0]
-        weight = LayerWeight(self.format, self.prepared, self.outline, global_scale, layout=PREPARED)
+        weight = LayerWeight(**self._stored(global_scale))
         weight.dtype = self.activation_dtype
         return weight
 
@@ -136,11 +137,11 @@ class Projection(nn.Module):
         if tensor is None:
             self.register_buffer(name, None, persistent=False)
         elif (old := self._buffers.get(name)) is not None and old.device == device:
-            old.copy_(tensor.detach())
-        elif tensor.is_floating_point():  # copied, since a reload must not write the caller's tensor
+            old.copy_(tensor.detach().view(torch.uint8) if tensor.element_size() == 1 else tensor.detach())
+        elif tensor.element_size() == 1:
+            self.register_buffer(name, tensor.detach().view(torch.uint8).to(device).contiguous(), persistent=False)
+        else:  # copied, since a reload must not write the caller's tensor
             self.register_buffer(name, tensor.detach().to(device, torch.float32, copy=True).contiguous(), False)
-        else:
-            self.register_buffer(name, tensor.detach().to(device).contiguous(), persistent=False)
 
     def _hold_input_scale(self, scale: Tensor | None, device: torch.device) -> None:
         if scale is not None and scale.numel() != 1:
@@ -154,13 +155,13 @@ class Projection(nn.Module):
 
     def _hold_all(self, w: QTensor, input_scale: Tensor | None, device: torch.device) -> None:
         """Writes in place, unless the buffers are on another device."""
-        w, global_scale = prepare(w.to(device)), None
+        w, global_scale = w.to(device), None
         self.one_global_scale = False
         if self.dialect.global_scale:
             given = torch.ones((), device=device) if w.global_scale is None else w.global_scale
             global_scale = expand("global_scale", given.reshape(()) if given.numel() == 1 else given, w.shape[:-1])
             self.one_global_scale = given.numel() == 1 and global_scale.numel() > 0
-        for name, tensor in (("prepared", w.data), ("outline", w.scale), ("global_scale", global_scale)):
+        for name, tensor in (self._lay_out(w) | {"global_scale": global_scale}).items():
             self._hold(name, tensor, device)
         self._hold_input_scale(input_scale, device)
         settle(self.prepared)
@@ -180,7 +181,21 @@ class Projection(nn.Module):
         return self
 
     def _weight_by_rows(self) -> QTensor:
-        return QTensor(self.format, self.prepared, self.outline, self.global_scale, layout=PREPARED)
+        return QTensor(**self._stored(self.global_scale))
+
+    def _lay_out(self, w: QTensor) -> dict[str, Tensor | None]:
+        """The buffers that hold these weights."""
+        w = prepare(w)
+        return {"prepared": w.data, "outline": w.scale}
+
+    def _takes_input_scale(self) -> bool:
+        """A checkpoint's was calibrated for inputs in the format of its weights, and would clip others."""
+        return self.quantize_a in _TAKE_INPUT_SCALE and (self.quantize_a == self.format or not self.sources)
+
+    def _stored(self, global_scale: Tensor | None) -> dict[str, Any]:
+        """QTensor's arguments."""
+        tensors = {"data": self.prepared, "scale": self.outline, "global_scale": global_scale}
+        return {"format": self.format, **tensors, "layout": PREPARED}
 
     # ---- Pickles ----
 
@@ -233,7 +248,7 @@ class Projection(nn.Module):
 
     def _reload(self, layer: Layer, name: str, assign: bool) -> None:
         doubts = list(layer.doubts)
-        if self.quantize_a in _TAKE_INPUT_SCALE and self.calibrated and layer.input_scale is None:
+        if self._takes_input_scale() and self.calibrated and layer.input_scale is None:
             doubts.append(
                 f"{name or 'the layer'} no longer has an input scale, so each call computes one. A CUDA graph goes on "
                 "using the old one until it is captured again."
@@ -256,24 +271,25 @@ class Projection(nn.Module):
             held["outline"],
             held["global_scale"],
             self._parameters["bias"],
-            held["held_input_scale"] if self.calibrated and self.quantize_a in _TAKE_INPUT_SCALE else None,
+            held["held_input_scale"] if self.calibrated and self._takes_input_scale() else None,
             held["scale_ub"] if self.quantize_a in _TAKE_SCALE_UB else None,
         )
+
+    def _gemm(self, x: Tensor, wide: bool, epilogue: str, precision: str, limits: Sequence[str] = _NO_LIMITS) -> Tensor:
+        prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
+        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None, None
+        operands = "", "rows", self.format, "rows", PREPARED
+        return multiply(tensors, (*operands, "f32" if wide else "", self.quantize_a, "", epilogue, precision, *limits))
 
     def extra_repr(self) -> str:
         words = f"{self.format}, shape={list(self.weight.shape)}, bias={self.bias is not None}"
         return f"{words}, quantize_a={self.quantize_a}" if self.quantize_a else words
 
 
-class Linear(Projection):
-    """nn.Linear with quantized weights, for inference.
+class Product(Projection):
+    """One matrix, and a call that multiplies by it."""
 
-    `input_scale` is the global scale for `quantize_a="nvfp4"`, and `scale_ub` the bound for fp8-row. A float32 input is
-    rounded to bf16 and gives a float32 result, or under autocast takes autocast's type. `precision` is `gemm`'s, and
-    may be changed at any time.
-    """
-
-    precision, limits = "full", limit_words(None, None, None)  # of layers that were pickled without them
+    precision, limits = "full", _NO_LIMITS  # of layers that were pickled without them
 
     def __init__(
         self,
@@ -299,6 +315,34 @@ class Linear(Projection):
         self.limits = limit_words(epilogue, gate_limit, up_limit)
         self.in_features, self.out_features = weight.shape[1], weight.shape[0] // columns
 
+    def forward(self, x: Tensor) -> Tensor:
+        return self._multiply(x, self.epilogue)
+
+    def _multiply(self, x: Tensor, epilogue: str) -> Tensor:
+        return self._gemm(*as_16_bit(x), epilogue, self.precision, self.limits)
+
+    def extra_repr(self) -> str:
+        epilogue = f", epilogue={self.epilogue}" if self.epilogue else ""
+        return super().extra_repr() + epilogue + _precision_repr(self.precision)
+
+
+class StandsForLinear(nn.Linear):
+    """PEFT and its like find the layers of a model by this class. The weight is no parameter, and is never drawn."""
+
+    _is_hf_initialized = True
+
+    def reset_parameters(self) -> None:
+        raise TypeError(f"weight: {NOT_A_TENSOR}")
+
+
+class Linear(Product, StandsForLinear, metaclass=abc.ABCMeta):  # type: ignore[misc]
+    """nn.Linear with quantized weights, for inference.
+
+    `input_scale` is the global scale for a `quantize_a` of nvfp4 or fp8-tensor, and `scale_ub` the bound for fp8-row.
+    A float32 input is rounded to bf16 and gives a float32 result, or under autocast takes autocast's type. `precision`
+    is `gemm`'s, and may be changed at any time.
+    """
+
     @classmethod
     def from_linear(
         cls,
@@ -308,27 +352,23 @@ class Linear(Projection):
         quantize_a: str | None = None,
         global_scale: Tensor | None = None,
         precision: str = "full",
+        group_size: int | None = None,
     ) -> "Linear":
-        """`global_scale` is the weights', for nvfp4. By default it is computed from them."""
+        """`global_scale` and `group_size` are `quantize`'s, for the weights."""
+        if isinstance(linear, StandsForLinear):
+            raise TypeError("linear: it is quantized already")
         # Outside inference mode, tensors count their changes, which `settle` needs.
         with torch.inference_mode(False):
             bias = None if linear.bias is None else linear.bias.detach().clone()
-            weight = quantize(linear.weight, format, global_scale=global_scale)
+            weight = quantize(linear.weight, format, global_scale=global_scale, group_size=group_size)
             layer = cls(weight, bias, quantize_a=quantize_a, precision=precision).train(linear.training)
         layer.activation_dtype = linear.weight.dtype
         return layer
 
-    def forward(self, x: Tensor) -> Tensor:
-        x, wide = _activations(x)
-        out = "f32" if wide else ""
-        prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
-        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None, None
-        operands = "", "rows", self.format, "rows", PREPARED
-        return multiply(tensors, (*operands, out, self.quantize_a, "", self.epilogue, self.precision, *self.limits))
 
-    def extra_repr(self) -> str:
-        epilogue = f", epilogue={self.epilogue}" if self.epilogue else ""
-        return super().extra_repr() + epilogue + _precision_repr(self.precision)
+@Linear.register
+class Whole(Product):
+    """Several layers of a model as one product. It is a Linear, but no nn.Linear: adapters go on its parts."""
 
 
 class Experts(nn.Module):
@@ -337,7 +377,7 @@ class Experts(nn.Module):
     It takes float32 as `Linear` does. Its constructor is not public.
     """
 
-    precision, limits = "full", limit_words(None, None, None)
+    precision, limits = "full", _NO_LIMITS
 
     def __init__(
         self,
@@ -363,7 +403,7 @@ class Experts(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def forward(self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor) -> Tensor:
-        (x, wide), gate_up = _activations(x), self.gate_up_proj
+        (x, wide), gate_up = as_16_bit(x), self.gate_up_proj
         tensors = x, topk_ids, topk_weights, *gate_up._operands(), *self.down_proj._operands(), None, None
         result = route(
             tensors,
@@ -373,3 +413,17 @@ class Experts(nn.Module):
 
     def extra_repr(self) -> str:
         return self.epilogue + _precision_repr(self.precision)
+
+
+class UnroutedExperts(Experts):
+    """Llama 4's. Each expert gets a copy of all tokens, times their routing weights, so most rows are zero."""
+
+    def __init__(self, gate_up_proj: Projection, *others: Any) -> None:
+        super().__init__(gate_up_proj, *others)
+        self.count = gate_up_proj.weight.shape[0]
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        x = x.flatten(0, -2)
+        ids = torch.arange(self.count, device=x.device).repeat_interleave(len(x) // self.count)
+        ids = ids.where(x.any(-1), -1)[:, None]
+        return super().forward(x, ids, torch.ones_like(ids, dtype=torch.float32))

@@ -6,7 +6,7 @@ refused.
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,28 +14,36 @@ import torch
 from torch import Tensor, nn
 
 from ._checkpoint import Checkpoint
-from ._conversions import Rules, Stacked, may_transpose
-from ._dialects import Kept, Layer, find_weight, read_layer
+from ._conversions import Rules, Stacked, Tied, may_transpose
+from ._dialects import Kept, Layer
 from ._experts import (
     PROJECTIONS,
     Sizes,
+    arithmetic_of,
     expert_fusions,
-    experts_epilogue,
+    expert_sizes,
     find_expert_names,
-    gated_sizes,
     holds_experts,
+    in_one_form,
     interleaves,
     stored_gate_up_layout,
 )
 from ._formats import QUANTIZED
-from ._fusion import SHARED_INPUTS, Fused, Fusion, GatedMLP, Part, is_swiglu_mlp
-from ._layers import Experts, Linear, Projection
+from ._fusion import SHARED_INPUTS, Fused, Fusion, GatedMLP, Part, mlp_epilogue
+from ._layers import Linear, Projection, Whole
 from ._leftovers import Leftovers, is_harmless_key
+from ._library import WHOLE_ROW
 from ._origin import Origin
+from ._other_layers import Batch, Embedding, batch_size, embedding_factor
+from ._reading import find_dialect, read_layer
+from ._scheme_reading import Form, Scheme
+from ._stacks import Restacked, restack_batch, restack_experts
 from ._tables import SUPPORTED
 
 _MOST_COPIED_BYTES = 1 << 20  # a larger tensor that is only kept for saving stays mapped from its file
 _MOST_DOUBTS = 10
+# transformers 5.17 would hold their weights in float32, and then fail on float32 inputs to its 16-bit layers.
+_NORMS_STAY_IN_16_BITS = ("deepseek_v4",)
 
 
 class Choices(NamedTuple):
@@ -47,12 +55,15 @@ class Choices(NamedTuple):
     unused_tensors: Sequence[str]
 
 
+def _is_fp4(format: str) -> bool:
+    return format in QUANTIZED and (QUANTIZED[format].per_byte, QUANTIZED[format].element_kind) == (2, "float")
+
+
 def _some(keys: Sequence[str]) -> str:
     return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
 
 
-def load(model: Any, folder: Path, scheme: Mapping[str, Any], choices: Choices) -> Origin:
-    """`scheme` is the checkpoint's quantization_config."""
+def load(model: Any, folder: Path, scheme: Scheme, choices: Choices) -> Origin:
     loader = _Loader(model, Checkpoint(folder), scheme, choices)
     try:
         loader.load()
@@ -69,7 +80,7 @@ def load(model: Any, folder: Path, scheme: Mapping[str, Any], choices: Choices) 
 class _Loader:
     """Keys are the model's names. A message that is about one tensor begins with its key and a colon."""
 
-    def __init__(self, model: Any, tensors: Checkpoint, scheme: Mapping[str, Any], choices: Choices) -> None:
+    def __init__(self, model: Any, tensors: Checkpoint, scheme: Scheme, choices: Choices) -> None:
         self.model, self.tensors, self.scheme, self.choices = model, tensors, scheme, choices
         self.device, self.dtype, self.rules = choices.device, model.dtype, Rules(model)
         tensors.rename(self.rules.model_names)
@@ -77,13 +88,19 @@ class _Loader:
         self.origin = Origin(stored_names=tensors.stored_names)
         self.doubts: list[str] = []
         self.passed_over = ""
+        self.dialects = scheme.dialects()
+        self.restacked: dict[str, str] = {}  # the keys that these had at first
 
     def in_stored_terms(self, message: str) -> str:
         key, colon, rest = message.partition(": ")
-        return self.tensors.stored_names.get(key, key) + colon + rest
+        return self._stored_name(key) + colon + rest
+
+    def _stored_name(self, key: str) -> str:
+        key = self.restacked.get(key, key)
+        return self.tensors.stored_names.get(key, key)
 
     def _some_stored(self, keys: Sequence[str]) -> str:
-        return _some([self.tensors.stored_names.get(key, key) for key in keys])
+        return _some([self._stored_name(key) for key in keys])
 
     def load(self) -> None:
         model = self.model
@@ -92,13 +109,18 @@ class _Loader:
         for rule, names in self.rules.quantized_groups(self.tensors):
             self._move_rows(rule, names)
         for name, module in list(model.named_modules()):
-            if gated_sizes(module) or holds_experts(name, module):
+            if expert_sizes(module) or holds_experts(name, module):
                 self._load_experts(name, module)
             for whole_name, parts in SHARED_INPUTS.items():
                 self._fuse(name, module, whole_name, parts)
         for name, module in list(model.named_modules()):
             if type(module) is nn.Linear:
                 self._load_linear(name, module)
+            elif matrices := batch_size(module):
+                self._load_batch(name, module, matrices)
+        for name, module in list(model.named_modules()):
+            if isinstance(module, nn.Embedding):
+                self._load_embedding(name, module)
 
         self._convert_unquantized()
         missing = self._missing()
@@ -139,18 +161,40 @@ class _Loader:
         self.tensors.discard(layer.keys)
         self.doubts += layer.doubts
 
-    def _build(self, kind: type[Projection], layer: Layer, shape: Sequence[int], **options: str) -> Any:
+    def _read(self, name: str, epilogue: str = "") -> Layer | None:
+        return read_layer(self.tensors, name, epilogue, self.dialects)
+
+    def _form(self, name: str, layer: Layer) -> Form | None:
+        """What the config says of the module of this name, which holds the layer or a part of it."""
+        stored = [self._stored_name(key).rpartition(".")[0] for key in layer.keys if key.startswith(f"{name}.")][:1]
+        return self.scheme.form_of(layer.dialect.format, [name, *stored])
+
+    def _quantizer(self, form: Form | None, format: str) -> str | None:
+        """The caller's, else the config's. FP4 inputs are only for those layers of a model that have FP4 weights."""
+        asked = self.choices.quantize_a
+        if asked and (_is_fp4(format) or not _is_fp4(asked)):
+            return asked
+        return form.quantize_a if form else None
+
+    def _build(self, kind: type[Projection], name: str, layer: Layer, shape: Sequence[int], **options: Any) -> Any:
         if layer.weight.shape != tuple(shape):
             raise ValueError(
                 f"{layer.keys[0]}: its shape is {list(layer.weight.shape)}, and config.json gives {list(shape)}"
+            )
+        form, found = self._form(name, layer), layer.weight.group_size
+        # A short last group may leave scales whose shape is that of smaller, equal groups.
+        if form and found and not layer.dialect.transposed and form.group_size not in (found, WHOLE_ROW):
+            raise ValueError(
+                f"{layer.keys[1]}: its groups have {found} weights, and config.json gives a group_size of "
+                f"{form.group_size}, which must divide the layer's {shape[-1]} inputs"
             )
         self._take(layer)
         module = kind(
             layer.weight.to(self.device),
             None if layer.bias is None else layer.bias.to(self.device, self.dtype, copy=True),
-            quantize_a=self.choices.quantize_a if QUANTIZED[layer.weight.format].takes_16_bit else None,
+            quantize_a=self._quantizer(form, layer.weight.format),
             input_scale=layer.input_scale,
-            scale_ub=self.scheme.get("activation_scale_ub"),
+            scale_ub=self.scheme.config.get("activation_scale_ub"),
             **options,
         )
         module.dialect, module.sources, module.activation_dtype = layer.dialect, layer.sources, self.dtype
@@ -161,7 +205,7 @@ class _Loader:
             raise ValueError(f"{key}: the checkpoint lacks it")
 
     def _move_rows(self, rule: Any, names: Sequence[str]) -> None:
-        layers = {name: layer for name in names if (layer := read_layer(self.tensors, name))}
+        layers = {name: layer for name in names if (layer := self._read(name))}
         moved = self.rules.move_rows(rule, layers) if len(layers) == len(names) else None
         if moved is None:
             raise ValueError(
@@ -176,29 +220,65 @@ class _Loader:
         self.origin.rearrangements.append(rearrangement)
 
     def _load_linear(self, name: str, linear: nn.Linear) -> None:
-        if layer := read_layer(self.tensors, name):
+        if layer := self._read(name):
             if linear.bias is not None:
                 self._require(name + layer.dialect.bias)
-            self.model.set_submodule(name, self._build(Linear, layer, linear.weight.shape))
+            self.model.set_submodule(name, self._build(Linear, name, layer, linear.weight.shape))
+
+    def _restack(self, changes: Sequence[Restacked]) -> None:
+        for change in changes:
+            change.do(self.tensors)
+            self.restacked[change.key] = change.stored
+        self.origin.rearrangements += changes
+
+    def _load_batch(self, name: str, linear: Any, matrices: int) -> None:
+        if find_dialect(self.tensors, name, self.dialects):
+            self._restack(restack_batch(self.tensors, name, matrices))
+        if layer := self._read(name):
+            shape = matrices, linear.out_features // matrices, linear.in_features
+            self.model.set_submodule(name, self._build(Batch, name, layer, shape))
+
+    def _load_embedding(self, name: str, original: nn.Embedding) -> None:
+        if not (layer := self._read(name)):
+            return
+        factor = embedding_factor(original, self.device)
+        if factor is None or layer.bias is not None:
+            kind = type(original).__name__
+            raise ValueError(f"{layer.keys[0]}: it is quantized, and {kind} does more than to look up and scale rows")
+        embedding = self._build(Embedding, name, layer, original.weight.shape)
+        embedding.factor = factor
+        self.model.set_submodule(name, embedding)
+
+        for target, source in self.model.all_tied_weights_keys.items():
+            head = target.removesuffix(".weight")
+            if source != f"{name}.weight" or target in self.tensors:
+                continue
+            tied = self.model.get_submodule(head)
+            if type(tied) is nn.Linear and tied.bias is None:
+                copied = layer._replace(keys=(), doubts=())
+                self.model.set_submodule(head, self._build(Linear, name, copied, tied.weight.shape))
+                self.origin.rearrangements.append(Tied(head))
 
     def _fuse(self, name: str, parent: nn.Module, whole_name: str, parts: tuple[str, ...]) -> None:
         linears = [child for part in parts if type(child := getattr(parent, part, None)) is nn.Linear]
         if len(linears) < len(parts) or len({linear.in_features for linear in linears}) > 1:
             return
         fusion = Fusion(whole_name, (parts,), tuple(linear.out_features for linear in linears))
-        if hasattr(parent, whole_name) or not (layer := Fused(fusion, f"{name}.").read(self.tensors)):
+        if hasattr(parent, whole_name) or not (layer := Fused(fusion, f"{name}.", self.dialects).read(self.tensors)):
+            return
+        if len({self._form(f"{name}.{part}", layer) for part in parts}) > 1:
             return
         for part, linear in zip(parts, linears, strict=True):
             if linear.bias is not None:
                 self._require(f"{name}.{part}{layer.dialect.bias}")
 
         shape = (sum(fusion.rows), linears[0].in_features)
-        if whole_name == "gate_up_proj" and is_swiglu_mlp(parent):
-            whole = self._build(Linear, layer, shape, epilogue="swiglu")
+        if whole_name == "gate_up_proj" and (epilogue := mlp_epilogue(parent)):
+            whole = self._build(Whole, f"{name}.{parts[0]}", layer, shape, epilogue=epilogue)
             parent = GatedMLP(whole, parent.get_submodule("down_proj"))
             self.model.set_submodule(name, parent)
         else:
-            whole = self._build(Linear, layer, shape)
+            whole = self._build(Whole, f"{name}.{parts[0]}", layer, shape)
             parent.add_module(whole_name, whole)
             for index, part in enumerate(parts):
                 parent.add_module(part, Part(whole, fusion.rows, index))
@@ -208,14 +288,15 @@ class _Loader:
 
     def _expert_fusions(self, name: str, original: nn.Module, sizes: Sizes, epilogue: str | None) -> Sequence[Fusion]:
         """None if the checkpoint does not have layers for each expert."""
-        if not (found := find_expert_names(self.tensors, name)):
+        if not (found := find_expert_names(self.tensors, name, sizes)):
             return ()
         (names, inner), interleaved = found, interleaves(original, epilogue)
         if interleaved:
-            layout = self.choices.gate_up_layout or ("separate" if inner else stored_gate_up_layout(self.scheme))
+            layout = self.choices.gate_up_layout or ("separate" if inner else stored_gate_up_layout(self.scheme.config))
             if layout is None:
+                version = self.scheme.config["version"]
                 raise ValueError(
-                    f"gate_up_layout: with compressed-tensors {self.scheme['version']}, each expert's gate_proj and "
+                    f"gate_up_layout: with compressed-tensors {version}, each expert's gate_proj and "
                     'up_proj may be what their names say ("separate"), or "halves" of the interleaved matrix, as '
                     "llm-compressor wrote them until late August 2026. Pass one of the two."
                 )
@@ -224,7 +305,8 @@ class _Loader:
 
     def _load_experts(self, name: str, original: nn.Module) -> None:
         """A checkpoint has layers for each expert, or each projection of all experts as one."""
-        sizes, epilogue = gated_sizes(original), experts_epilogue(original)
+        sizes, arithmetic = expert_sizes(original), arithmetic_of(original)
+        epilogue = arithmetic.epilogue if arithmetic else None
         fusions = self._expert_fusions(name, original, sizes, epilogue) if sizes else ()
         inside = [key for key in self.tensors if key.startswith(f"{name}.") and key not in self.rules.own]
         scales = [key for key in inside if "scale" in key and not is_harmless_key(self.tensors, key)]
@@ -233,16 +315,17 @@ class _Loader:
                 assert sizes is not None
                 self._stack_unquantized(name, fusion, sizes)
             return
-        if sizes is None or epilogue is None:
+        if sizes is None or arithmetic is None:
             kind = type(original).__name__
             raise ValueError(f"{scales[0]}: these experts are quantized, and {kind} is not a kind that tilejit runs")
 
         if fusions:
-            layers = [self._read_each_expert(Fused(fusion, f"{name}.")) for fusion in fusions]
+            layers = [self._read_each_expert(Fused(fusion, f"{name}.", self.dialects)) for fusion in fusions]
         else:
+            self._restack(restack_experts(self.tensors, name, sizes))
             layers = [
-                read_layer(self.tensors, f"{name}.gate_up_proj", epilogue),
-                read_layer(self.tensors, f"{name}.down_proj"),
+                self._read(f"{name}.gate_up_proj", arithmetic.epilogue if sizes.gated else ""),
+                self._read(f"{name}.down_proj"),
             ]
         if not any(layers):
             if fusions:
@@ -250,13 +333,11 @@ class _Loader:
             raise ValueError(f"{scales[0]}: tilejit does not read experts in this layout; {SUPPORTED}")
 
         projections = []
-        for projection, layer in zip(PROJECTIONS, layers, strict=True):
-            if layer is None or any(other is None or other.weight.format != layer.weight.format for other in layers):
-                raise ValueError(f"{name}: the experts' projections must all be quantized, and in one format")
+        for projection, layer in zip(PROJECTIONS, in_one_form(name, *layers), strict=True):
             if f"{name}.{projection}_bias" in self.rules.own and not all(each.has_bias for each in layer.sources):
                 raise ValueError(f"{name}.{projection}: the checkpoint does not have a bias for each expert")
-            projections.append(self._build(Projection, layer, sizes.shape(projection)))
-        experts = Experts(projections[0], projections[1], epilogue)
+            projections.append(self._build(Projection, name, layer, sizes.shape(projection)))
+        experts = arithmetic.build(*projections)
         for fusion in fusions:
             fusion.attach(experts)
         self.model.set_submodule(name, experts)
@@ -265,21 +346,24 @@ class _Loader:
         """None if no expert is quantized."""
         if layer := fused.read(self.tensors):
             return layer
-        found = {name: find_weight(self.tensors, name) for name in fused.names()}
-        dialect = next((each[0] for each in found.values() if each), None)
+        found = {name: find_dialect(self.tensors, name, self.dialects) for name in fused.names()}
+        dialect = next(filter(None, found.values()), None)
         for name, each in found.items():
             if dialect and not each:
-                elements, scales = dialect.keys(name)[:2]
                 if f"{name}.weight" in self.tensors and self.tensors[f"{name}.weight"].element_size() > 1:
                     raise ValueError(f"{name}.weight: it is not quantized, and tilejit runs experts in one format")
-                self._require(elements)
-                self._require(scales)
-            if each and each[0] != dialect:
-                raise ValueError(f"{each[0].keys(name)[0]}: tilejit runs experts in one format, and this is a second")
+                self._require(name + dialect.elements)
+                self._require(name + dialect.telling)
+            if each and each != dialect:
+                raise ValueError(f"{name}{each.elements}: tilejit runs experts in one format, and this is a second")
+        if dialect:
+            first = fused.names()[0] + dialect.telling
+            raise ValueError(f"{first}: the experts differ in their group size, or in the type of their scales")
         return None
 
     def _stack_unquantized(self, name: str, fusion: Fusion, sizes: Sizes) -> None:
-        for suffix, key in ((".weight", f"{name}.{fusion.name}"), (".bias", f"{name}.{fusion.name}_bias")):
+        parameter = f"{name}.{sizes.parameter(fusion.name)}"
+        for suffix, key in ((".weight", parameter), (".bias", f"{parameter}_bias")):
             if key not in self.rules.own:
                 continue
             stored = tuple(tuple(f"{name}.{part}{suffix}" for part in parts) for parts in fusion.parts)
@@ -330,7 +414,8 @@ class _Loader:
         old = self.model.get_parameter_or_buffer(key)
         self._check_shape(key, tensor, old.shape)
         planned = (dtype for part, dtype in self.model._get_dtype_plan(self.dtype).items() if re.search(part, key))
-        dtype = next(planned, old.dtype)
+        keeps_type = self.model.config.model_type in _NORMS_STAY_IN_16_BITS and key.endswith("norm.weight")
+        dtype = old.dtype if keeps_type else next(planned, old.dtype)
         self._note_type(key, tensor, dtype)
         tensor = tensor.to(self.device, dtype, copy=True, memory_format=torch.contiguous_format)
         module, _, attribute = key.rpartition(".")

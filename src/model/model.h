@@ -1,9 +1,9 @@
 /* The quantized linear layers of a model, as one rank of a server holds them, from its config.json. */
 #pragma once
 
-#include "format/formats.h"
+#include "model/form.h"
 
-enum { TJ_MAX_MODEL_LAYERS = 1024, TJ_MAX_MODEL_EXPERTS = 4096, TJ_MAX_MODEL_DEGREE = 4096 };
+enum { TJ_MAX_MODEL_DEGREE = 4096 };
 
 typedef struct tj_model_options {
     const char *path;       /* a folder, or config.json itself */
@@ -13,11 +13,12 @@ typedef struct tj_model_options {
 
 /* With both `groups` and an epilogue, this is a gate_up that describes a whole expert layer. */
 typedef struct tj_model_shape {
-    char name[48]; /* such as "qkv" or "experts' down" */
-    int64_t n, k;
+    char name[48];             /* such as "qkv" or "experts' down" */
+    int64_t n, k, batch;       /* a batch of 0 is one matrix */
     int64_t groups, top_k;     /* 0 outside routed experts */
     tilejit_epilogue epilogue; /* a gate_up's activation, if tilejit can fuse it */
-    tilejit_format weights;
+    tj_form weights;
+    bool looked_up; /* it is no product but embeddings, whose rows are decoded */
 } tj_model_shape;
 
 typedef struct tj_model {
