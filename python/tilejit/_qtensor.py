@@ -64,12 +64,23 @@ def _checked_scale(format: str, data: Tensor, scale: Tensor | None, scales: str,
     return scale
 
 
+def _checked_outline(format: str, scale: Tensor | None, zero: Tensor | None) -> Tensor:
+    """The `scale` of prepared weights has no elements, and their shape in its own."""
+    if not isinstance(scale, Tensor) or scale.numel() or len(element_shape(scale, format, PREPARED, scale)) < 2:
+        raise ValueError(f"scale: with layout={PREPARED!r} it must be the empty one of tilejit.prepare's result")
+    if zero is not None:
+        raise ValueError("zero: prepared weights have their zero points in `data`. Leave it out.")
+    return scale
+
+
 class QTensor:
     """Elements and scales in a quantized format. It wraps the tensors that it is given, and copies none.
 
     `data` is [..., N, K] for FP8 and [..., N, K/2] for 4 bits, or [..., K/2, N] in the `kn` layout. Without `scale`,
     every scale is 1; fp8-tensor's is empty. `global_scale` multiplies, and broadcasts against [..., N]. `zero` has
     int4's zero points in the shape of `scale`, which also shows its group size.
+
+    With `layout="prepared"`, `data` and `scale` are those of a QTensor that `prepare` gave, or copies of them.
     """
 
     def __init__(
@@ -85,7 +96,9 @@ class QTensor:
         facts = format_of(format)
         enum("scales", scales, SCALE_LAYOUTS)
         check_tensor("data", data, facts.data_dtypes)
-        if layout != PREPARED or scale is None:
+        if layout == PREPARED:
+            scale = _checked_outline(format, scale, zero)
+        else:
             scale = _checked_scale(format, data, scale, scales, layout)
         if scale.device != data.device:
             raise ValueError(f"scale: it is on {scale.device}, and data on {data.device}")

@@ -145,8 +145,7 @@ static tilejit_status bench_problem(benchmark *bench, int index) {
     const tj_problem *problem = &bench->workload.problems[index];
     const tj_tile *tile = &bench->chosen[index];
     const tj_problem largest = problem->op == TJ_OP_MOE ? tj_projection_problem(problem, TJ_GATE_UP) : *problem;
-    const tj_request request = {TJ_TASK_SCORE,        *problem,    SEED, bench->has_tile, bench->tile,
-                                .cool = true};
+    const tj_request request = {TJ_TASK_SCORE, *problem, SEED, bench->has_tile, bench->tile, .cool = true};
     const double patience = tj_worker_deadline(LEAST_PATIENCE, tj_tile_cost(&largest, &bench->device.gpu, tile));
     tj_reply reply;
     const tilejit_status status = tj_worker_ask(&bench->worker, &request, patience, &reply);

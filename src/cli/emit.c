@@ -54,7 +54,8 @@ static tilejit_status choose_kernel(const tj_invocation *invocation, emission *e
     const char *const *folders = tj_cache_folders(e->cache, &count);
     TJ_TRY(tile_file ? tj_tile_load(tile_file, &tile, &origin)
                      : tj_records_open(&gpu, tj_environment("TILEJIT_TUNING"), folders, count, &e->records));
-    const tj_selector selector = {&gpu, e->records, tile_file ? &tile : NULL, tile_file ? &origin : NULL, .gathers = is_layer};
+    const tj_selector selector = {&gpu, e->records, tile_file ? &tile : NULL, tile_file ? &origin : NULL,
+                                  .gathers = is_layer};
     TJ_TRY(tj_select(&selector, problem, &e->selection));
 
     for (int i = 0; i < e->selection.count; i++) {

@@ -51,7 +51,8 @@ bool tj_product_is_aligned(const tj_problem *problem, const tj_method *method, c
 
 bool tj_product_gathers(const tilejit_plan *plan, const tilejit_gemm_args *args) {
     const tj_recipe *recipe = &tj_plan_rung_for(plan, args->m)->loaded.recipe;
-    return tj_is_on(recipe->tile.gather) && tj_can_gather(args->m, args->a_row_stride) && tj_product_is_aligned(&plan->problem, &recipe->method, args);
+    return tj_is_on(recipe->tile.gather) && tj_can_gather(args->m, args->a_row_stride) &&
+           tj_product_is_aligned(&plan->problem, &recipe->method, args);
 }
 
 static tilejit_status refuse_misaligned(const tilejit_plan *plan, const tj_tile *tile, misalignment found) {
@@ -70,7 +71,8 @@ static int bias_type_of(tilejit_format format) {
     return types[tj_formats[format].element];
 }
 
-tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, const tj_method *method, const tilejit_gemm_args *args) {
+tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, const tj_method *method,
+                               const tilejit_gemm_args *args) {
     const int64_t split = tj_max(tile->split, 1), steps = tj_ceil_div(problem->k, method->split_step);
     return (tj_product){
         .a = {args->a, args->a_scale, args->a_row_stride, args->a_batch_stride, args->a_scale_row_stride,
@@ -157,7 +159,8 @@ static tilejit_status launch_all(gemm_call *call) {
     tj_product_call product_call = {.problem = problem,
                                     .tile = &recipe->tile,
                                     .kernels = recipe->kernels,
-                                    .product = tj_describe_product(problem, &recipe->tile, &recipe->method, &call->args),
+                                    .product =
+                                        tj_describe_product(problem, &recipe->tile, &recipe->method, &call->args),
                                     .pass_a = in_workspace(call, call->workspace.pass_a),
                                     .pass_b = in_workspace(call, call->workspace.pass_b),
                                     .a_rows = (int)a_rows(call),

@@ -22,4 +22,5 @@ bool tj_product_gathers(const tilejit_plan *plan, const tilejit_gemm_args *args)
 bool tj_product_is_aligned(const tj_problem *problem, const tj_method *method, const tilejit_gemm_args *args);
 
 /* What the kernels of a tile are told about a call. */
-tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, const tj_method *method, const tilejit_gemm_args *args);
+tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, const tj_method *method,
+                               const tilejit_gemm_args *args);

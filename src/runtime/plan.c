@@ -75,15 +75,29 @@ static tilejit_status substitute(tilejit_plan *plan, const tj_plan_request *requ
         if (request->max_workspace && workspace > request->max_workspace) continue;
         rung->loaded.recipe = tj_recipe_make(&plan->problem, gpu, &ranked.tiles[i]);
         status = load(plan->context, &rung->loaded, false);
+        if (status != TILEJIT_ERROR_NOT_CACHED || !request->gathers) continue;
+        tj_gather_if_possible(&problem, gpu, &ranked.tiles[i]);
+        rung->loaded.recipe = tj_recipe_make(&plan->problem, gpu, &ranked.tiles[i]);
+        status = load(plan->context, &rung->loaded, false);
     }
     tj_tiles_free(&ranked);
     return status;
 }
 
+/* Very few tokens can take the way of any number. */
+static tilejit_status substitute_for_layer(tilejit_plan *plan, tj_plan_rung *rung) {
+    const tj_tile none = tj_tile_unset();
+    rung->loaded.recipe = tj_recipe_make(&plan->problem, tj_context_gpu(plan->context), &none);
+    return load(plan->context, &rung->loaded, false);
+}
+
 static tilejit_status load_substitutes(tilejit_plan *plan, const tj_plan_request *request) {
     for (int i = 0; i < plan->count; i++) {
-        const tilejit_status status = load(plan->context, &plan->rungs[i].loaded, false);
-        TJ_TRY(status == TILEJIT_ERROR_NOT_CACHED ? substitute(plan, request, &plan->rungs[i]) : status);
+        tilejit_status status = load(plan->context, &plan->rungs[i].loaded, false);
+        if (status == TILEJIT_ERROR_NOT_CACHED)
+            status = plan->problem.op == TJ_OP_MOE ? substitute_for_layer(plan, &plan->rungs[i])
+                                                   : substitute(plan, request, &plan->rungs[i]);
+        TJ_TRY(status);
     }
     if (plan->has_fallback) {
         const tilejit_status status = load(plan->context, &plan->fallback, false);
@@ -110,7 +124,8 @@ static tilejit_status stand_in(tilejit_plan *plan, const tj_plan_request *reques
 
 static tilejit_status choose_recipes_for(tilejit_plan *plan, const tj_plan_request *request, const tj_gpu *gpu,
                                          const tj_records *records) {
-    const tj_selector selector = {gpu, records, request->tile, request->origin, request->max_workspace, request->gathers};
+    const tj_selector selector = {
+        gpu, records, request->tile, request->origin, request->max_workspace, request->gathers};
     tj_selection selection;
     TJ_TRY(tj_select(&selector, &plan->problem, &selection));
 
@@ -205,7 +220,8 @@ static tilejit_status fill_preparer(tilejit_plan *plan, const tj_plan_request *r
 
 static tilejit_status fill_layer(tilejit_plan *plan, const tj_plan_request *request) {
     TJ_TRY(choose_recipes(plan, request));
-    TJ_TRY(load_all(plan, request));
+    const tilejit_status status = load_all(plan, request);
+    TJ_TRY(tj_is_miss(status) ? stand_in(plan, request, status) : status);
     tj_tile_print(&plan->rungs[0].loaded.recipe.tile, &plan->rungs[0].tile_text);
     TJ_TRY(tj_buffer_status(&plan->rungs[0].tile_text));
 

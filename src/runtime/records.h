@@ -4,7 +4,7 @@
 #include "codegen/family.h"
 
 /* Raise this when a change to the kernels makes older times incomparable. */
-enum { TJ_KERNELS_VERSION = 2 };
+enum { TJ_KERNELS_VERSION = 3 };
 
 enum { TJ_MAX_RECORDS = 100000 };
 

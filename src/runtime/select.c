@@ -267,12 +267,10 @@ static tilejit_status select_for_layer(const tj_selector *selector, const tj_pro
     return few < last ? select_one(selector, layer, tj_tile_unset(), last, selection) : TILEJIT_OK;
 }
 
-static void gather_where_possible(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {
-    for (int i = 0; i < selection->count; i++) {
-        tj_tile tile = selection->rungs[i].tile;
-        tile.gather = true;
-        if (tj_tile_try(problem, selector->gpu, &tile)) selection->rungs[i].tile = tile;
-    }
+void tj_gather_if_possible(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile) {
+    tj_tile gathering = *tile;
+    gathering.gather = true;
+    if (tj_tile_try(problem, gpu, &gathering)) *tile = gathering;
 }
 
 static tilejit_status select_all(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {
@@ -285,7 +283,8 @@ static tilejit_status select_all(const tj_selector *selector, const tj_problem *
     }
 
     TJ_TRY(select_by_ranges(selector, problem, last, selection));
-    if (selector->gathers) gather_where_possible(selector, problem, selection);
+    for (int i = 0; selector->gathers && i < selection->count; i++)
+        tj_gather_if_possible(problem, selector->gpu, &selection->rungs[i].tile);
     if (tj_is_quantizer(problem)) return TILEJIT_OK; /* it takes any pointer itself */
 
     /* One fallback serves every shape. */

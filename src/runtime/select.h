@@ -33,6 +33,9 @@ typedef struct tj_selector {
 tilejit_status tj_select(const tj_selector *selector, const tj_problem *problem, tj_selection *selection);
 void tj_selection_free(tj_selection *selection);
 
+/* What `gathers` does to each resolved tile. */
+void tj_gather_if_possible(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile);
+
 /* Appends the distinct legal tiles of `space`, resolved, cheapest first at problem->m. A NULL space is the short list,
  * configs/tiles.yaml. */
 tilejit_status tj_rank_tiles(const tj_problem *problem, const tj_gpu *gpu, const tj_tiles *space, tj_tiles *ranked);

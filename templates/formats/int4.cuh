@@ -38,6 +38,7 @@ struct Scaled<INT4, ScaleType, 1, GROUP_SIZE_GIVEN> : ScaledProperties<INT4, Sca
     template <class T>
     static INLINE void decode(const u32 *words, u32 multiplier, u32 (&pairs)[4]) {
 #pragma unroll
-        for (int j = 0; j < 4; ++j) pairs[j] = T::add(select_bits<0x000F000F>(words[0] >> 4 * j, base<T>()), multiplier);
+        for (int j = 0; j < 4; ++j)
+            pairs[j] = T::add(select_bits<0x000F000F>(words[0] >> 4 * j, base<T>()), multiplier);
     }
 };

@@ -10,10 +10,13 @@ INLINE u64 load_acquire(const u64 *address) {
     return value;
 }
 
-// Stores `value` if it finds `expected`, and returns what it found. It publishes earlier stores, and acquires.
+// Whoever acquires what this thread writes next also sees all that it has stored or seen until now.
+INLINE void release_stores() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+// Stores `value` if it finds `expected`, and returns what it found. It acquires too.
 INLINE u64 compare_and_swap(u64 *address, u64 expected, u64 value) {
     u64 found;
-    asm volatile("atom.acq_rel.gpu.global.cas.b64 %0, [%1], %2, %3;"
+    asm volatile("atom.acquire.gpu.global.cas.b64 %0, [%1], %2, %3;"
                  : "=l"(found)
                  : "l"(address), "l"(expected), "l"(value)
                  : "memory");

@@ -59,7 +59,8 @@ INLINE void start_copy(void *to, const void *from) {
 // The same for 16 bytes. With `zeros` it reads nothing.
 INLINE void start_copy_or_zeros(void *to, const void *from, bool zeros) {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(
-                     shared_address(to)), "l"(from), "r"(u32(zeros))
+                     shared_address(to)),
+                 "l"(from), "r"(u32(zeros))
                  : "memory");
 }
 

@@ -1,5 +1,5 @@
-// How a producer warp decodes a stage's weight scales of one byte. Prepared ones arrive through TMA. The rows of the other
-// layouts are too narrow for it, so there the warp loads them itself.
+// How a producer warp decodes a stage's weight scales of one byte. Prepared ones arrive through TMA. The rows of the
+// other layouts are too narrow for it, so there the warp loads them itself.
 #pragma once
 
 #include "wgmma/group_scales.cuh"
@@ -138,8 +138,7 @@ class LanePeaks {
 
 // A lane takes one row of a strip, and the warps take turns at 32 of those.
 template <class Format>
-INLINE u32 decode_prepared_scales(int rows, const LanePeaks &peaks, int k_block, Pipeline &pipe, Slot slot,
-                                   u32 &next) {
+INLINE u32 decode_prepared_scales(int rows, const LanePeaks &peaks, int k_block, Pipeline &pipe, Slot slot, u32 &next) {
     constexpr int WORDS = BLOCK_K / Format::BLOCK < STRIP ? STAGE_WORDS : 4, ITEMS = STRIPS * BLOCK_N / 32;
     struct alignas(4 * WORDS) Raw {
         u32 words[WORDS];

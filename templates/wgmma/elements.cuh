@@ -33,7 +33,8 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
 #pragma unroll
         for (int i = 0; i < STEPS * BOXES; ++i)
             load_box(pipe.tokens[stage][i / BOXES][i % BOXES], maps.tokens[is_short(tile)],
-                     k_block * BLOCK_K + i * (STEP / BOXES), tile.first_token, tile.a_matrix, pipe.tokens_barrier(stage));
+                     k_block * BLOCK_K + i * (STEP / BOXES), tile.first_token, tile.a_matrix,
+                     pipe.tokens_barrier(stage));
     };
 
     const Scheduler scheduler(p);

@@ -11,7 +11,8 @@ class Gatherer {
     INLINE void aim(const Product &p, const Tile &tile) {
         const int lane = opaque(lane_index());
 #pragma unroll
-        for (int i = 0; i < HELD; ++i) rows[i] = row_of_token(p, tile.first_token + min(32 * i + lane, tile.tokens - 1));
+        for (int i = 0; i < HELD; ++i)
+            rows[i] = row_of_token(p, tile.first_token + min(32 * i + lane, tile.tokens - 1));
     }
 
     // Eight lanes take a line of 128 bytes. What lies past the end of a row becomes zeros.
@@ -42,7 +43,7 @@ class Gatherer {
 
   private:
     enum : int { HELD = (BLOCK_M + 31) / 32, LINES = STEPS * TOKEN_BYTES / 128 }; // of a token in a stage
-    enum : int { BATCH = LINES < 4 ? 32 / LINES : 8 };                            // tokens whose addresses fit the registers
+    enum : int { BATCH = LINES < 4 ? 32 / LINES : 8 }; // tokens whose addresses fit the registers
     u32 rows[HELD];
 
     INLINE void drop_first() {

@@ -1,5 +1,6 @@
-// How a producer warp loads a stage's weight scales of more than one byte: fp32 ones, and int4's with their zero points.
-// A lane takes one row in every 32. There are at most four scales to a step, so this is little work in any layout.
+// How a producer warp loads a stage's weight scales of more than one byte: fp32 ones, and int4's with their zero
+// points. A lane takes one row in every 32. There are at most four scales to a step, so this is little work in any
+// layout.
 #pragma once
 
 #include "quantize/encode.cuh"

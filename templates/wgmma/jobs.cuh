@@ -1,8 +1,8 @@
 // What a block does, one job after another. A job is some steps of one tile, and usually all of them.
 //
-// A last wave with fewer tiles than blocks leaves SMs idle. With stream-K the blocks share the last tiles instead: their
-// steps are laid end to end, and each block takes an equal run of that line. It begins with that run and walks it
-// backwards, tile by tile. So a tile's first part is done long before its last, and seldom has to be waited for.
+// A last wave with fewer tiles than blocks leaves SMs idle. With stream-K the blocks share the last tiles instead:
+// their steps are laid end to end, and each block takes an equal run of that line. It begins with that run and walks it
+// backwards, tile by tile. So a tile's first part is done long before its last, whose sums can then stay in registers.
 #pragma once
 
 #include "product/scheduler.cuh"

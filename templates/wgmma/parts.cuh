@@ -6,11 +6,7 @@
 #include "ptx/atomic.cuh"
 #include "wgmma/jobs.cuh"
 
-// The workspace may hold garbage, so a counter's count is only its low byte, and only under this mark. Any other value
-// counts as zero. As a float, an fp32 sum or a 16-bit result, the mark is NaNs that no instruction makes.
-enum : u64 { COUNTER_MARK = 0xFFD3'7FE9'FFB5'7C00 };
-
-INLINE u32 count_in(u64 counter) { return counter >> 8 == COUNTER_MARK >> 8 ? counter & 0xFF : 0; }
+INLINE u32 count_in(u64 counter) { return counter >> 8 == TJ_COUNTER_MARK >> 8 ? counter & 0xFF : 0; }
 
 // One warp's share of the job's tile. The warp calls each function together.
 template <int QUADS>
@@ -31,12 +27,12 @@ class Parts {
         // its registers.
         const bool may_keep = blockIdx.x + 1 >= last;
         const u32 others = last - first;
-        const u64 seen = blockIdx.x == first ? COUNTER_MARK : peek();
+        const u64 seen = blockIdx.x == first ? 0 : peek();
         if (!may_keep || count_in(seen) != others) {
             store(sums);
             if (count_self_in(seen) != others) return false;
         }
-        if (lane_index() == 0) *counter() = COUNTER_MARK;
+        if (lane_index() == 0) *counter() = 0;
         if (!may_keep)
 #pragma unroll
             for (float4 &quad : sums) quad = nothing();
@@ -77,9 +73,10 @@ class Parts {
     // Returns how many came before. `guess` is what the counter probably holds.
     INLINE u32 count_self_in(u64 guess) const {
         __syncwarp();
+        if (lane_index() == 0) release_stores();
         while (true) {
             u64 found = 0;
-            if (lane_index() == 0) found = compare_and_swap(counter(), guess, COUNTER_MARK + count_in(guess) + 1);
+            if (lane_index() == 0) found = compare_and_swap(counter(), guess, TJ_COUNTER_MARK + count_in(guess) + 1);
             __syncwarp();
             found = __shfl_sync(~0u, found, 0);
             if (__all_sync(~0u, found == guess)) return count_in(found);

@@ -24,7 +24,7 @@ INLINE u32 swizzled(u32 row, u32 index) {
 
 // Types without the range of mxfp4's scales hold weights relative to the largest scale of their step.
 enum : bool { RELATIVE = has_scales<B, E8M0> && !same_type<Compute, BF16> && !ROUNDED };
-enum : bool { MAY_BE_WIDE = (B::MAY_BE_WIDE && !ROUNDED) || (B::ANY_GROUP && same_type<Compute, F16>) };
+enum : bool { MAY_BE_WIDE = (B::MAY_BE_WIDE && !ROUNDED) || (B::ANY_GROUP && same_type<Compute, F16>)};
 
 // Block scales in fp32 multiply each step's sums. Those of b are ROW_FACTORS, unless they are FOLDED into the tokens':
 // see token_factors.cuh.
@@ -53,7 +53,8 @@ enum : int { STAGE_WORDS = STEPS * SCALE_WORDS, SCALE_SLOTS = (STAGE_WORDS + 1) 
 INLINE int scale_row(int pair, int half) { return row_of_pair(pair, half, BLOCK_N); }
 
 INLINE int weight_row_at(const Product &p, const Tile &tile, u32 row) {
-    return Epilogue::HALVES_APART ? weight_row(p, tile, row % PAIRS, row / PAIRS) : weight_row(p, tile, row / 2, row % 2);
+    return Epilogue::HALVES_APART ? weight_row(p, tile, row % PAIRS, row / PAIRS)
+                                  : weight_row(p, tile, row / 2, row % 2);
 }
 
 enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N }; // of 16 rows, to a consumer warp
@@ -79,9 +80,9 @@ struct Pipeline {
     FourScales scales[STAGES][SCALE_PLANES][SCALE_ROWS][2];
     Barrier full[STAGES], empty[STAGES];
     Barrier arrived[1 + RELAYED][STAGES]; // what has yet to pass through the producers of scales
-    Tile tiles[STAGES];             // where a stage is the first of its job
-    int wide_rows[STAGES];          // likewise: whether the tile has any
-    int wide[STAGES];               // some scale of the stage is outside the range of the quick way to decode
+    Tile tiles[STAGES];                   // where a stage is the first of its job
+    int wide_rows[STAGES];                // likewise: whether the tile has any
+    int wide[STAGES];                     // some scale of the stage is outside the range of the quick way to decode
 
     INLINE Barrier &scales_barrier(int stage) { return arrived[0][stage]; } // for prepared ones
     INLINE Barrier &tokens_barrier(int stage) { return RELAYED ? arrived[RELAYED][stage] : full[stage]; }

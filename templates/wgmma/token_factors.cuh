@@ -11,7 +11,9 @@ using StageFactors = float[FACTOR_PLANES][STEPS * BLOCK_M];
 static_assert(!TOKEN_FACTORS || sizeof(Pipeline) + STAGES * sizeof(StageFactors) <= SHARED_BYTES);
 
 // They lie after the Pipeline.
-INLINE StageFactors &factors_of(Pipeline &pipe, int stage) { return reinterpret_cast<StageFactors *>(&pipe + 1)[stage]; }
+INLINE StageFactors &factors_of(Pipeline &pipe, int stage) {
+    return reinterpret_cast<StageFactors *>(&pipe + 1)[stage];
+}
 
 // The steps of a stage that lie past K meet zeros, and take the last step's scales.
 INLINE int step_within_k(const Product &p, int k_block, int step) {
@@ -34,8 +36,10 @@ class LoadedFactors {
         }
         // Lane 2s + h has the scale of step s for the pairs' rows h.
         if constexpr (FOLDED) {
-            const u32 row = weight_row(p, tile, 0, lane_index() % 2), step = step_within_k(p, k_block, lane_index() / 2 % STEPS);
-            of_weights = *reinterpret_cast<const float *>(MatrixB(p.b, tile.b_matrix).scale(row / B::SCALE_ROWS, 4 * step));
+            const u32 row = weight_row(p, tile, 0, lane_index() % 2),
+                      step = step_within_k(p, k_block, lane_index() / 2 % STEPS);
+            of_weights =
+                *reinterpret_cast<const float *>(MatrixB(p.b, tile.b_matrix).scale(row / B::SCALE_ROWS, 4 * step));
         }
     }
 

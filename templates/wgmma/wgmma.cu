@@ -8,7 +8,7 @@
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(const __grid_constant__ Product p,
                                                                               const __grid_constant__ Maps maps,
- const __grid_constant__ Sharing sharing) {
+                                                                              const __grid_constant__ Sharing sharing) {
     extern __shared__ __align__(1024) u8 shared[];
     Pipeline &pipe = *reinterpret_cast<Pipeline *>(shared);
     if (threadIdx.x == 32) {

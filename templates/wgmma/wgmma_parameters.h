@@ -1,6 +1,11 @@
 /* What the host passes to the wgmma kernel beside the product. Both C and CUDA compile this. */
 #pragma once
 
+/* The workspace may hold garbage, so a counter's count is its low byte only under this mark, and otherwise zero. As two
+ * fp32 values the mark is NaNs that no instruction makes. No launch leaves one behind, where a later write of a single
+ * byte would give it a count. */
+#define TJ_COUNTER_MARK 0xFFD37FE9FFB57C00ULL
+
 /* How blocks share tiles under `stream_k`: see jobs.cuh and parts.cuh. Without `parts` they share none. */
 typedef struct tj_sharing {
     unsigned long long *counters; /* for each block, one to each of its computing warps */

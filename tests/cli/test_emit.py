@@ -39,7 +39,7 @@ def test_blocks_that_split_k_keep_no_state_and_wait_only_within_their_cluster(ti
     synchronizing = re.findall(r"\s((?:atom|red|ld\.volatile|ld\.acquire|ld\.relaxed)\.\S*)", ptx)
     # The same kernel serves stream_k, which counts in the workspace. The emulator runs one block at a time, so it would
     # hang there if that waited.
-    counting = ["ld.acquire.gpu.global.u64", "atom.acq_rel.gpu.global.cas.b64"] if family == "wgmma" else []
+    counting = ["ld.acquire.gpu.global.u64", "atom.acquire.gpu.global.cas.b64"] if family == "wgmma" else []
     assert [instruction for instruction in synchronizing if ".shared" not in instruction] == counting
 
 

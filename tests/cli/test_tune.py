@@ -21,7 +21,7 @@ def fake_gpu(fakes, monkeypatch, tmp_path):
 
 def write_records(path, rows, **changes):
     problem = {"op": "quantize", "a": "bf16", "to": "mxfp4", "k": 64}
-    record = {"gpu": "h100", "tile": {"kernel": "quantize"}, "us": 2.0, "default_us": 3.0, "kernels": 2, **changes}
+    record = {"gpu": "h100", "tile": {"kernel": "quantize"}, "us": 2.0, "default_us": 3.0, "kernels": 3, **changes}
     path.write_text(json.dumps({"version": 1, "records": [{**record, "problem": {**problem, "m": m}} for m in rows]}))
     return path
 
@@ -207,7 +207,7 @@ EXPERT_LAYER = ["op=moe", "a=bf16", "b=mxfp4", "groups=4", "top_k=2", "m=3", "n=
 def test_tuning_an_expert_layer_tunes_its_two_products(tilejit, fake_gpu, tmp_path):
     shared = {"a": "bf16", "b": "mxfp4", "groups": 4, "m": 6}
     products = [{**shared, "n": 128, "k": 256, "epilogue": "swiglu"}, {**shared, "n": 256, "k": 64}]
-    records = [{"gpu": "h100", "problem": each, "tile": TILE, "us": 2.0, "kernels": 2} for each in products]
+    records = [{"gpu": "h100", "problem": each, "tile": TILE, "us": 2.0, "kernels": 3} for each in products]
     (tmp_path / "tuning.yaml").write_text(json.dumps({"version": 1, "records": records}))
     lines = tilejit.json("tune", *EXPERT_LAYER, "-o", tmp_path / "tuning.yaml")
     assert all(

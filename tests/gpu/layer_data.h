@@ -25,7 +25,7 @@ typedef enum layer_routing {
 } layer_routing;
 
 typedef struct layer_data {
-    layer_spec spec; /* of one M, and never prepared: `args` has the original weights */
+    layer_spec spec;                       /* of one M, and never prepared: `args` has the original weights */
     int64_t prepared[TJ_PROJECTION_COUNT]; /* where the image has the prepared ones, if the drawn layer was; else 0 */
     tj_random random;
     uint8_t *image;
@@ -48,5 +48,6 @@ tilejit_moe_args layer_call_at(const layer_data *data, uint8_t *base);
 void layer_poison(const layer_data *data, uint8_t *image, uint8_t byte);
 
 /* `first` and `second` are the image after each of two runs, and are overwritten. Appends what is wrong, if anything.
- * `unsorted` says that the kernels for few tokens ran, which leave each choice's activations in the row of its number. */
+ * `unsorted` says that the kernels for few tokens ran, which leave each choice's activations in the row of its number.
+ */
 void layer_judge(const layer_data *data, bool unsorted, uint8_t *first, uint8_t *second, tj_buffer *faults);

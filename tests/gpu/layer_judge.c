@@ -132,8 +132,8 @@ static void sort_activations(const tj_problem *layer, const tilejit_moe_args *gp
     tj_buffer_free(&unsorted);
 }
 
-static void judge_stages(const tj_problem *layer, bool unsorted, const tilejit_moe_args *gpu, const tilejit_moe_args *cpu,
-                         tj_buffer *faults) {
+static void judge_stages(const tj_problem *layer, bool unsorted, const tilejit_moe_args *gpu,
+                         const tilejit_moe_args *cpu, tj_buffer *faults) {
     const tj_moe_workspace at = tj_moe_workspace_of(layer, layer->m);
     const int32_t *wanted = cpu->workspace, *got = gpu->workspace;
     const int64_t offsets = at.offsets / (int64_t)sizeof *got, rows = at.rows / (int64_t)sizeof *got;

@@ -36,7 +36,8 @@ static layer_spec layers[] = {
     /* Very few tokens: with several laps along K, and a last step and a last row tile that are short. */
     {LAYER(4, 40, 10, 192, 1312, BF16, NVFP4, PREPARED, .m_first = 1), 4, TILEJIT_F32, .per_row = true},
     {LAYER(3, 48, 16, 1344, 96, F16, MXFP4, .out = TILEJIT_F32), 8, TILEJIT_F16, .bias = TILEJIT_F32},
-    {LAYER(2, 7, 3, 128, 9280, F16, NVFP4, OSS, .b_scales = TILEJIT_SCALES_128X4), 4, TILEJIT_BF16, .bias = TILEJIT_F16},
+    {LAYER(2, 7, 3, 128, 9280, F16, NVFP4, OSS, .b_scales = TILEJIT_SCALES_128X4), 4, TILEJIT_BF16,
+     .bias = TILEJIT_F16},
     {LAYER(33, 6, 2, 128, 192, BF16, NVFP4, .quantize_a = TILEJIT_NVFP4), 4, TILEJIT_F32, .per_row = true},
     {LAYER(3, 33, 2, 128, 192, BF16, NVFP4, .quantize_a = TILEJIT_NVFP4, OSS), 8, TILEJIT_F32, .calibrated = true},
     {LAYER(130, 4, 2, 256, 128, BF16, MXFP4, .quantize_a = TILEJIT_MXFP4), 4, TILEJIT_BF16, .bias = TILEJIT_BF16},
@@ -54,15 +55,18 @@ static layer_spec layers[] = {
     {LAYER(17, 6, 3, 128, 192, BF16, INT4, .group_size = 64, .zeros = 1), 4, TILEJIT_F32, .bias = TILEJIT_BF16},
     {LAYER(6, 2, 1, 192, 160, F16, INT4, .group_size = TILEJIT_WHOLE_ROW), 4, TILEJIT_F32, .ragged = true},
     /* Layers this small would not choose these tiles themselves. */
-    {LAYER(45, 3, 2, 128, 544, BF16, MXFP4, PREPARED), 4, TILEJIT_F32, WGMMA("BLOCK_M: 72, gather: true, staged: true")},
+    {LAYER(45, 3, 2, 128, 544, BF16, MXFP4, PREPARED), 4, TILEJIT_F32,
+     WGMMA("BLOCK_M: 72, gather: true, staged: true")},
     {LAYER(20, 3, 2, 128, 160, BF16, MXFP4, .quantize_a = TILEJIT_FP8_GROUP, PREPARED), 4, TILEJIT_F32,
      WGMMA("BLOCK_M: 16, BLOCK_K: 256, gather: true, reorder: true")},
-    {LAYER(20, 3, 2, 256, 272, BF16, FP8_BLOCK, .quantize_a = TILEJIT_FP8_GROUP), 4, TILEJIT_F32, WGMMA("BLOCK_M: 24, gather: true")},
+    {LAYER(20, 3, 2, 256, 272, BF16, FP8_BLOCK, .quantize_a = TILEJIT_FP8_GROUP), 4, TILEJIT_F32,
+     WGMMA("BLOCK_M: 24, gather: true")},
     {LAYER(20, 3, 2, 128, 96, F16, NVFP4, OSS), 4, TILEJIT_F32, .ragged = true, WGMMA("BLOCK_M: 16, gather: true")},
     {LAYER(90, 5, 2, 192, 288, BF16, NVFP4, FAST), 4, TILEJIT_F32, .per_row = true, WGMMA("BLOCK_M: 48, fast: true")},
     {LAYER(40, 7, 3, 128, 800, F16, MXFP4, OSS, FAST, PREPARED), 8, TILEJIT_F32, .bias = TILEJIT_F16,
      WGMMA("BLOCK_M: 40, fast: true, gather: true, stream_k: true")},
-    {LAYER(50, 3, 2, 160, 144, BF16, FP8_ROW, .quantize_a = TILEJIT_FP8_ROW, FAST), 4, TILEJIT_F32, .calibrated = true, WGMMA("BLOCK_M: 48, fast: true, gather: true")},
+    {LAYER(50, 3, 2, 160, 144, BF16, FP8_ROW, .quantize_a = TILEJIT_FP8_ROW, FAST), 4, TILEJIT_F32, .calibrated = true,
+     WGMMA("BLOCK_M: 48, fast: true, gather: true")},
 };
 
 static tilejit_context *context;
@@ -83,8 +87,7 @@ static tilejit_status plan_layer(void *unused, int64_t index) {
         layers[index].tile = NULL;
     }
     const tilejit_moe moe = tj_moe_of(&layers[index].problem);
-    const tilejit_plan_options options = {.size = sizeof options,
-                                          .tile = layers[index].tile};
+    const tilejit_plan_options options = {.size = sizeof options, .tile = layers[index].tile};
     return tilejit_plan_moe(context, &moe, &options, &plans[index]);
 }
 

@@ -2,6 +2,7 @@
 #include "cases.h"
 #include "chosen_calls.h"
 #include "problems.h"
+#include "templates/wgmma/wgmma_parameters.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,18 +12,25 @@ static const struct {
 } products[] = {
     {"a=bf16 b=nvfp4 prepare=yes m=5 n=64 k=2080", "{kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, resident: 2}"},
     {"a=fp8-row b=mxfp4 epilogue=swiglu m=20 n=64 k=1152", "{kernel: wgmma, BLOCK_M: 24, BLOCK_N: 64}"},
-    {"a=bf16 b=mxfp4 precision=fast m=70 n=64 k=1024", "{kernel: wgmma, BLOCK_M: 80, BLOCK_N: 64, staged: true, fast: true}"},
+    {"a=bf16 b=mxfp4 precision=fast m=70 n=64 k=1024",
+     "{kernel: wgmma, BLOCK_M: 80, BLOCK_N: 64, staged: true, fast: true}"},
     {"a=f16 b=fp8-block groups=1 m=9 n=128 k=1040", "{kernel: wgmma, BLOCK_M: 16, BLOCK_N: 128, warps: 4}"},
 };
 
-/* The workspace starts as NAN_BYTE. */
-static bool leaves_parts(const product_run *run, const product_data *data, int64_t spare) {
+/* Tiles must have been shared, and no counter may be left for a stray byte to give a count. */
+static void check_what_is_left(const product_run *run, const product_data *data, int64_t spare) {
     uint8_t *image = product_result(run, data);
     const uint8_t *workspace = image + ((uint8_t *)data->args.workspace - data->image);
-    bool written = false;
-    for (size_t at = (size_t)spare; at < data->args.workspace_bytes; ++at) written |= workspace[at] != NAN_BYTE;
+    bool written = false, marked = false;
+    for (size_t at = (size_t)spare; at < data->args.workspace_bytes; at += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        memcpy(&word, workspace + at, sizeof word);
+        written |= word != UINT64_MAX; /* which is what it started as */
+        marked |= word >> 8 == TJ_COUNTER_MARK >> 8;
+    }
     free(image);
-    return written;
+    ck_assert_msg(written, "no tile was shared at n=%d", (int)data->spec.problem.n);
+    ck_assert_msg(!marked, "a counter is left at n=%d", (int)data->spec.problem.n);
 }
 
 static void check_product(tilejit_context *context, const tj_problem *problem, const tj_tile *tile) {
@@ -34,7 +42,7 @@ static void check_product(tilejit_context *context, const tj_problem *problem, c
     product_data data;
     product_data_draw(&spec, &data);
     ck_assert(product_passes(&run, &data));
-    ck_assert_msg(leaves_parts(&run, &data, workspace.spare), "no tile was shared at n=%d", (int)problem->n);
+    check_what_is_left(&run, &data, workspace.spare);
     product_data_free(&data);
 
     /* The judge would find a write past this. */

@@ -22,8 +22,8 @@ from oracle import (
 from safetensors import safe_open
 from safetensors.torch import load_file
 from tilejit import QTensor, _library
-from tilejit._dialects import read_layer
 from tilejit._formats import DTYPES, QUANTIZED
+from tilejit._reading import read_layer
 
 VECTORS = ROOT / "tests" / "data" / "vectors"
 
@@ -172,6 +172,42 @@ def test_each_matrix_of_a_batch_has_its_own_weights_and_bias(device):
     x, w, bias = randn(2, 3, 5, 64, device=device), weights(2, 3, 40, 64, device=device), randn(2, 3, 40, device=device)
     w.global_scale = torch.rand(2, 3, 1).to(device)
     assert_close(tilejit.gemm(x, w, bias), product(x, w, bias[:, :, None]))
+
+
+class Holder(torch.nn.Module):
+    """Keeps prepared weights as an engine does."""
+
+    def __init__(self, w):
+        super().__init__()
+        self.format = w.format
+        self.weight, self.outline = (torch.nn.Parameter(t.clone(), requires_grad=False) for t in (w.data, w.scale))
+        self.register_buffer("global_scale", w.global_scale)
+
+    def forward(self, x):
+        return tilejit.gemm(x, QTensor(self.format, self.weight, self.outline, self.global_scale, layout="prepared"))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_prepared_weights_can_be_taken_apart_and_rebuilt(device, format):
+    first, second = (weights(48, 256, format=format) for _ in range(2))
+    x = randn(3, 256).to(device, torch.bfloat16)
+    layer = Holder(tilejit.prepare(first)).to(device)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(x), tilejit.gemm(x, tilejit.prepare(first.to(device))))
+    layer.load_state_dict(Holder(tilejit.prepare(second)).state_dict())
+    assert torch.equal(compiled(x), tilejit.gemm(x, tilejit.prepare(second.to(device))))
+
+
+def test_parts_that_are_not_those_of_prepared_weights_are_refused():
+    stored = weights(48, 256)
+    w, x = tilejit.prepare(stored), randn(3, 256).to(torch.bfloat16)
+    for scale in (None, stored.scale, torch.empty(0)):
+        with pytest.raises(ValueError, match=r"^scale: .* tilejit\.prepare"):
+            QTensor(w.format, w.data, scale, layout="prepared")
+    with pytest.raises(ValueError, match=r"^zero: "):
+        QTensor(w.format, w.data, w.scale, layout="prepared", zero=w.scale)
+    with pytest.raises(ValueError, match=r"^w: its data is not"):
+        tilejit.gemm(x, QTensor(w.format, w.data[:-256], w.scale, layout="prepared"))
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -12,7 +12,6 @@
 #include <string.h>
 #include <unistd.h>
 
-
 static char scratch_root[] = "/tmp/tilejit-test-XXXXXX";
 
 /* Paths stay reachable from here, so a leak checker does not count them. */

@@ -153,6 +153,19 @@ START_TEST(cached_kernels_stand_in_for_missing_ones_with_one_warning) {
 }
 END_TEST
 
+START_TEST(a_layer_that_was_warmed_for_more_tokens_serves_one_with_its_quick_kernels) {
+#define EXPERTS "op=moe a=bf16 b=nvfp4 prepare=yes groups=32 top_k=4 n=4096 k=4096 "
+    start(true, NULL);
+    ASSERT_OK(plan_for(EXPERTS "m=200", 200, NULL, 0));
+    start(false, NULL);
+    ASSERT_OK(plan_for(EXPERTS "m=1", 200, NULL, 0));
+    ck_assert_int_ge(logged(TILEJIT_LOG_WARN, "few_gate_up"), 1);
+    ck_assert_ptr_nonnull(strstr(tilejit_plan_tile(plan, 1), "gather: true"));
+    stop();
+#undef EXPERTS
+}
+END_TEST
+
 START_TEST(a_plan_whose_fallback_is_missing_serves_aligned_operands) {
     const char *records = RECORDS(RECORD(1, "{kernel: direct}") RECORD(4, "{kernel: direct}"));
     start(true, NULL);
@@ -290,6 +303,7 @@ Suite *test_suite(void) {
         a_cap_that_rules_out_the_default_leaves_no_record_for_plans_without_one, split_shapes_the_launch_of_one_kernel,
         a_gpu_with_fewer_sms_needs_the_same_kernels_and_launches_fewer_blocks,
         cached_kernels_stand_in_for_missing_ones_with_one_warning,
+        a_layer_that_was_warmed_for_more_tokens_serves_one_with_its_quick_kernels,
         a_plan_whose_fallback_is_missing_serves_aligned_operands, a_miss_names_all_that_warm_has_to_be_given,
         the_workspace_never_shrinks_as_m_grows_and_always_suffices,
         a_call_without_a_workspace_takes_a_tile_that_needs_none,

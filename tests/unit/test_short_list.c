@@ -1,14 +1,16 @@
 /* Nothing times a tile of the short list before it serves, so none may spill registers or have its wgmma serialized.
  *
  * Each tile and pair has one kernel here with no epilogue and one with, which makes thousands. A run compiles
- * TILEJIT_TEST_COUNT of them (0 for all), among those whose description holds TILEJIT_TEST_ONLY. The kernels take turns at
- * the epilogues and at the variants below, and TILEJIT_TEST_SEED moves the turns and the sample on by one. TILEJIT_TEST_GPU names another profile than h100. */
+ * TILEJIT_TEST_COUNT of them (0 for all), among those whose description holds TILEJIT_TEST_ONLY. The kernels take turns
+ * at the epilogues and at the variants below, and TILEJIT_TEST_SEED moves the turns and the sample on by one.
+ * TILEJIT_TEST_GPU names another profile than h100. */
 #include "problems.h"
 
 #include "codegen/family.h"
 #include "codegen/space.h"
 #include "format/pairs.h"
 #include "runtime/cubin.h"
+#include "runtime/select.h"
 #include "support/array.h"
 #include "support/embedded.h"
 #include "support/file.h"
@@ -59,9 +61,7 @@ static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *li
         if (problem->epilogue) varied.epilogue = (tilejit_epilogue)epilogue;
         tj_tile tile = *listed;
         if (tj_problem_normalize(&varied) != TILEJIT_OK || !tj_tile_try(&varied, all->gpu, &tile)) continue;
-        tj_tile gathering = tile; /* as an expert layer's gate_up does */
-        gathering.gather = varied.epilogue != TILEJIT_EPILOGUE_NONE;
-        if (tj_tile_try(&varied, all->gpu, &gathering)) tile = gathering;
+        if (varied.epilogue) tj_gather_if_possible(&varied, all->gpu, &tile); /* as an expert layer's gate_up does */
         *kernel = tj_main_kernel(&varied, all->gpu, &tile);
         return true;
     }

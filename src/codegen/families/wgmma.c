@@ -9,13 +9,14 @@
 enum {
     LEAST_STAGES = 2,
     MOST_STAGES = 16,
-    OTHER_REGISTERS = 28,   /* of a consumer, beside those that grow with the tile */
+    OTHER_REGISTERS = 28, /* of a consumer, beside those that grow with the tile */
     MOST_TRADED_REGISTERS = 240
 };
 
 /* The keys that no other family has. */
 #define OWN_KEYS                                                                                                       \
-    (TJ_KEY_BIT(arrange) | TJ_KEY_BIT(staged) | TJ_KEY_BIT(decode_k) | TJ_KEY_BIT(expand) | TJ_KEY_BIT(fast) | TJ_KEY_BIT(stream_k) | TJ_KEY_BIT(reorder) | TJ_KEY_BIT(gather))
+    (TJ_KEY_BIT(arrange) | TJ_KEY_BIT(staged) | TJ_KEY_BIT(decode_k) | TJ_KEY_BIT(expand) | TJ_KEY_BIT(fast) |         \
+     TJ_KEY_BIT(stream_k) | TJ_KEY_BIT(reorder) | TJ_KEY_BIT(gather))
 
 /* ---- A tile's resources. `problem` is the problem as multiplied ---- */
 

@@ -28,9 +28,11 @@ static double adding_cycles(const tj_costs *costs, const tj_problem *problem, co
     if (tj_is_fast_tile(tile)) return costs->wgmma_fast_issue_factor * tensor_cycles;
     if (!is_stepwise(problem, tile)) return costs->wgmma_tensor_issue_factor * tensor_cycles;
     const int parts = tile->block_m / wgmma_m(problem, tile);
-    double factor = compute_bits(problem, tile) == 8 ? costs->wgmma_stepwise_issue_factor : costs->wgmma_stepwise_16_bit_issue_factor;
+    double factor = compute_bits(problem, tile) == 8 ? costs->wgmma_stepwise_issue_factor
+                                                     : costs->wgmma_stepwise_16_bit_issue_factor;
     if (has_token_factors(problem))
-        factor += folds_weight_scales(problem, tile) ? costs->wgmma_folded_issue_factor : costs->wgmma_token_issue_factor;
+        factor +=
+            folds_weight_scales(problem, tile) ? costs->wgmma_folded_issue_factor : costs->wgmma_token_issue_factor;
     return factor * tensor_cycles + costs->wgmma_stepwise_part_cycles * parts;
 }
 
@@ -126,7 +128,8 @@ static sharing share_tiles(const tj_costs *costs, const tj_problem *problem, con
     const double tiles = work->mean_turns * gpu->sms, places = (double)gpu->sms * tile->resident;
     const int64_t blocks = tj_sharing_blocks(problem, tile, (int64_t)ceil(fmin(tiles, places)), (int64_t)places);
     const double waves = tiles / (double)tj_max(blocks, 1);
-    const double left = problem->groups && waves > 1.5 ? (double)blocks / 2 : round(tiles - floor(waves) * (double)blocks);
+    const double left =
+        problem->groups && waves > 1.5 ? (double)blocks / 2 : round(tiles - floor(waves) * (double)blocks);
     if (left == 0 || left > (double)tj_sharing_most_left(problem, tile, blocks))
         return (sharing){.last_us = costs->wgmma_stream_us};
 

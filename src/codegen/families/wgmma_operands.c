@@ -2,7 +2,9 @@
 
 #include "codegen/families/wgmma_shape.h"
 
-static bool is_mxfp4(tilejit_format format) { return tj_has_fp4_elements(format) && tj_has_power_of_two_scales(format); }
+static bool is_mxfp4(tilejit_format format) {
+    return tj_has_fp4_elements(format) && tj_has_power_of_two_scales(format);
+}
 
 /* Elements that the FP8 tensor cores take as they are. Any scales apply to sums. */
 static bool is_plain_fp8(tilejit_format format) {
@@ -55,7 +57,8 @@ bool tj_wgmma_check_expand(const tj_problem *given, const tj_tile *tile, tj_refu
     return true;
 }
 
-/* A fast tile's only pass over a is the one that quantizes it. FP8 weights leave that to a quantize_a, if there is one. */
+/* A fast tile's only pass over a is the one that quantizes it. FP8 weights leave that to a quantize_a, if there is one.
+ */
 static bool may_round_tokens(const tj_problem *given) {
     return tj_is_16_bit(given->a) && (tj_needs_decoding(given->b) || !given->quantize_a);
 }
@@ -66,7 +69,8 @@ bool tj_wgmma_usually_arranges(const tj_problem *given, const tj_tile *tile) {
 
 static bool check_fast(const tj_problem *given, const tj_tile *tile, tj_refusal *refusal) {
     if (given->group_size % STEP && given->group_size != given->k)
-        return tj_refuse(refusal, TJ_KEY(fast), "it needs a group_size that is K or a multiple of %d. Use false.", STEP);
+        return tj_refuse(refusal, TJ_KEY(fast), "it needs a group_size that is K or a multiple of %d. Use false.",
+                         STEP);
     if (tile->arrange && !may_round_tokens(given))
         return tj_refuse(refusal, TJ_KEY(arrange), "a fast tile reads the tokens of %s × %s as stored. Use false.",
                          tj_formats[tj_product_a(given)].name, tj_formats[given->b].name);

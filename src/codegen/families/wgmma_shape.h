@@ -40,7 +40,9 @@ static inline int64_t token_bytes(const tj_problem *problem, const tj_tile *tile
 
 /* ---- Scales in fp32 that multiply each step's sums: see token_factors.cuh ---- */
 
-static inline bool has_token_factors(const tj_problem *problem) { return tj_has_f32_block_scales(tj_product_a(problem)); }
+static inline bool has_token_factors(const tj_problem *problem) {
+    return tj_has_f32_block_scales(tj_product_a(problem));
+}
 
 static inline bool folds_weight_scales(const tj_problem *problem, const tj_tile *tile) {
     return has_token_factors(problem) && tj_formats[problem->b].scale_rows >= tile->block_n;

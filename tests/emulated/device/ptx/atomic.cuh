@@ -3,6 +3,8 @@
 
 inline u64 load_acquire(const u64 *address) { return *address; }
 
+inline void release_stores() {}
+
 inline u64 compare_and_swap(u64 *address, u64 expected, u64 value) {
     const u64 found = *address;
     if (found == expected) *address = value;

@@ -25,7 +25,9 @@ void start_copy(void *to, const void *from) {
     emulator::start_copy(to, from, BYTES, BYTES);
 }
 
-inline void start_copy_or_zeros(void *to, const void *from, bool zeros) { emulator::start_copy(to, from, 16, zeros ? 0 : 16); }
+inline void start_copy_or_zeros(void *to, const void *from, bool zeros) {
+    emulator::start_copy(to, from, 16, zeros ? 0 : 16);
+}
 
 template <int PENDING>
 void commit_and_wait_for_copies() {
