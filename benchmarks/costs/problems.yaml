@@ -30,5 +30,10 @@ problems:
   - {<<: *fast, prepare: no, m: 256..8192}
   - {<<: *experts, precision: fast, m: 2048..32768}
 
+  # Block-scaled FP8, MXFP8 and INT4.
+  - {<<: *dense, a: fp8-group, b: [fp8-block, mxfp4]}
+  - {<<: *dense, b: [fp8-block, mxfp8, int4]}
+  - {<<: *fast, b: int4, m: 256..8192}
+
   - {op: quantize, a: bf16, to: [nvfp4, mxfp4, fp8-row], m: 1..16384, k: 32768}
   - {op: quantize, a: bf16, to: nvfp4, scales: 128x4, m: 1..16384, k: 32768}

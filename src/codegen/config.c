@@ -65,7 +65,7 @@ void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source) {
         const int value = tj_tile_get(&kernel->tile, key);
         if (value != TJ_UNSET)
             write_constant(tj_tile_key_name(key), value, source);
-        else if (key >= TJ_FIRST_OPTIONAL_SWITCH && key != TJ_KEY(stream_k)) /* which only shapes the launch */
+        else if (key >= TJ_FIRST_OPTIONAL_SWITCH)
             write_constant(tj_tile_key_name(key), false, source);
     }
     write_constant("GROUPED", (int)kernel->problem.groups, source);

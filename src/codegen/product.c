@@ -20,7 +20,7 @@ tj_kernel tj_product_kernel(const tj_problem *problem, const tj_gpu *gpu, const 
         code.scale_rule = problem->scale_rule;
     }
     tj_tile shape = *tile;
-    shape.split = shape.stream_k = shape.rep_m = shape.rep_n = shape.rep_k = TJ_UNSET;
+    shape.split = shape.rep_m = shape.rep_n = shape.rep_k = TJ_UNSET;
     tj_kernel kernel = tj_kernel_make(tj_family_name(tile->kernel), gpu, &code, &shape, resources);
     kernel.compute = method.compute;
     return kernel;

@@ -182,7 +182,7 @@ static const tj_loaded_recipe *without_workspace(tilejit_plan *plan, const tj_pl
     double least = INFINITY;
     for (int i = 0; i < plan->count + plan->has_fallback; i++) {
         tj_tile tile = recipe_at(plan, i)->recipe.tile;
-        tile.stream_k = TJ_UNSET;
+        tile.stream_k = TJ_UNSET; /* which is how it runs then */
         if (tj_workspace_of(&problem, &tile, problem.m).bytes || !tj_tile_try(&problem, gpu, &tile)) continue;
         const double us = tj_tile_cost(&problem, gpu, &tile);
         if (us < least) {

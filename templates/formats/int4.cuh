@@ -18,8 +18,7 @@ INLINE uint2 look_up_int4(u32 word, const uint4 &table) {
     return {four(codes, 0xD9C8), four(codes >> 16, 0xFBEA)};
 }
 
-// Decoding gives the integer q - zero point, which is exact. Its `multipliers` are made from zero points, and are
-// added.
+// Decoding gives the exact integer q - zero point. Its `multipliers` are made from zero points, and are added.
 template <class ScaleType>
 struct Scaled<INT4, ScaleType, 1, GROUP_SIZE_GIVEN> : ScaledProperties<INT4, ScaleType, 1, GROUP_SIZE_GIVEN>, OneRange {
     enum : int { GAIN = 1 };

@@ -219,8 +219,7 @@ struct ReorderedReader {
         }
     }
 
-    // Every quarter has elements of all four blocks. So to keep their sums apart, turn 4b + q is quarter q of block b
-    // alone.
+    // Every quarter has elements of all four blocks. To keep their sums apart, turn 4b + q is quarter q of block b.
     INLINE void bring_first(int turn) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {

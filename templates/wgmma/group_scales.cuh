@@ -1,6 +1,5 @@
 // How a producer warp loads a stage's weight scales of more than one byte: fp32 ones, and int4's with their zero
-// points. A lane takes one row in every 32. There are at most four scales to a step, so this is little work in any
-// layout.
+// points. A lane takes one row in every 32. A step has at most four scales, so any layout is little work.
 #pragma once
 
 #include "quantize/encode.cuh"

@@ -10,9 +10,6 @@
 
 using Sharing = tj_sharing;
 
-// Teams add up their sums in the ring, so their block takes only one tile.
-enum : bool { MAY_SHARE = WARPS == WARPS_N };
-
 // The steps of the shared tiles, and which block takes which.
 struct Line {
     u32 steps, blocks;
@@ -37,8 +34,8 @@ class Jobs {
     u32 whole_tiles, shared_tiles = 0; // in this order
 
     INLINE Jobs(const Product &p, const Sharing &sharing, const Scheduler &scheduler)
-        : whole_tiles(opaque(scheduler.count())) {
-        if (!MAY_SHARE || !sharing.parts) return;
+        : whole_tiles(STREAM_K ? opaque(scheduler.count()) : scheduler.count()) {
+        if (!STREAM_K || !sharing.parts) return;
         const u32 left = whole_tiles % gridDim.x;
         if (left == 0 || left > sharing.most_left) return;
 

@@ -29,7 +29,7 @@ def test_ptx_is_for_the_architecture_asked_for(tilejit):
 
 @pytest.mark.parametrize("family", ["direct", "mma", "wgmma"])
 def test_blocks_that_split_k_keep_no_state_and_wait_only_within_their_cluster(tilejit, tmp_path, family):
-    """Counters in the module would be shared by streams, and waiting on them needs every block to be resident."""
+    """Counters in global memory would be shared by streams, and waiting on them needs every block to be resident."""
     (tmp_path / "tile").write_text(f"{{kernel: {family}, split: 4}}")
     ptx = tilejit(
         "emit", "a=bf16", "b=nvfp4", "m=8", "n=64", "k=8192", "--tile", tmp_path / "tile", "--as", "ptx"
@@ -37,10 +37,7 @@ def test_blocks_that_split_k_keep_no_state_and_wait_only_within_their_cluster(ti
     assert "barrier.cluster" in ptx
     assert not re.search(r"^(\.\w+ )?\.global ", ptx, re.MULTILINE)
     synchronizing = re.findall(r"\s((?:atom|red|ld\.volatile|ld\.acquire|ld\.relaxed)\.\S*)", ptx)
-    # The same kernel serves stream_k, which counts in the workspace. The emulator runs one block at a time, so it would
-    # hang there if that waited.
-    counting = ["ld.acquire.gpu.global.u64", "atom.acquire.gpu.global.cas.b64"] if family == "wgmma" else []
-    assert [instruction for instruction in synchronizing if ".shared" not in instruction] == counting
+    assert [instruction for instruction in synchronizing if ".shared" not in instruction] == []
 
 
 @pytest.mark.parametrize(

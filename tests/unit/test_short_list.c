@@ -72,7 +72,7 @@ static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *li
 static void add_kernels(sweep *all, const tj_tiles *list, tj_problem problem, bool own) {
     for (int i = 0; i < list->count; ++i) {
         const tj_tile *tile = &list->tiles[i];
-        if (tile->split > 1 || tj_is_on(tile->stream_k)) continue; /* the same kernel as without */
+        if (tile->split > 1) continue; /* the same kernel as with 1 */
         if (tile->kernel == TJ_MMA && !own) continue;
         problem.precision = tj_is_fast_tile(tile) ? TILEJIT_PRECISION_FAST : TILEJIT_PRECISION_FULL;
         problem.m = tile->block_n == 1 ? 64 : 1;

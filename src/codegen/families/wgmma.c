@@ -105,6 +105,7 @@ static int usual_warps(const tj_tile *tile) {
 
 static int usual_decode_k(const tj_problem *problem, const tj_tile *tile) {
     if (is_stepwise(problem, tile)) return STEP;
+    if (tj_has_group_size(problem->b) && tile->resident > 2) return 32;
     const bool has_spare_registers = tile->warps <= 8 && tile->block_n <= 16 * tile->warps_n;
     return has_spare_registers ? 64 : 32;
 }
