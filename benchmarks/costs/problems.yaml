@@ -33,6 +33,9 @@ problems:
   # Block-scaled FP8, MXFP8 and INT4.
   - {<<: *dense, a: fp8-group, b: [fp8-block, mxfp4]}
   - {<<: *dense, b: [fp8-block, mxfp8, int4]}
+  - {<<: *dense, quantize_a: fp8-tensor, b: fp8-tensor, m: 1..4096}
+  - {<<: *dense, quantize_a: fp8-group, b: fp8-group, m: 1..4096}
+  - {<<: *dense, quantize_a: mxfp8, b: mxfp8, m: 1..4096}
   - {<<: *fast, b: int4, m: 256..8192}
 
   - {op: quantize, a: bf16, to: [nvfp4, mxfp4, fp8-row], m: 1..16384, k: 32768}

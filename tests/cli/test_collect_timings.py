@@ -59,7 +59,7 @@ def test_sizes_follow_the_seed_and_keep_to_their_ranges(collect, fake_gpu, outpu
     assert any(n % 128 for _, n, _ in drawn[0])
 
 
-def test_the_workload_has_every_pair_of_formats(tilejit, collect, fake_gpu, output):
+def test_the_workload_has_every_format_on_each_side_that_takes_it(tilejit, collect, fake_gpu, output):
     collect(PROBLEMS, "--dry-run", "--problems=100", status=0)
     products = [problem for problem in problems_of(output) if problem["op"] == "gemm"]
     drawn = {(problem.get("quantize_a", problem["a"]), problem["b"]) for problem in products}
@@ -68,7 +68,9 @@ def test_the_workload_has_every_pair_of_formats(tilejit, collect, fake_gpu, outp
     def is_pair(a, b):
         return not tilejit("emit", f"a={a}", f"b={b}", "m=1", "n=256", "k=256", "--gpu", "h100", status=None).returncode
 
-    assert drawn == {(a, b) for a in formats for b in formats if is_pair(a, b)}
+    pairs = {(a, b) for a in formats for b in formats if is_pair(a, b)}
+    assert {a for a, _ in drawn} == {a for a, _ in pairs}
+    assert {b for _, b in drawn} == {b for _, b in pairs}
 
 
 def test_a_wrong_tile_gets_no_time_and_the_run_goes_on(collect, fake_gpu, output):

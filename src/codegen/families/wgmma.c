@@ -60,6 +60,7 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
 /* Loading scales or tokens takes more than driving TMA. */
 static int producer_registers(const tj_problem *problem, const tj_tile *tile) {
     const bool loads_scales = tj_has_block_scales(problem->b) && !(problem->prepare && tj_has_byte_scales(problem->b));
+    if (loads_scales && tj_is_on(tile->stream_k)) return 64;
     return loads_scales || has_token_factors(problem) || tj_is_on(tile->gather) ? 56 : 40;
 }
 
