@@ -42,14 +42,6 @@ bool tj_check_whole_pieces(const tj_problem *problem, tj_family_id family, tj_re
     return true;
 }
 
-bool tj_check_decodes_to_a(const tj_problem *problem, tj_family_id family, tj_refusal *refusal) {
-    const tilejit_format a = tj_product_a(problem), b = problem->b;
-    /* E4M3 has too few bits for a scaled element, unless the scale is a power of two. */
-    if (a == b || (tj_needs_decoding(b) && (tj_is_16_bit(a) || tj_has_power_of_two_scales(b)))) return true;
-    return tj_refuse(refusal, TJ_KEY(kernel), "%s has no kernel for %s × %s. Use %s.", tj_family_name(family),
-                     tj_formats[a].name, tj_formats[b].name, tj_family_name(TJ_GENERAL_FAMILY));
-}
-
 int tj_register_limit(int threads, int resident) {
     /* Each quarter of an SM has its own registers, and hands them out by eights. */
     const int64_t warps_per_quarter = tj_ceil_div((int64_t)threads / 32 * resident, 4);

@@ -15,9 +15,6 @@ bool tj_check_split(const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal)
 /* For the families that read rows of b in pieces of 16 bytes, straight from global memory. */
 bool tj_check_whole_pieces(const tj_problem *problem, tj_family_id family, tj_refusal *refusal);
 
-/* For those that multiply in a's own type: whether b has it too, or can be decoded to it with its scales. */
-bool tj_check_decodes_to_a(const tj_problem *problem, tj_family_id family, tj_refusal *refusal);
-
 /* The registers that each thread can have when `resident` blocks of `threads` share an SM. */
 int tj_register_limit(int threads, int resident);
 bool tj_check_threads(const tj_gpu *gpu, const tj_tile *tile, int threads, tj_refusal *refusal);

@@ -11,14 +11,33 @@
 // one chunk for a whole lap. Step s of the lap has sums of its own, of which only those of place s count.
 static_assert(STAGES <= 8 && BLOCK_M == 1 && BLOCK_N == 16);
 
+// One step of a lap, as a Slice takes it.
+struct StepOfLap {
+    const TokenPairs (&octets)[4]; // this lane's chunk
+    float scale;                   // of that chunk, if it multiplies sums
+    int step;
+
+    // See in_weight_order().
+    INLINE TokenPairs meeting_part(int, int i) const {
+        TokenPairs pairs = octets[i];
+        if constexpr (SHUFFLED) {
+#pragma unroll
+            for (int j = 0; j < 4 * PLANES; ++j) pairs.planes[j / 4][j % 4] = octets[j % 4].planes[j / 4][i];
+        }
+        return pairs;
+    }
+
+    INLINE float2 scales(int) const {
+        const float of_step = __shfl_sync(~0u, scale, 4 * step);
+        return {of_step, of_step};
+    }
+};
+
 // The warp calls each function together.
 class OneToken {
   public:
     // Starts loading the weights of part `part` of p.split.
-    INLINE OneToken(const Product &p, const Tile &tile, int part) : steps(p, part) {
-        const MatrixB b(p.b, tile.b_matrix);
-#pragma unroll
-        for (int half = 0; half < 2; ++half) rows[half] = b.from_row(weight_row(p, tile, lane_index() / 4, half));
+    INLINE OneToken(const Product &p, const Tile &tile, int part) : steps(p, part), rows(p, tile, lane_index() / 4) {
 #pragma unroll
         for (int s = 0; s < STAGES; ++s)
             if (steps.first + s < steps.end) ring[s].load(p, rows, steps.first + s);
@@ -30,16 +49,18 @@ class OneToken {
         float sums[STAGES][1][4] = {};
 #pragma unroll 1
         for (int lap = steps.first; lap < steps.end; lap += STAGES) {
-            TokenPairs octets[4];
+            TokenReader<>::Loaded loaded[4];
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
                 const u32 octet = 16 * (lap + lane_index() / 4 % STAGES) + 4 * (lane_index() % 4) + i;
-                octets[i] = reader.decode(octet < p.k / 8 ? reader.load(token, octet) : TokenReader<>::Loaded{});
+                loaded[i] = octet < p.k / 8 ? reader.load(token, octet) : TokenReader<>::Loaded{};
             }
+            TokenPairs octets[4];
+            const float scale = reader.decode(loaded, octets);
 #pragma unroll
             for (int s = 0; s < STAGES; ++s) {
                 if (lap + s >= steps.end) break;
-                ring[s].multiply([&](int, int i) { return meeting_part(octets, i); }, sums[s]);
+                ring[s].multiply(p, StepOfLap{octets, scale, s}, sums[s]);
                 if (lap + s + STAGES < steps.end) ring[s].load(p, rows, lap + s + STAGES);
             }
         }
@@ -48,16 +69,8 @@ class OneToken {
 
   private:
     Steps steps;
-    MatrixB rows[2];
+    SliceRows<1> rows;
     Slice<1> ring[STAGES];
-
-    // See in_weight_order().
-    static INLINE TokenPairs meeting_part(const TokenPairs (&octets)[4], int i) {
-        TokenPairs pairs = octets[i];
-#pragma unroll
-        for (int j = 0; PREPARED && j < 4 * PLANES; ++j) pairs.planes[j / 4][j % 4] = octets[j % 4].planes[j / 4][i];
-        return pairs;
-    }
 
     // Lane t of a quad has places 2t and 2t + 1.
     static INLINE float own_places(const float (&sums)[STAGES][1][4], int half) {

@@ -7,7 +7,6 @@
 #include "product/slice.cuh"
 #include "product/staging.cuh"
 
-enum : int { STEP = TJ_DIRECT_STEP };
 enum : int { WARPS_K = WARPS / WARPS_N };
 enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N, RUNS = (BLOCK_M + 7) / 8 }; // of one warp
 enum : int { ROUND = BLOCK_K / STEP };
@@ -15,12 +14,14 @@ enum : int { ROUND = BLOCK_K / STEP };
 // The row scales come last, where the sums do not reach.
 enum : bool { FINDS_ROW_SCALES = QUANTIZES && A::ROW_SCALE };
 enum : int { ROW_SCALES_AT = SHARED_BYTES - (FINDS_ROW_SCALES ? sizeof(RowScales) : 0) };
-static_assert(BLOCK_M * sizeof(Token) <= ROW_SCALES_AT);
+static_assert(BLOCK_M * sizeof(Token) + (A::SCALES_SUMS ? sizeof(StepScales) : 0) <= ROW_SCALES_AT);
 
 // A warp's whole share of a round, as far as the registers that the weights and sums leave can hold it.
 INLINE constexpr int spans_in_flight() {
     const int share = ceil_div(BLOCK_M * ceil_div(BLOCK_K, 32 * PIECE), WARPS);
-    const int weights_and_sums = ROW_TILES * (2 * (B::BITS + 1) * STAGES + 4 * RUNS + 16), addresses = 24;
+    const int slice = 2 * (B::BITS + (B::ANY_GROUP ? 2 : 1)),
+              sums = 4 * RUNS * (A::SCALES_SUMS || B::SCALES_SUMS ? 2 : 1);
+    const int weights_and_sums = ROW_TILES * (slice * STAGES + sums + 16), addresses = 24;
     const int spare = 65536 / (THREADS * RESIDENT) - weights_and_sums - addresses;
     const bool quick_to_decode = !QUANTIZES || (same_type<Unquantized, BF16> && same_type<A, MXFP4>);
     int most = 4 / OCTETS;
@@ -39,11 +40,8 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
     }
 
     const Steps steps(p);
-    const MatrixB b(p.b, tile.b_matrix);
     const int pair = warp_index() % WARPS_N * 8 * ROW_TILES + lane_index() / 4, warp_k = warp_index() / WARPS_N;
-    MatrixB rows[2 * ROW_TILES];
-#pragma unroll
-    for (int r = 0; r < 2 * ROW_TILES; ++r) rows[r] = b.from_row(weight_row(p, tile, pair + r / 2 * 8, r % 2));
+    const SliceRows<ROW_TILES> rows(p, tile, pair);
 
     // A small product's time is mostly the way from the last wait to the stores, so what can come before it does.
     const auto stager_of = [&](int round) {
@@ -83,7 +81,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
             for (int s = 0; s < STAGES; ++s) {
                 const int step = lap + s * WARPS_K;
                 if (step >= end) break;
-                ring[s].multiply([&](int run, int i) { return tokens[run]->meeting_part(step - round, i); }, sums);
+                ring[s].multiply(p, StagedStep{tokens, StepScales::after(staged), step - round}, sums);
                 if (step + STAGES * WARPS_K < steps.end) ring[s].load(p, rows, step + STAGES * WARPS_K);
             }
         }

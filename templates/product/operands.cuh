@@ -54,7 +54,7 @@ struct Matrix {
     INLINE Matrix from_row(u32 row) const {
         Matrix moved = *this;
         moved.elements = opaque(byte(row, 0));
-        moved.scales = opaque(scale(row, 0));
+        moved.scales = opaque(scale(row / Format::SCALE_ROWS, 0));
         __builtin_assume(__isGlobal(moved.scales));
         return moved;
     }
@@ -121,7 +121,7 @@ INLINE TokenPairs decode_tokens(const Octet<A> &octet, u32 scale) {
 }
 
 // Where a lane takes a whole chunk of weights, pair j of its word i meets pair j of the tokens' octet i; or, for
-// prepared weights, word i of octet j as it lies in memory. This turns an octet's pairs into those words.
+// shuffled weights, word i of octet j as it lies in memory. This turns an octet's pairs into those words.
 INLINE TokenPairs in_weight_order(const TokenPairs &tokens) {
     TokenPairs words = tokens;
     if constexpr (SHUFFLED) {
@@ -145,7 +145,7 @@ INLINE void decode_weights(const u32 *chunk, int i, u32 multipliers, u32 (&pairs
             pairs[j] = Format::template scale<Compute, WIDE>(pairs[j], half_twice(multipliers, block));
         }
     } else {
-        static_assert(Format::BLOCK == 0 && !PREPARED, "this applies no scale, and reads elements as they are stored");
-        Format::template decode<Compute>(chunk + i * Format::BITS / 4, 0, pairs);
+        static_assert(Format::BITS >= 8 && Format::BLOCK % 32 == 0, "a chunk is as stored, and has one multiplier");
+        Format::template decode<Compute>(chunk + i * Format::BITS / 4, low_twice(multipliers), pairs);
     }
 }

@@ -44,19 +44,21 @@ template <int OCTETS, class Pack>
 INLINE void pack_in_weight_order(const float *values, TokenPairs (&out)[OCTETS], Pack pack) {
 #pragma unroll
     for (int i = 0; i < 4 * OCTETS; ++i) {
-        const float *first = values + i / 4 * 8 + i % 4 * (PREPARED ? 2 : 1);
-        out[i / 4].planes[0][i % 4] = pack(first[0], first[PREPARED ? 1 : 4]);
+        const float *first = values + i / 4 * 8 + i % 4 * (SHUFFLED ? 2 : 1);
+        out[i / 4].planes[0][i % 4] = pack(first[0], first[SHUFFLED ? 1 : 4]);
     }
 }
 
 // A rounder is made from the global scale, like a quantizer. round<From>(words, key, out) takes whole octets of one
 // block or row. `key` is the block's amax, or the bits of the row's multiplier. `out` gets pairs of `Rounded`.
+// A scale that multiplies sums is left out of them, and returned.
 template <class To, class ScaleRule>
 struct Rounder;
 
 template <class ScaleRule>
 struct Rounder<MXFP4, ScaleRule> {
     using Rounded = BF16;
+    using Quantizer = BlockQuantizer<MXFP4, ScaleRule>;
 
     INLINE explicit Rounder(float) {}
 
@@ -103,7 +105,7 @@ struct Rounder<MXFP4, ScaleRule> {
             u32 pairs[4];
             BF16::decode<BF16>(words + 4 * octet, 0, pairs);
 #pragma unroll
-            for (int j = 0; j < 4; ++j) out[octet].planes[0][j] = map(PREPARED ? words[4 * octet + j] : pairs[j]);
+            for (int j = 0; j < 4; ++j) out[octet].planes[0][j] = map(SHUFFLED ? words[4 * octet + j] : pairs[j]);
         }
     }
 };
@@ -112,8 +114,9 @@ struct Rounder<MXFP4, ScaleRule> {
 template <class ScaleRule>
 struct Rounder<NVFP4, ScaleRule> {
     using Rounded = F16;
+    using Quantizer = BlockQuantizer<NVFP4, ScaleRule>;
 
-    BlockQuantizer<NVFP4, ScaleRule> quantizer;
+    Quantizer quantizer;
 
     INLINE explicit Rounder(float global_scale) : quantizer(global_scale) {}
 
@@ -129,6 +132,13 @@ struct Rounder<NVFP4, ScaleRule> {
     }
 };
 
+// Two values, rounded to E4M3, as a pair of Compute.
+INLINE u32 round_to_e4m3(float x, float y) {
+    const u32 bytes = encode_e4m3(x, y);
+    const float2 rounded = e4m3_to_floats(bytes);
+    return same_type<Compute, F16> ? e4m3_to_f16(bytes) : truncate_to_bf16(rounded.x, rounded.y);
+}
+
 template <class ScaleRule>
 struct Rounder<FP8Row, ScaleRule> {
     using Rounded = Compute;
@@ -139,10 +149,58 @@ struct Rounder<FP8Row, ScaleRule> {
     INLINE void round(const u32 *words, u32 multiplier, TokenPairs (&out)[OCTETS]) const {
         float values[8 * OCTETS];
         multiply_elements<From>(words, __uint_as_float(multiplier), values);
-        pack_in_weight_order(values, out, [](float x, float y) {
-            const u32 bytes = encode_e4m3(x, y);
-            const float2 rounded = e4m3_to_floats(bytes);
-            return same_type<Compute, F16> ? e4m3_to_f16(bytes) : truncate_to_bf16(rounded.x, rounded.y);
-        });
+        pack_in_weight_order(values, out, [](float x, float y) { return round_to_e4m3(x, y); });
+    }
+};
+
+template <class ScaleRule>
+struct Rounder<E4M3, ScaleRule> {
+    using Rounded = Compute;
+    using Quantizer = Fp8Quantizer<E4M3, ScaleRule>;
+
+    Quantizer quantizer;
+
+    INLINE explicit Rounder(float global_scale) : quantizer(global_scale) {}
+
+    template <class From, int OCTETS>
+    INLINE void round(const u32 *words, u32 amax, TokenPairs (&out)[OCTETS]) const {
+        float values[8 * OCTETS];
+        multiply_finite_elements<From>(words, quantizer.scale_of(amax).multiplier, values);
+        pack_in_weight_order(values, out, [](float x, float y) { return round_to_e4m3(x, y); });
+    }
+};
+
+template <int K, class ScaleRule>
+struct Rounder<Scaled<E4M3, F32, 1, K>, ScaleRule> {
+    using Rounded = Compute;
+    using Quantizer = Fp8Quantizer<Scaled<E4M3, F32, 1, K>, ScaleRule>;
+
+    INLINE explicit Rounder(float) {}
+
+    template <class From, int OCTETS>
+    INLINE float round(const u32 *words, u32 amax, TokenPairs (&out)[OCTETS]) const {
+        const Fp8Scale scale = Quantizer(1).template scale_of<From>(amax);
+        float values[8 * OCTETS];
+        multiply_elements<From>(words, scale.multiplier, values);
+        pack_in_weight_order(values, out, [](float x, float y) { return round_to_e4m3(x, y); });
+        return __uint_as_float(scale.stored);
+    }
+};
+
+template <class ScaleRule>
+struct Rounder<MXFP8, ScaleRule> {
+    using Rounded = BF16;
+    using Quantizer = Fp8Quantizer<MXFP8, ScaleRule>;
+
+    INLINE explicit Rounder(float) {}
+
+    template <class From, int OCTETS>
+    INLINE void round(const u32 *words, u32 amax, TokenPairs (&out)[OCTETS]) const {
+        const Fp8Scale scale = Quantizer(1).scale_of(amax);
+        const u32 restore = low_twice(MXFP8::multipliers<BF16>(scale.stored));
+        float values[8 * OCTETS];
+        multiply_elements<From>(words, scale.multiplier, values);
+        pack_in_weight_order(values, out,
+                             [=](float x, float y) { return BF16::multiply(round_to_e4m3(x, y), restore); });
     }
 };

@@ -5,6 +5,7 @@
 // stride.
 #pragma once
 
+#include "product/slice.cuh"
 #include "product/tokens.cuh"
 
 // Rounding shares a scale's arithmetic between two octets. With more, a warp's loads would be too far apart for the L1.
@@ -21,7 +22,7 @@ struct Token {
     // In bytes. Spans are evenly spaced.
     static INLINE u32 place_of(u32 piece) {
         constexpr u32 TO_A_CHUNK = 4 / OCTETS;
-        return PREPARED ? piece * 4 * OCTETS : piece % TO_A_CHUNK * OCTETS * sizeof(Row) + piece / TO_A_CHUNK * 16;
+        return SHUFFLED ? piece * 4 * OCTETS : piece % TO_A_CHUNK * OCTETS * sizeof(Row) + piece / TO_A_CHUNK * 16;
     }
 
     // What meets part i of this lane's chunk in a step of the round.
@@ -40,16 +41,39 @@ struct Token {
 #pragma unroll
         for (int plane = 0; plane < PLANES; ++plane, place += 4 * sizeof(Row)) {
 #pragma unroll
-            for (int i = 0; i < (PREPARED ? 4 : OCTETS); ++i) {
-                constexpr int COUNT = PREPARED ? OCTETS : 4;
+            for (int i = 0; i < (SHUFFLED ? 4 : OCTETS); ++i) {
+                constexpr int COUNT = SHUFFLED ? OCTETS : 4;
                 struct alignas(4 * COUNT) Words {
                     u32 at[COUNT];
                 } words;
 #pragma unroll
-                for (int j = 0; j < COUNT; ++j) words.at[j] = pairs[PREPARED ? j : i].planes[plane][PREPARED ? i : j];
+                for (int j = 0; j < COUNT; ++j) words.at[j] = pairs[SHUFFLED ? j : i].planes[plane][SHUFFLED ? i : j];
                 *reinterpret_cast<Words *>(place + i * sizeof(Row)) = words;
             }
         }
+    }
+};
+
+// The scales of a that multiply sums, for each step of a round. They follow the tokens.
+struct StepScales {
+    enum : int { TOKENS = BLOCK_M > 1 ? BLOCK_M : 2 };
+    alignas(8) float at[BLOCK_K / STEP][TOKENS];
+
+    static INLINE StepScales &after(Token *staged) { return *reinterpret_cast<StepScales *>(staged + BLOCK_M); }
+};
+
+// One step of a round, as a Slice takes it.
+struct StagedStep {
+    const Token *const *tokens; // the one that this lane brings to each run
+    const StepScales &step_scales;
+    int step;
+
+    INLINE TokenPairs meeting_part(int run, int i) const { return tokens[run]->meeting_part(step, i); }
+
+    // Tokens past the tile's get any scale, and their sums are dropped.
+    INLINE float2 scales(int run) const {
+        const u32 first = 8 * run + u32(lane_index()) % 4 * 2 % StepScales::TOKENS;
+        return *reinterpret_cast<const float2 *>(&step_scales.at[step][first]);
     }
 };
 
@@ -86,7 +110,8 @@ class Stager {
                 if (i >= loads) continue;
                 loaded[i][j].octet = load_octet<Stored>(address + j * Stored::BITS);
                 if constexpr (!QUANTIZES)
-                    loaded[i][j].scale = a.octet_scale(tile.first_token + token(i), first_octet + piece(i));
+                    loaded[i][j].scale =
+                        load_token_scale<Stored>(p, a, tile.first_token + token(i), first_octet + piece(i));
             }
         }
     }
@@ -103,9 +128,12 @@ class Stager {
                 if (i >= count) break;
                 if (QUANTIZES && A::ROW_SCALE && i < loads) loaded[i][0].scale = __float_as_uint(multipliers[token(i)]);
                 TokenPairs pairs[OCTETS];
-                reader.decode(loaded[i], pairs);
-                if (BLOCK_K % (32 * PIECE) == 0 || piece(i) < BLOCK_K / PIECE)
+                const float scale = reader.decode(loaded[i], pairs);
+                if (BLOCK_K % (32 * PIECE) == 0 || piece(i) < BLOCK_K / PIECE) {
                     Token::store(static_cast<u8 *>(__cvta_shared_to_generic(place)), pairs);
+                    if (A::SCALES_SUMS && lane_index() % (STEP / PIECE) == 0)
+                        StepScales::after(staged).at[piece(i) / (STEP / PIECE)][token(i)] = scale;
+                }
             }
             position += SPANS << shift;
             if (position >= length) {

@@ -273,3 +273,69 @@ struct BlockQuantizer<NVFP4, Rule> {
         return {{encode_e2m1(values), encode_e2m1(values + 8)}, byte};
     }
 };
+
+// ---- FP8 with scales that cover less than a row, or the whole tensor ----
+
+struct Fp8Scale {
+    u32 stored; // its bits
+    float multiplier;
+};
+
+// Each format's quantizer is made from the global scale, as a BlockQuantizer is. scale_of(amax) takes the amax of a
+// block, where there are blocks.
+template <class Format, class Rule>
+struct Fp8Quantizer;
+
+template <class Rule>
+struct Fp8Quantizer<E4M3, Rule> {
+    enum : bool { GLOBAL_SCALE = true };
+    float reciprocal;
+
+    INLINE explicit Fp8Quantizer(float global_scale) : reciprocal(__frcp_rn(global_scale)) {}
+
+    static INLINE float global_scale_of(u32 amax) { return __fdiv_rn(fmaxf(__uint_as_float(amax), 1e-12f), 448); }
+    INLINE Fp8Scale scale_of(u32) const { return {0, reciprocal}; }
+};
+
+template <int ROWS, int K, class Rule>
+struct Fp8Quantizer<Scaled<E4M3, F32, ROWS, K>, Rule> {
+    enum : bool { GLOBAL_SCALE = false };
+
+    INLINE explicit Fp8Quantizer(float) {}
+
+    // Every finite amax is in range. The quick reciprocal can be wrong only for a mantissa of all ones, which no amax
+    // of 16 bits leads to.
+    template <class From = F32>
+    INLINE Fp8Scale scale_of(u32 amax) const {
+        u32 bits = __float_as_uint(divide_in_range(fmaxf(__uint_as_float(amax), 1e-4f), 448, 1 / 448.0f));
+        if constexpr (same_type<Rule, RuleRceil>) bits = (bits + 0x7FFFFF) & INFINITY_BITS;
+        const float scale = __uint_as_float(bits);
+        const float multiplier =
+            From::BITS == 16 ? divide_in_range(1, scale, reciprocal_in_range(scale)) : __frcp_rn(scale);
+        return {amax < INFINITY_BITS ? bits : 0x7FC00000, multiplier};
+    }
+};
+
+template <class Rule>
+struct Fp8Quantizer<MXFP8, Rule> {
+    static_assert(same_type<Rule, RuleFloor> || same_type<Rule, RuleRceil>);
+    enum : bool { GLOBAL_SCALE = false };
+
+    INLINE explicit Fp8Quantizer(float) {}
+
+    INLINE Fp8Scale scale_of(u32 amax) const {
+        const int byte = same_type<Rule, RuleFloor> ? max(int(amax >> 23) - 8, 0)
+                                                    : byte_at_least(__fmul_rn(__uint_as_float(amax), 1 / 448.0f));
+        return {amax < INFINITY_BITS ? u32(byte) : 255, __uint_as_float(u32(254 - byte) << 23)};
+    }
+};
+
+// For a format with no block scale to turn NaN, where the element does. Encoding would saturate an infinity.
+template <class From, int COUNT>
+INLINE void multiply_finite_elements(const u32 *words, float multiplier, float (&products)[COUNT]) {
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+        const float x = element_of<From>(words, i);
+        products[i] = isfinite(x) ? __fmul_rn(x, multiplier) : __uint_as_float(0x7FC00000);
+    }
+}

@@ -3,62 +3,9 @@
 
 #include "quantize/quantize_tile.cuh"
 
-struct Fp8Scale {
-    u32 stored; // its bits
-    float multiplier;
-};
-
-// Each format's quantizer is made from the global scale, as a BlockQuantizer is. scale_of(amax) takes the amax of a
-// block, where there are blocks.
-template <class Format, class Rule>
-struct Fp8Quantizer;
-
-template <class Rule>
-struct Fp8Quantizer<E4M3, Rule> {
-    enum : bool { GLOBAL_SCALE = true };
-    float reciprocal;
-
-    INLINE explicit Fp8Quantizer(float global_scale) : reciprocal(__frcp_rn(global_scale)) {}
-
-    static INLINE float global_scale_of(u32 amax) { return __fdiv_rn(fmaxf(__uint_as_float(amax), 1e-12f), 448); }
-    INLINE Fp8Scale scale_of(u32) const { return {0, reciprocal}; }
-};
-
-template <int ROWS, int K, class Rule>
-struct Fp8Quantizer<Scaled<E4M3, F32, ROWS, K>, Rule> {
-    enum : bool { GLOBAL_SCALE = false };
-
-    INLINE explicit Fp8Quantizer(float) {}
-
-    INLINE Fp8Scale scale_of(u32 amax) const {
-        u32 scale = __float_as_uint(__fdiv_rn(fmaxf(__uint_as_float(amax), 1e-4f), 448));
-        if constexpr (same_type<Rule, RuleRceil>) scale = (scale + 0x7FFFFF) & INFINITY_BITS;
-        return {amax < INFINITY_BITS ? scale : 0x7FC00000, __frcp_rn(__uint_as_float(scale))};
-    }
-};
-
-template <class Rule>
-struct Fp8Quantizer<MXFP8, Rule> {
-    static_assert(same_type<Rule, RuleFloor> || same_type<Rule, RuleRceil>);
-    enum : bool { GLOBAL_SCALE = false };
-
-    INLINE explicit Fp8Quantizer(float) {}
-
-    INLINE Fp8Scale scale_of(u32 amax) const {
-        const int byte = same_type<Rule, RuleFloor> ? max(int(amax >> 23) - 8, 0)
-                                                    : byte_at_least(__fmul_rn(__uint_as_float(amax), 1 / 448.0f));
-        return {amax < INFINITY_BITS ? u32(byte) : 255, __uint_as_float(u32(254 - byte) << 23)};
-    }
-};
-
-// Without a block scale to turn NaN, the element does. Encoding would saturate an infinity.
 INLINE uint2 quantize_8_with_nans(const u32 *words, float multiplier) {
     float values[8];
-#pragma unroll
-    for (int j = 0; j < 8; ++j) {
-        const float x = element_of<A>(words, j);
-        values[j] = isfinite(x) ? __fmul_rn(x, multiplier) : __uint_as_float(0x7FC00000);
-    }
+    multiply_finite_elements<A>(words, multiplier, values);
     return encode_e4m3(values);
 }
 

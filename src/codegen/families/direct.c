@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { STEP = TJ_DIRECT_STEP };
+enum { STEP = TJ_DIRECT_STEP, CHUNK = STEP / 4 };
 
 /* A warp multiplies tiles of 16 rows of b by runs of 8 tokens. The warps that do not divide N divide K. */
 static int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
@@ -23,26 +23,43 @@ static bool finds_row_scales(const tj_problem *problem, const tj_tile *tile) {
 }
 
 static bool quantizes(const tj_problem *problem, const tj_tile *tile) {
-    return tj_has_block_scales(problem->quantize_a) || finds_row_scales(problem, tile);
+    if (tj_has_row_scales(problem->quantize_a)) return finds_row_scales(problem, tile);
+    return problem->quantize_a != TILEJIT_NO_FORMAT;
 }
 
-/* The staged tokens, whose place the sums take at the end, and then the RowScales. */
+/* Whether a format's scales are too wide for the decode, and so may multiply the sums of each step. */
+static bool scales_steps(tilejit_format format) { return tj_has_block_scales(format) && !tj_has_byte_scales(format); }
+
+/* Whether each step may be summed from zero, in registers of its own. */
+static bool has_step_sums(const tj_problem *problem) {
+    return scales_steps(tj_product_a(problem)) || scales_steps(problem->b);
+}
+
+/* The staged tokens and their StepScales, whose place the sums take at the end, and then the RowScales. */
 static int64_t shared_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int64_t token = planes(problem) * (2 * (int64_t)tile->block_k + 128) + 64;
     const int64_t sums = (int64_t)tile->warps * 32 * row_tiles(tile) * runs(tile) * 4 * (int64_t)sizeof(float);
     const int64_t row_scales = finds_row_scales(problem, tile) ? 3 * (int64_t)sizeof(float) * tile->block_m : 0;
-    return tj_max(tile->block_m * token, sums) + row_scales;
+    const int64_t steps = scales_steps(tj_product_a(problem)) ? tile->block_k / STEP : 0;
+    const int64_t step_scales = steps * tj_max(tile->block_m, 2) * (int64_t)sizeof(float);
+    return tj_max(tile->block_m * token + step_scales, sums) + row_scales;
 }
 
-/* An estimate. A Slice holds 32 elements and a word of scales for each of two rows. */
+/* An estimate. A Slice holds 32 elements and a word of scales for each of two rows, and perhaps a zero point. */
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
-    const int slice = 2 * (tj_element_bits(problem->b) + 1), sums = 4 * runs(tile), fragment = 4;
-    const int tokens = 4 * runs(tile), others = tj_needs_decoding(problem->b) ? 24 : 40;
-    return row_tiles(tile) * (slice * tile->stages + sums + fragment) + tokens + others;
+    const bool has_zeros = tj_has_group_size(problem->b);
+    const int slice = 2 * (tj_element_bits(problem->b) + (has_zeros ? 2 : 1)), zero_addresses = has_zeros ? 4 : 0;
+    const int sums = 4 * runs(tile) * (has_step_sums(problem) ? 2 : 1), fragment = 4;
+    const int tokens = 4 * runs(tile), others = tj_element_bits(problem->b) == 4 ? 24 : 40;
+    return row_tiles(tile) * (slice * tile->stages + sums + fragment + zero_addresses) + tokens + others;
 }
 
 static bool reads(tilejit_format format) {
-    return tj_is_16_bit(format) || tj_is_fp4_in_blocks(format) || tj_is_fp8_in_rows(format);
+    if (tj_has_group_size(format)) return tj_formats[format].element == TJ_INT4;
+    if (tj_formats[format].element != TJ_E4M3) return tj_is_16_bit(format) || tj_is_fp4_in_blocks(format);
+    if (tj_has_f32_block_scales(format)) return tj_block_k(format) == STEP;
+    if (tj_has_byte_scales(format)) return tj_block_k(format) == CHUNK;
+    return tj_has_f32_row_scales(format) || tj_formats[format].scale == TJ_NO_TYPE;
 }
 
 static bool accepts(const tj_problem *problem, const tj_gpu *gpu, tj_refusal *refusal) {
@@ -107,12 +124,21 @@ static tj_kernel kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_t
     return tj_product_kernel(problem, gpu, tile, method(problem, tile), resources);
 }
 
+static double decode_word_cycles(const tj_costs *costs, const tj_problem *problem) {
+    if (tj_has_fp4_elements(problem->b)) return costs->direct_decode_fp4_cycles;
+    if (tj_has_group_size(problem->b)) {
+        const bool whole_steps = problem->group_size % STEP == 0 || problem->group_size == problem->k;
+        return costs->direct_decode_int4_cycles + (whole_steps ? 0 : costs->direct_scale_weights_cycles);
+    }
+    return costs->direct_decode_fp8_cycles + (tj_has_byte_scales(problem->b) ? costs->direct_scale_weights_cycles : 0);
+}
+
 /* To decode and multiply one block's weights. */
 static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
                             const tj_product_work *work) {
-    const double decoding =
-        tj_has_fp4_elements(problem->b) ? costs->direct_decode_fp4_cycles : costs->direct_decode_fp8_cycles;
-    const double word_cycles = decoding + costs->direct_multiply_cycles * runs(tile) * planes(problem);
+    const double scaling = has_step_sums(problem) ? costs->direct_scale_sums_cycles : 0;
+    const double run_cycles = costs->direct_multiply_cycles * planes(problem) + scaling;
+    const double word_cycles = decode_word_cycles(costs, problem) + run_cycles * runs(tile);
     /* The scheduler with the most warps decides. */
     const double uneven = (double)tj_round_up(tile->warps, 4) / tile->warps;
     const double words = uneven * tile->block_n * work->k / TJ_WEIGHTS_PER_SM_WORD;

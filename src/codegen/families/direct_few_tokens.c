@@ -22,8 +22,13 @@ tj_tile tj_few_tokens_tile(void) {
     return tile;
 }
 
+/* A warp sees only its own steps of a token, so no scale can depend on more. */
+static bool quantizes_by_steps(tilejit_format format) {
+    return tj_formats[format].element == TJ_E4M3 && tj_has_block_scales(format) && !tj_formats[format].global_scale;
+}
+
 int64_t tj_few_tokens(const tj_problem *layer, const tj_gpu *gpu) {
-    if (layer->quantize_a || layer->top_k > MOST_WARPS) return 0;
+    if ((layer->quantize_a && !quantizes_by_steps(layer->quantize_a)) || layer->top_k > MOST_WARPS) return 0;
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++) {
         const tj_problem product = tj_projection_problem(layer, projection);
         tj_tile tile = tj_few_tokens_tile();
