@@ -27,8 +27,26 @@ static tilejit_status add_prepared_and_not(tj_problem problem, const tj_pattern 
 typedef tilejit_status (*adder)(const tj_model_shape *shape, tj_problem problem, const tj_pattern *words,
                                 tj_workload *workload);
 
+/* from_pretrained decodes the rows that it looks up to f32. Of the words, only `op` and `m` concern that. */
+static tilejit_status add_look_up(tj_problem product, const tj_pattern *words, tj_workload *workload) {
+    if (!is_wanted(words, TJ_PROBLEM_OP, TJ_OP_DEQUANTIZE, TJ_OP_DEQUANTIZE)) return TILEJIT_OK;
+    const tj_problem rows = {.op = TJ_OP_DEQUANTIZE,
+                             .m_first = 1,
+                             .m = product.m,
+                             .k = product.k,
+                             .a = TILEJIT_F32,
+                             .to = product.b,
+                             .group_size = product.group_size,
+                             .zeros = product.zeros,
+                             .b_scale_type = product.b_scale_type};
+    tj_pattern own = {0};
+    own.values[TJ_PROBLEM_M] = words->values[TJ_PROBLEM_M];
+    return tj_workload_add(workload, &rows, &own);
+}
+
 static tilejit_status add_products(const tj_model_shape *shape, tj_problem problem, const tj_pattern *words,
                                    tj_workload *workload) {
+    if (shape->looked_up) return add_look_up(problem, words, workload);
     TJ_TRY(add_prepared_and_not(problem, words, workload));
     problem.epilogue = shape->epilogue;
     return shape->epilogue ? add_prepared_and_not(problem, words, workload) : TILEJIT_OK;
@@ -49,17 +67,37 @@ static tilejit_status add_expert_layer(const tj_model_shape *shape, tj_problem p
     return add_prepared_and_not(problem, &others, workload);
 }
 
-static tj_problem product_of(const tj_model_shape *shape, tilejit_format a, tilejit_format b) {
+static tj_problem product_of(const tj_model *model, const tj_model_shape *shape, tilejit_format a, tilejit_format b) {
+    const tj_form form = b == shape->weights.format ? shape->weights : tj_usual_form(b);
     tj_problem problem = {.m_first = 1,
                           .m = TJ_MODEL_TOKENS * tj_max(1, shape->top_k),
                           .n = shape->n,
                           .k = shape->k,
+                          .batch = shape->batch,
                           .groups = shape->groups,
                           .a = a,
-                          .b = b};
-    /* 16-bit activations meet row-scaled weights only once quantized. */
-    if (tj_has_row_scales(b) && !tj_is_quantized(a)) problem.quantize_a = b;
+                          .b = b,
+                          .quantize_a = tj_is_quantized(a) ? TILEJIT_NO_FORMAT : form.quantize_a,
+                          .group_size = form.group_size,
+                          .zeros = form.zeros,
+                          .b_scale_type = form.scale_type};
+    /* A checkpoint's scales keep their type, whatever a word makes of the activations. */
+    if (form.group_size && !form.scale_type) problem.b_scale_type = model->activations;
     return problem;
+}
+
+/* As in from_pretrained, FP4 inputs are only for those layers of a mixed model that have FP4 weights. */
+static bool ignores_quantize_a(const tj_model_shape *shape, const tj_pattern *words) {
+    const tj_key_value *asked = (const tj_key_value *)words->values[TJ_PROBLEM_QUANTIZE_A].data;
+    return tj_pattern_has(words, TJ_PROBLEM_QUANTIZE_A) && tj_has_fp4_elements((tilejit_format)asked->first) &&
+           !tj_pattern_has(words, TJ_PROBLEM_B) && !tj_has_fp4_elements(shape->weights.format);
+}
+
+/* The first b= is already in the shape, where fusing may have changed it. */
+static bool is_wanted_b(const tj_model_shape *shape, const tj_pattern *words, tilejit_format b) {
+    const tj_key_value *asked = (const tj_key_value *)words->values[TJ_PROBLEM_B].data;
+    if (b == shape->weights.format) return true;
+    return tj_pattern_has(words, TJ_PROBLEM_B) && b != asked->first && is_wanted(words, TJ_PROBLEM_B, b, b);
 }
 
 static tilejit_status add_shape(const tj_model *model, const tj_model_shape *shape, adder add, const tj_pattern *words,
@@ -67,11 +105,11 @@ static tilejit_status add_shape(const tj_model *model, const tj_model_shape *sha
     /* quantize_a depends on both formats, so their lists are expanded here. The copy borrows the other keys. */
     tj_pattern others = *words;
     others.values[TJ_PROBLEM_A] = others.values[TJ_PROBLEM_B] = (tj_buffer){0};
+    if (ignores_quantize_a(shape, words)) others.values[TJ_PROBLEM_QUANTIZE_A] = (tj_buffer){0};
     for (int b = 0; b < TJ_FORMAT_COUNT; b++)
         for (int a = 0; a < TJ_FORMAT_COUNT; a++)
-            if (is_wanted(words, TJ_PROBLEM_A, model->activations, a) &&
-                is_wanted(words, TJ_PROBLEM_B, shape->weights, b))
-                TJ_TRY(add(shape, product_of(shape, a, b), &others, workload));
+            if (is_wanted(words, TJ_PROBLEM_A, model->activations, a) && is_wanted_b(shape, words, b))
+                TJ_TRY(add(shape, product_of(model, shape, a, b), &others, workload));
     return TILEJIT_OK;
 }
 

@@ -62,16 +62,17 @@ def test_a_fused_layer_called_out_of_turn_computes_its_own_result():
     assert torch.equal(attention.v_proj(first), attention.qkv_proj(first)[:, 192:])
 
 
-def test_only_a_plain_swiglu_becomes_an_epilogue():
+def test_only_a_plain_swiglu_or_geglu_becomes_an_epilogue():
     class Clamped(transformers.models.llama.modeling_llama.LlamaMLP):
         def forward(self, x):
             return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x).clamp(-30, 30))
 
-    silu, gelu = (
-        transformers.LlamaConfig(hidden_size=32, intermediate_size=32, hidden_act=f) for f in ("silu", "gelu")
+    silu, gelu, tanh = (
+        transformers.LlamaConfig(hidden_size=32, intermediate_size=32, hidden_act=f)
+        for f in ("silu", "gelu", "gelu_new")
     )
-    mlps = Clamped.__base__(silu), Clamped.__base__(gelu), Clamped(silu)
-    assert [_fusion.is_swiglu_mlp(mlp) for mlp in mlps] == [True, False, False]
+    mlps = Clamped.__base__(silu), Clamped.__base__(gelu), Clamped.__base__(tanh), Clamped(silu)
+    assert [_fusion.mlp_epilogue(mlp) for mlp in mlps] == ["swiglu", None, "geglu", None]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -90,7 +91,7 @@ def test_shapes_lists_every_product_that_the_model_plans(name, monkeypatch):
     assert planned <= {key(json.loads(line)) for line in lines}
 
 
-@pytest.mark.parametrize("name", [LLAMA, "gpt-oss"])
+@pytest.mark.parametrize("name", [LLAMA, "gpt-oss", "compressed-tensors-fp8-block", "gptq"])
 def test_a_warmed_model_generates_without_nvrtc(cuda, name, tmp_path):
     settings = os.environ | {"TILEJIT_CACHE_DIR": str(tmp_path)}
     python("-m", "tilejit", "warm", "--model", CHECKPOINTS / name, env=settings)
@@ -128,7 +129,7 @@ def test_quantize_a_uses_the_checkpoints_activation_scale(device, name, suffix):
     assert not torch.equal(layer(x), tilejit.gemm(x, layer.weight, quantize_a="nvfp4"))
 
 
-@pytest.mark.parametrize("name", [QWEN, MIXTRAL])
+@pytest.mark.parametrize("name", [QWEN, MIXTRAL, "compressed-tensors-fp8-mixed", "modelopt-nvfp4-llama4"])
 def test_a_loaded_model_compiles_as_one_graph(device, name):
     model = tilejit.from_pretrained(CHECKPOINTS / name, device=device)
     model.forward = torch.compile(model.forward, fullgraph=True, backend="aot_eager")
