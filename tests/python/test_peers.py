@@ -27,6 +27,14 @@ def harness(monkeypatch):
         ("gemm", "nvfp4", "nvfp4", "f16", 3, 40, 96),
         ("gemm", "fp8-row", "mxfp4", "bf16", 3, 40, 96),
         ("gemm", "fp8-row", "fp8-row", "bf16", 3, 40, 96),
+        ("gemm", "fp8-group", "fp8-block", "bf16", 3, 200, 272),
+        ("gemm", "fp8-tensor", "fp8-group", "bf16", 3, 40, 272),
+        ("gemm", "mxfp8", "fp8-tensor", "bf16", 3, 40, 96),
+        ("gemm", "bf16", "mxfp8", "bf16", 3, 40, 96),
+        ("gemm", "bf16", "int4", "bf16", 3, 40, 256, 0, 0, "none", 128),
+        ("gemm", "f16", "int4", "f16", 3, 40, 96, 0, 0, "none", 32, True, "f16"),
+        ("moe", "bf16", "int4", *LAYER[3:], "swiglu", 32, True),
+        ("moe", "bf16", "fp8-block", *LAYER[3:], "swiglu"),
         (*LAYER, "swiglu"),
         (*LAYER, "swiglu-oss"),
     ],
@@ -35,6 +43,13 @@ def test_the_reference_agrees_with_the_library(harness, device, words):
     case = harness("cases").random_case(harness("problems").Problem(*words), device)
     out, reference = harness("contenders.tilejit").load(case.copy(), {})(), case.reference()
     assert (out.double() - reference).norm() < 2**-7 * reference.norm()
+
+
+def test_a_workload_keeps_its_group_size_and_zero_points(harness):
+    problems = harness("problems")
+    [mapping] = problems.read_workload(["a=f16", "b=int4", "group_size=32", "zeros=yes", "m=1", "n=64", "k=256"])
+    b = harness("cases").random_case(problems.problem_of(mapping), "cpu").b
+    assert b.scale.shape == b.zero.shape == (64, 8)
 
 
 def test_a_worker_reports_each_failure_and_goes_on(harness):

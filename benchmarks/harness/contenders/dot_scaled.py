@@ -64,7 +64,9 @@ def settings(problem: Problem) -> list[Setting]:
     if problem.op != "gemm":
         raise Unsupported("it has no expert layer")
     if problem.b not in BLOCKS:
-        raise Unsupported("it is compared on block-scaled weights alone")
+        raise Unsupported("it is compared on FP4 weights alone")
+    if problem.a in ("fp8-tensor", "fp8-group", "mxfp8"):
+        raise Unsupported("of FP8 activations, it is compared on fp8-row alone")
     if problem.b == "nvfp4" and torch.cuda.get_device_capability() < (10, 0):
         raise Unsupported("without FP4 tensor cores it decodes only E8M0 scales, and nvfp4's do not compile")
     if max(problem.m * problem.k, problem.n * problem.k, problem.m * problem.n) >= 2**31:

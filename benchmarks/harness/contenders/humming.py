@@ -18,7 +18,7 @@ from ..expert_steps import activate, combine, sort_by_expert
 from ..problems import Problem, Unsupported
 from . import Call, Setting
 
-_INPUTS = {"bf16": "bfloat16", "f16": "float16", "fp8-row": "float8e4m3"}
+_INPUTS = {"bf16": "bfloat16", "f16": "float16", "fp8-row": "float8e4m3", "fp8-group": "float8e4m3"}
 _WEIGHTS: dict[str, dict[str, object]] = {
     "nvfp4": {
         "b_dtype": "float4e2m1",
@@ -28,18 +28,33 @@ _WEIGHTS: dict[str, dict[str, object]] = {
     },
     "mxfp4": {"b_dtype": "float4e2m1", "bs_dtype": "float8e8m0", "weight_scale_group_size": 32},
     "fp8-row": {"b_dtype": "float8e4m3"},
+    "fp8-block": {"b_dtype": "float8e4m3", "weight_scale_group_size": 128, "weight_scale_group_size_n": 128},
+    "mxfp8": {"b_dtype": "float8e4m3", "bs_dtype": "float8e8m0", "weight_scale_group_size": 32},
+    "int4": {"b_dtype": "uint4"},
 }
-_SCALES = {"nvfp4": torch.float8_e4m3fn, "mxfp4": torch.float8_e8m0fnu}
+_SCALES = {
+    "nvfp4": torch.float8_e4m3fn,
+    "mxfp4": torch.float8_e8m0fnu,
+    "mxfp8": torch.float8_e8m0fnu,
+    "fp8-block": torch.float32,
+}
 
 
 def settings(problem: Problem) -> list[Setting]:
     if problem.a not in _INPUTS:
-        raise Unsupported("it is compared on 16-bit and FP8 activations alone")
+        raise Unsupported("it is compared on 16-bit, fp8-row and fp8-group activations alone")
+    if problem.b not in _WEIGHTS:
+        raise Unsupported(f"it is not compared on {problem.b} weights")
     if problem.out == "f32":
         raise Unsupported("it has no f32 output")
     # Its heuristics for Hopper leave programmatic dependent launch off, and tilejit uses it.
     kinds = ["dense"] if problem.op == "gemm" else ["indexed", "grouped_contiguous"]
     return [{"gemm_type": kind, "use_pdl": use_pdl} for kind in kinds for use_pdl in (False, True)]
+
+
+def _packed_zero_points(zero: Tensor) -> Tensor:
+    """Those of eight neighbouring rows to a word."""
+    return (zero[..., 0::2, :] | zero[..., 1::2, :] << 4).mT.contiguous().view(torch.int32).mT.contiguous()
 
 
 def _projection(
@@ -56,14 +71,20 @@ def _projection(
         tensors["weight_scale_2"] = w.global_scale.repeat(max(problem.groups, 1))
     if bias is not None:
         tensors["bias"] = bias
-    schema = HummingWeightSchema(**_WEIGHTS[w.format])
+    keys = _WEIGHTS[w.format]
+    if problem.group_size:
+        keys = keys | {"weight_scale_group_size": problem.group_size, "has_zero_point": problem.zeros}
+    if w.zero is not None:
+        tensors["zero_point"] = _packed_zero_points(w.zero)
+    schema = HummingWeightSchema(**keys)
+    input_group_size = 128 if problem.a == "fp8-group" else 0
     n, k, _, _ = schema.infer_shape(tensors)
     layer, tensors = prepare_and_transform_humming_tensors(
         tensors,
         shape_n=n,
         shape_k=k,
         weight_schema=schema,
-        input_schema=HummingInputSchema(a_dtype=_INPUTS[problem.a]),
+        input_schema=HummingInputSchema(a_dtype=_INPUTS[problem.a], input_scale_group_size=input_group_size),
         num_experts=problem.groups,
         pad_n_to_multiple=256,
         pad_k_to_multiple=128,

@@ -15,7 +15,7 @@ def settings(problem: Problem) -> list[Setting]:
 
 
 def _wrap(matrix: Matrix) -> tilejit.QTensor:
-    return tilejit.QTensor(matrix.format, matrix.data, matrix.scale, matrix.global_scale)
+    return tilejit.QTensor(matrix.format, matrix.data, matrix.scale, matrix.global_scale, zero=matrix.zero)
 
 
 def _weights(matrix: Matrix) -> tilejit.QTensor:
@@ -26,7 +26,7 @@ def _weights(matrix: Matrix) -> tilejit.QTensor:
 
 def load(case: Case, setting: Setting) -> Call:
     if isinstance(case, Product):
-        x = case.a.data if case.a.scale is None else _wrap(case.a)
+        x = case.a.data if case.a.format in FLOATS else _wrap(case.a)
         return functools.partial(tilejit.gemm, x, _weights(case.b), out_dtype=FLOATS[case.problem.out])
     return functools.partial(
         tilejit.moe,
