@@ -101,7 +101,8 @@ static void check_drawn_tile(survey *whole, int64_t index, const char *name, tj_
 START_TEST(drawn_tiles_are_within_the_bound) {
     const tj_family_id family = (tj_family_id)_i;
     survey whole = {.name = tj_family_name(family), .check = check_drawn_tile, .subject = &family};
-    const int usual = family == TJ_GENERAL_FAMILY ? (int)tj_max(tj_pair_count(), DEFAULT_COUNT) : DEFAULT_COUNT;
+    const bool takes_every_pair = family == TJ_GENERAL_FAMILY || family == TJ_DIRECT;
+    const int usual = takes_every_pair ? (int)tj_max(tj_pair_count(), DEFAULT_COUNT) : DEFAULT_COUNT;
     run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", usual));
 }
 END_TEST
@@ -114,7 +115,8 @@ static bool has_quantized_a(tilejit_format a, tilejit_format b) {
 /* Each pair of the family that has a quantized a, from both 16-bit types, with stored and prepared weights. */
 static void check_quantizing_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
     const pair_list pairs = pairs_of_family(tj_context_gpu(whole->context), TJ_DIRECT, has_quantized_a);
-    const int pair = pairs.at[index % pairs.count], variant = (int)(index / pairs.count);
+    /* Neighbouring pairs start at different variants, so that one turn through the pairs meets them all. */
+    const int place = (int)(index % pairs.count), pair = pairs.at[place], variant = (int)(index / pairs.count) + place;
     tj_problem problem;
     tj_tile tile;
     do draw_legal_tile(random, tj_context_gpu(whole->context), TJ_DIRECT, pair, &problem, &tile);
@@ -125,7 +127,7 @@ static void check_quantizing_tile(survey *whole, int64_t index, const char *name
 
 START_TEST(direct_tiles_quantize_as_the_two_steps_do) {
     survey whole = {.name = "quantizing", .check = check_quantizing_tile};
-    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
+    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", 2 * tj_pair_count()));
 }
 END_TEST
 

@@ -45,12 +45,19 @@ static int64_t shared_bytes(const tj_problem *problem, const tj_tile *tile) {
     return tj_max(tile->block_m * token + step_scales, sums) + row_scales;
 }
 
+/* For addresses, and for staging tokens. Scales beside FP8 elements need more of both. */
+static int other_registers(const tj_problem *problem) {
+    const bool byte_weights = tj_element_bits(problem->b) == 8;
+    if (scales_steps(tj_product_a(problem)) || (byte_weights && tj_has_block_scales(problem->b))) return 48;
+    return byte_weights ? 40 : 24;
+}
+
 /* An estimate. A Slice holds 32 elements and a word of scales for each of two rows, and perhaps a zero point. */
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     const bool has_zeros = tj_has_group_size(problem->b);
     const int slice = 2 * (tj_element_bits(problem->b) + (has_zeros ? 2 : 1)), zero_addresses = has_zeros ? 4 : 0;
     const int sums = 4 * runs(tile) * (has_step_sums(problem) ? 2 : 1), fragment = 4;
-    const int tokens = 4 * runs(tile), others = tj_element_bits(problem->b) == 4 ? 24 : 40;
+    const int tokens = 4 * runs(tile), others = other_registers(problem);
     return row_tiles(tile) * (slice * tile->stages + sums + fragment + zero_addresses) + tokens + others;
 }
 

@@ -43,6 +43,8 @@ tj_kernel tj_few_tokens_kernel(const tj_problem *layer, const tj_gpu *gpu, tj_pr
     tj_tile tile = tj_few_tokens_tile();
     const tj_method method = tj_method_of(&product, &tile);
     tile.warps = MOST_WARPS;
+    /* Weights of a byte leave no registers for a token's second plane. */
+    if (tj_splits_tokens(&product) && tj_element_bits(product.b) == 8) tile.stages = (int)tj_ceil_div(tile.stages, 2);
     const tj_kernel like = tj_product_kernel(&product, gpu, &tile, method, (tj_resources){0});
     tile.kernel = TJ_UNSET;
     return tj_kernel_make(projection == TJ_GATE_UP ? "few_gate_up" : "few_down", gpu, &like.problem, &tile,
