@@ -30,7 +30,7 @@ tiles:
   - {<<: *hopper, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256}
   - {<<: *hopper, BLOCK_M: [48, 64, 96, 128], BLOCK_K: 256}
   - {<<: *hopper, BLOCK_M: [80, 96], BLOCK_N: 128, BLOCK_K: 256}
-  - {<<: *hopper, BLOCK_M: [8, 16], BLOCK_N: 128, BLOCK_K: 256, resident: 2, arrange: false, stream_k: false}
+  - {<<: *hopper, BLOCK_M: [8, 16], BLOCK_N: 128, BLOCK_K: 256, resident: 2, arrange: false}
 
   # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
   - {<<: *hopper, BLOCK_M: [96, 128], BLOCK_N: 128, BLOCK_K: 128}

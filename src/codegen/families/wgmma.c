@@ -36,7 +36,7 @@ static int stepwise_registers(const tj_problem *problem, const tj_tile *tile) {
     const int partial_sets = fragment_sets > 1 || tokens < tile->block_m ? 2 : 1;
     const int sums = rows * (tile->block_m / 2), partial_sums = partial_sets * tokens / 2;
     const int fragments = (fragment_sets + 1) * 2 * compute_bits(problem, tile);
-    return sums + partial_sums + fragments + factor_planes(problem, tile) * tokens / 4 + OTHERS;
+    return sums + partial_sums + fragments + factor_planes(problem, tile) * (tokens / 4 + 8) + OTHERS;
 }
 
 /* What a reader of fragments.cuh holds from one step's load to its last quarter. */
@@ -106,7 +106,7 @@ static int usual_warps(const tj_tile *tile) {
 
 static int usual_decode_k(const tj_problem *problem, const tj_tile *tile) {
     if (is_stepwise(problem, tile)) return STEP;
-    if (tj_has_group_size(problem->b) && tile->resident > 2) return 32;
+    if (tj_has_group_size(problem->b) && threads(tile) * tile->resident > 512) return 32;
     const bool has_spare_registers = tile->warps <= 8 && tile->block_n <= 16 * tile->warps_n;
     return has_spare_registers ? 64 : 32;
 }
@@ -153,11 +153,19 @@ static bool resolve_stages(const tj_problem *problem, const tj_gpu *gpu, tj_tile
     return true;
 }
 
+/* What a consumer needs however small its tile is, where that is more than the estimate gives. */
+static int least_registers(const tj_problem *problem, const tj_tile *tile) {
+    if (has_token_factors(problem) && tj_needs_decoding(problem->b)) return 128;
+    const bool has_switch = tj_is_on(tile->stream_k) || tj_is_on(tile->reorder) || tj_is_on(tile->gather);
+    return has_token_factors(problem) || has_switch ? 104 : 0;
+}
+
 static bool check_registers(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
     /* ptxas holds each wgmma to the count that the kernel starts with. */
     const int of_one_instruction = wgmma_m(problem, tile) / 2 + OTHER_REGISTERS;
+    const int needed = (int)tj_max(registers_needed(problem, tile), least_registers(problem, tile));
     return tj_check_registers(tile, of_one_instruction, tj_register_limit(threads(tile), tile->resident), refusal) &&
-           tj_check_registers(tile, registers_needed(problem, tile), registers_after_trade(problem, tile), refusal);
+           tj_check_registers(tile, needed, registers_after_trade(problem, tile), refusal);
 }
 
 static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
@@ -190,10 +198,13 @@ static tj_method method(const tj_problem *problem, const tj_tile *tile) {
 /* Whether a consumer can hold the output's scales through its main loop, which saves waiting for them after it. Large
  * tiles cannot, and least need to. Nor can those whose decoded steps leave few registers. */
 static bool has_spare_registers(const tj_problem *problem, const tj_tile *tile) {
-    enum { SPARE_REGISTERS = 16 };
+    enum { SPARE_REGISTERS = 16, FEW_REGISTERS = 96 };
+    const int registers = registers_after_trade(problem, tile);
+    const bool decodes_steps = is_stepwise(problem, tile) && tj_needs_decoding(problem->b);
+    const bool is_hungry = decodes_steps || tj_has_group_size(problem->b) || problem->groups;
+    if (is_hungry && registers <= FEW_REGISTERS) return false;
     if (tile->block_m > 64 && (row_tiles(tile) > 1 || wgmma_m(problem, tile) < tile->block_m)) return false;
-    if (!is_stepwise(problem, tile) || !tj_needs_decoding(problem->b)) return true;
-    return registers_after_trade(problem, tile) - registers_needed(problem, tile) >= SPARE_REGISTERS;
+    return !decodes_steps || registers - registers_needed(problem, tile) >= SPARE_REGISTERS;
 }
 
 static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
