@@ -30,18 +30,18 @@ tiles:
   - {<<: *hopper, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256}
   - {<<: *hopper, BLOCK_M: [48, 64, 96, 128], BLOCK_K: 256}
   - {<<: *hopper, BLOCK_M: [80, 96], BLOCK_N: 128, BLOCK_K: 256}
-  - {<<: *hopper, BLOCK_M: [8, 16], BLOCK_N: 128, BLOCK_K: 256, resident: 2, arrange: false}
+  - {<<: *hopper, BLOCK_M: 8, BLOCK_N: 128, BLOCK_K: 256, resident: 2, arrange: false}
 
   # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
   - {<<: *hopper, BLOCK_M: [96, 128], BLOCK_N: 128, BLOCK_K: 128}
   - &large {<<: *hopper, BLOCK_M: [160, 192, 256], BLOCK_N: 128, BLOCK_K: 128, reorder: false}
   - {<<: *large, BLOCK_M: [128, 160], BLOCK_N: 192, warps: 12}
   - {<<: *large, BLOCK_M: 128, BLOCK_N: 256}
-  - {kernel: wgmma, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: true, arrange: [false, true], stream_k: [false, true]}
-  - {kernel: wgmma, BLOCK_M: 256, BLOCK_N: 128, staged: true, arrange: [false, true], stream_k: [false, true]}
+  - &staged {kernel: wgmma, BLOCK_M: [128, 144, 160, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true],
+             stream_k: [false, true]}
   - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: [false, true], expand: true, stream_k: [false, true]}
-  - {kernel: wgmma, BLOCK_M: 144, BLOCK_N: 192, staged: true, arrange: [false, true], stream_k: [false, true]}
-  - {kernel: wgmma, BLOCK_M: 128, BLOCK_N: 256, staged: true, arrange: false, stream_k: [false, true]}
+  - {<<: *staged, BLOCK_M: 144, BLOCK_N: 192}
+  - {<<: *staged, BLOCK_M: 128, BLOCK_N: 256, arrange: false}
 
   # Hopper, with precision=fast.
   - &fast {kernel: wgmma, fast: true, BLOCK_M: [32, 48, 64, 96, 128], BLOCK_N: 64, BLOCK_K: 256, warps: 8,
@@ -52,7 +52,8 @@ tiles:
   - {<<: *fast, BLOCK_M: [48, 64, 96, 128], BLOCK_N: 256, BLOCK_K: 128, warps: 16}
   - {<<: *fast, BLOCK_M: [192, 224, 256], BLOCK_N: 128, BLOCK_K: 128, reorder: false}
   - {<<: *fast, BLOCK_M: [128, 160, 192], BLOCK_N: 192, BLOCK_K: 128, warps: 12}
-  - {kernel: wgmma, fast: true, BLOCK_M: [128, 144, 160, 192, 224, 256], BLOCK_N: 128, staged: true, stream_k: [false, true]}
+  - {kernel: wgmma, fast: true, BLOCK_M: [128, 144, 160, 192, 224, 256], BLOCK_N: 128, staged: true,
+     stream_k: [false, true]}
   - {kernel: wgmma, fast: true, BLOCK_M: [144, 176], BLOCK_N: 192, staged: true, stream_k: [false, true]}
 
   # Other GPUs, and the layouts that only mma reads.
