@@ -156,6 +156,6 @@ def test_the_committed_timings_can_be_read(tool):
 
 
 def test_only_the_named_constants_are_fitted(synthesize, table, values):
-    fit(synthesize(60), "--only", "ordered", "--write", table=table)
+    fit(synthesize(60), "--only", "decode_ordered", "--write", table=table)
     before, after = values(TABLE), values(table)
     assert [name for name in before if after[name] != before[name]] == ["wgmma_decode_ordered_cycles"]
