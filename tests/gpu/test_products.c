@@ -173,14 +173,15 @@ static void check_switched_tile(survey *whole, int64_t index, const char *name, 
     const bool fast = index / TJ_COUNT(keys) % 2;
     tj_problem problem;
     tj_tile tile;
+    const tj_gpu *gpu = tj_context_gpu(whole->context);
+    const pair_list pairs = pairs_of_family(gpu, TJ_WGMMA, fast ? tj_has_fast_precision : NULL);
     do {
-        draw_legal_tile(random, tj_context_gpu(whole->context), TJ_WGMMA, draw_int(random, 0, tj_pair_count() - 1),
-                        &problem, &tile);
+        draw_legal_tile(random, gpu, TJ_WGMMA, pairs.at[draw_int(random, 0, pairs.count - 1)], &problem, &tile);
         tj_tile_set(&tile, key, true);
         problem.precision = fast ? TILEJIT_PRECISION_FAST : TILEJIT_PRECISION_FULL;
         tile.fast = fast;
         if (fast) tile.decode_k = TJ_UNSET;
-    } while (!tj_tile_try(&problem, tj_context_gpu(whole->context), &tile));
+    } while (!tj_tile_try(&problem, gpu, &tile));
     check_tile(whole, name, random, &problem, &tile);
 }
 
