@@ -18,8 +18,22 @@ static inline bool tj_is_fp4_in_blocks(tilejit_format format) {
     return tj_has_fp4_elements(format) && tj_has_small_blocks(format);
 }
 
-static inline bool tj_is_fp8_in_rows(tilejit_format format) {
-    return tj_formats[format].element == TJ_E4M3 && tj_has_f32_row_scales(format);
+static inline bool tj_is_mxfp4(tilejit_format format) {
+    return tj_has_fp4_elements(format) && tj_has_power_of_two_scales(format);
+}
+
+/* The formats of a kernel that takes K by whole steps, a quarter of each step to a lane. */
+static inline bool tj_is_read_in_steps(tilejit_format format, int step) {
+    if (tj_has_group_size(format)) return tj_formats[format].element == TJ_INT4;
+    if (tj_formats[format].element != TJ_E4M3) return tj_is_16_bit(format) || tj_is_fp4_in_blocks(format);
+    if (tj_has_f32_block_scales(format)) return tj_block_k(format) == step;
+    if (tj_has_byte_scales(format)) return tj_block_k(format) == step / 4;
+    return tj_has_f32_row_scales(format) || tj_formats[format].scale == TJ_NO_TYPE;
+}
+
+/* Whether no step of K spans two groups. It holds for formats without a group_size. */
+static inline bool tj_groups_are_whole_steps(const tj_problem *problem, int step) {
+    return problem->group_size % step == 0 || problem->group_size == problem->k;
 }
 
 /* Whether a's values have more bits than the type that the pair decodes to, so that each becomes a sum of two. */

@@ -63,13 +63,7 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     return row_tiles(tile) * (slice * tile->stages + sums + fragment + zero_addresses) + tokens + others;
 }
 
-static bool reads(tilejit_format format) {
-    if (tj_has_group_size(format)) return tj_formats[format].element == TJ_INT4;
-    if (tj_formats[format].element != TJ_E4M3) return tj_is_16_bit(format) || tj_is_fp4_in_blocks(format);
-    if (tj_has_f32_block_scales(format)) return tj_block_k(format) == STEP;
-    if (tj_has_byte_scales(format)) return tj_block_k(format) == CHUNK;
-    return tj_has_f32_row_scales(format) || tj_formats[format].scale == TJ_NO_TYPE;
-}
+static bool reads(tilejit_format format) { return tj_is_read_in_steps(format, STEP); }
 
 static bool accepts(const tj_problem *problem, const tj_gpu *gpu, tj_refusal *refusal) {
     (void)gpu;
@@ -136,7 +130,7 @@ static tj_kernel kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_t
 static double decode_word_cycles(const tj_costs *costs, const tj_problem *problem) {
     if (tj_has_fp4_elements(problem->b)) return costs->direct_decode_fp4_cycles;
     if (tj_has_group_size(problem->b)) {
-        const bool whole_steps = problem->group_size % STEP == 0 || problem->group_size == problem->k;
+        const bool whole_steps = tj_groups_are_whole_steps(problem, STEP);
         return costs->direct_decode_int4_cycles + (whole_steps ? 0 : costs->direct_scale_weights_cycles);
     }
     return costs->direct_decode_fp8_cycles + (tj_has_byte_scales(problem->b) ? costs->direct_scale_weights_cycles : 0);

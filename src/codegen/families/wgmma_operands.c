@@ -2,32 +2,21 @@
 
 #include "codegen/families/wgmma_shape.h"
 
-static bool is_mxfp4(tilejit_format format) {
-    return tj_has_fp4_elements(format) && tj_has_power_of_two_scales(format);
-}
-
 /* Elements that the FP8 tensor cores take as they are. Any scales apply to sums. */
 static bool is_plain_fp8(tilejit_format format) {
     return tj_formats[format].element == TJ_E4M3 && !tj_needs_decoding(format);
 }
 
-bool tj_wgmma_reads(tilejit_format format) {
-    if (tj_is_16_bit(format) || tj_is_fp4_in_blocks(format)) return true;
-    if (tj_has_group_size(format)) return tj_formats[format].element == TJ_INT4;
-    if (tj_formats[format].element != TJ_E4M3) return false;
-    if (tj_has_byte_scales(format)) return tj_block_k(format) == STEP / 4;
-    if (tj_has_block_scales(format)) return tj_has_f32_block_scales(format) && tj_block_k(format) == STEP;
-    return !tj_has_row_scales(format) || tj_has_f32_row_scales(format);
-}
+bool tj_wgmma_reads(tilejit_format format) { return tj_is_read_in_steps(format, STEP); }
 
 static bool multiplies(const tj_problem *problem) {
     const tilejit_format a = tj_product_a(problem), b = problem->b;
-    if (is_plain_fp8(a)) return is_plain_fp8(b) || is_mxfp4(b);
+    if (is_plain_fp8(a)) return is_plain_fp8(b) || tj_is_mxfp4(b);
     if (!tj_is_16_bit(a)) return a == b;
     if (tj_formats[a].element == TJ_BF16) return true;
     /* Of the scales that are beyond f16's range, only mxfp4's have a way round it. */
     if (tj_has_group_size(b)) return problem->b_scale_type == TILEJIT_F16;
-    return is_mxfp4(b) || !tj_has_power_of_two_scales(b);
+    return tj_is_mxfp4(b) || !tj_has_power_of_two_scales(b);
 }
 
 bool tj_wgmma_accepts(const tj_problem *problem, const tj_gpu *gpu, tj_refusal *refusal) {
@@ -47,7 +36,7 @@ bool tj_wgmma_check_expand(const tj_problem *given, const tj_tile *tile, tj_refu
     if (!tile->expand) return true;
     if (tj_is_fast_tile(tile)) return tj_refuse(refusal, TJ_KEY(expand), "a fast tile decodes its weights. Use false.");
     const tilejit_format a = tj_product_a(given);
-    if (!is_mxfp4(given->b) || !tj_may_multiply_in_fp8(a) || has_token_factors(given))
+    if (!tj_is_mxfp4(given->b) || !tj_may_multiply_in_fp8(a) || has_token_factors(given))
         return tj_refuse(refusal, TJ_KEY(expand),
                          "only FP4 weights with power-of-two scales are expanded, and only for FP8 tensor cores and "
                          "tokens without fp32 block scales: not those of %s × %s. Use false.",
@@ -68,7 +57,7 @@ bool tj_wgmma_usually_arranges(const tj_problem *given, const tj_tile *tile) {
 }
 
 static bool check_fast(const tj_problem *given, const tj_tile *tile, tj_refusal *refusal) {
-    if (given->group_size % STEP && given->group_size != given->k)
+    if (!tj_groups_are_whole_steps(given, STEP))
         return tj_refuse(refusal, TJ_KEY(fast), "it needs a group_size that is K or a multiple of %d. Use false.",
                          STEP);
     if (tile->arrange && !may_round_tokens(given))
@@ -97,7 +86,7 @@ static bool check_arrange(const tj_problem *problem, const tj_tile *tile, tj_ref
 
 static bool check_reorder(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
     const bool reads_fp8 = is_plain_fp8(tj_product_a(problem)) && !tile->arrange;
-    if (!tj_is_on(tile->reorder) || (reads_fp8 && problem->prepare && is_mxfp4(problem->b))) return true;
+    if (!tj_is_on(tile->reorder) || (reads_fp8 && problem->prepare && tj_is_mxfp4(problem->b))) return true;
     return tj_refuse(refusal, TJ_KEY(reorder),
                      "it is for FP8 tokens that are not arranged, and prepared FP4 weights that are not expanded. Use "
                      "false.");

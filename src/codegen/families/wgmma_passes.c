@@ -1,6 +1,7 @@
 #include "codegen/families/wgmma_passes.h"
 
 #include "codegen/peaks.h"
+#include "codegen/product.h"
 #include "format/rounding.h"
 
 enum {
@@ -20,7 +21,7 @@ tj_type tj_wgmma_compute_type(const tj_problem *problem, const tj_tile *tile) {
     /* Unless they are arranged, tokens are multiplied as they are stored. */
     if (!tile->arrange) return tj_formats[a].element;
     /* With fewer tokens to a tile, FP8's speed does not pay for its pass over whole rows. */
-    if (tj_has_fp4_elements(a) && tj_has_power_of_two_scales(a) && (tile->block_m > 64 || tile->expand)) return TJ_E4M3;
+    if (tj_is_mxfp4(a) && (tile->block_m > 64 || tile->expand)) return TJ_E4M3;
     return tj_decoded_type(a, problem->b);
 }
 
