@@ -53,7 +53,7 @@ def _check(out: Tensor, reference: Tensor) -> float:
     return error
 
 
-def _time(calls: Sequence[Call]) -> tuple[float, Tensor]:
+def time_in_graph(calls: Sequence[Call]) -> tuple[float, Tensor]:
     """Microseconds for a call, and the last one's result."""
     graph = torch.cuda.CUDAGraph()
     try:
@@ -95,7 +95,7 @@ def measure(name: str, problem: Problem, setting: Setting) -> dict[str, float]:
     error = _check(calls[0](), reference)
     copies = min(max(2, math.ceil(COLD_BYTES / case.cold_bytes)), MOST_COPIES)
     calls += [contender.load(case.copy(), setting) for _ in range(copies - 1)]
-    us, out = _time(calls * math.ceil(FEWEST_CALLS / copies))
+    us, out = time_in_graph(calls * math.ceil(FEWEST_CALLS / copies))
     # Calls that overlap in a graph, or share counters, can go wrong where a lone one does not.
     return {"us": us, "error": max(error, _check(out, reference))}
 

@@ -241,6 +241,12 @@ typedef struct tilejit_gemm {
     int64_t group_size;          /* a multiple of 32 that divides k, or TILEJIT_WHOLE_ROW; default 128 */
     tilejit_format b_scale_type; /* bf16 or f16; default: a's type if it has 16 bits, else bf16 */
     int32_t zeros;               /* 1: each scale has a zero point. Otherwise they are all 8 */
+
+    /* 1: a row's bits depend only on that row and the weights. b must then be aligned to 16 bytes, and a quantize_a
+     * that has a global scale must be given it. */
+    int32_t batch_invariant;
+    int32_t masked;   /* 1: each matrix of the batch has a count of rows in args.counts, and m is their capacity */
+    int64_t residual; /* 1: calls may give args.residual */
 } tilejit_gemm;
 
 enum tilejit_gemm_flags {
@@ -290,6 +296,14 @@ typedef struct tilejit_gemm_args {
     /* Only for an fp8-group a. Above 4 it makes M the innermost dimension of the scales: rows default to 4 bytes apart,
      * and matrices to following the last column. */
     int64_t a_scale_column_stride;
+
+    /* With `residual`, and optional even then: out's shape and type, added in fp32 after the epilogue. It is out
+     * itself, or does not overlap it. */
+    const void *residual;
+    int64_t residual_row_stride, residual_batch_stride;
+
+    /* With `masked`: matrix i has counts[i] rows, clamped to 0..m. Its other rows are neither used nor written. */
+    const int32_t *counts;
 } tilejit_gemm_args;
 
 /* `options` may be NULL. */
@@ -328,6 +342,8 @@ typedef struct tilejit_moe {
     int64_t group_size; /* these three are as in tilejit_gemm, for both projections */
     tilejit_format b_scale_type;
     int32_t zeros;
+
+    int64_t batch_invariant; /* 1: a token's bits depend only on it, its choices and the weights, as in tilejit_gemm */
 } tilejit_moe;
 
 /* A projection's fields mean what tilejit_gemm_args's do for b and the bias, with batch strides stepping from expert to
@@ -382,6 +398,9 @@ typedef struct tilejit_moe_args {
     int64_t gate_up_zero_row_stride, gate_up_zero_batch_stride;
     const void *down_zero;
     int64_t down_zero_row_stride, down_zero_batch_stride;
+
+    const void *residual; /* optional, with any plan: as in tilejit_gemm_args, and added to the weighted sum */
+    int64_t residual_row_stride;
 } tilejit_moe_args;
 
 /* The options apply to both products, and max_workspace to the whole layer. tilejit_plan_tile gives gate_up's tile. */

@@ -39,6 +39,25 @@ def as_scale(argument: str, value: Tensor | float | None, device: torch.device) 
     return as_tensor(argument, value, device)
 
 
+def check_switch(argument: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{argument}: expected True or False, not {value!r}")
+
+
+def switch_word(argument: str, value: bool) -> str:
+    """As a string that an operator can take."""
+    if value is False:
+        return ""
+    check_switch(argument, value)
+    return "yes"
+
+
+def check_optional_tensors(**arguments: object) -> None:
+    for argument, value in arguments.items():
+        if value is not None and not isinstance(value, Tensor):
+            raise TypeError(f"{argument}: expected a tensor, not {type(value).__name__}")
+
+
 def _limit_word(argument: str, epilogue: str | None, limit: float | None) -> str:
     if limit is None:
         return "0"

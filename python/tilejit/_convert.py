@@ -22,7 +22,7 @@ from ._experts import (
 )
 from ._formats import FLOATS, format_of
 from ._fusion import SHARED_INPUTS, Fusion
-from ._layers import Experts, Linear, Projection, StandsForLinear, checked_precision, checked_quantizer
+from ._layers import Experts, Linear, Projection, StandsForLinear, check_modes, checked_quantizer
 from ._qtensor import QTensor
 from ._quantize import quantize
 from ._reload import READ_BY_PARENT
@@ -234,12 +234,13 @@ def convert(
     share_global_scales: bool = False,
     precision: str = "full",
     group_size: int | None = None,
+    batch_invariant: bool = False,
 ) -> Model:
     """Swaps each nn.Linear for a tilejit.Linear and each module of experts for tilejit.Experts, and returns the model.
 
     `exclude` has module names, globs or `re:` patterns. Weights that cannot be served stay, and a warning says which
     and why. With `share_global_scales`, q, k and v get one global scale, and so do gate and up, as engines that
-    fuse them expect. `precision` is that of the new layers, and `group_size` is for int4.
+    fuse them expect. `precision` and `batch_invariant` are those of the new layers, and `group_size` is for int4.
     """
     if isinstance(model, nn.Linear) and not isinstance(model, StandsForLinear):
         raise TypeError("model: a lone nn.Linear cannot be replaced in place. Use tilejit.Linear.from_linear.")
@@ -247,7 +248,7 @@ def convert(
         raise TypeError("model: a lone module of experts cannot be replaced in place. Convert its parent.")
     multiple = _k_multiple(format, group_size)
     checked_quantizer(format, quantize_a)
-    checked_precision(precision)
+    check_modes(precision, batch_invariant)
 
     # Outside inference mode, tensors count their changes, which `settle` needs.
     with torch.inference_mode(False), torch.no_grad():
@@ -263,7 +264,7 @@ def convert(
                 )
             else:
                 converted = _convert_experts(module, format, quantize_a, group_size)
-            converted.precision = precision
+            converted.precision, converted.batch_invariant = precision, batch_invariant
             for name in names:
                 model.set_submodule(name, converted)
     if notes:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from . import _moe
-from ._calls import Calls, Description, Options, Output, Tensors, define, needs_dispatcher, refuse_backward
-from ._checks import as_scale, check_tensor, limit_words
+from ._calls import Calls, Description, Options, Output, Tensors
+from ._checks import as_scale, check_optional_tensors, check_tensor, limit_words, switch_word
 from ._formats import DTYPES, FLOATS, element_shape, layout_fields
 from ._library import (
     EFFORT_MEASURE,
@@ -25,18 +25,10 @@ from ._library import (
     is_pair,
     scale_rule_of,
 )
-from ._operands import (
-    Weights,
-    add_matrices,
-    add_quantizer,
-    add_scalar,
-    add_token_scales,
-    add_weights,
-    packed_copy,
-    rows,
-)
+from ._operands import Weights, add_matrices, add_quantizer, add_scalar, add_token_scales, add_weights
 from ._plans import Plan, Tile, cached_plan, tile_words
 from ._qtensor import QTensor, check_qtensor, unprepare
+from ._results import Operator, add_result
 
 
 class _Words(NamedTuple):
@@ -52,6 +44,7 @@ class _Words(NamedTuple):
     scale_rule: str
     epilogue: str
     precision: str
+    batch_invariant: str
     gate_limit: str
     up_limit: str
 
@@ -85,17 +78,21 @@ def _add_offsets(call: Description, offsets: Tensor, x: Tensor, weights: Weights
     return groups
 
 
-def _add_out(call: Description, out: Tensor, output: Output, shape: Sequence[int]) -> None:
-    check_tensor("out", out, output[1:])
-    if out.shape != output[0]:
-        raise ValueError(f"out: its shape is {list(out.shape)}, and the result's is {list(output[0])}")
-    if rows(out, shape).data_ptr() != out.data_ptr():
-        raise ValueError(f"out: with strides {list(out.stride())}, its rows are not contiguous and evenly spaced")
-    add_matrices(call, "out", "out", out, shape)
+def _add_counts(call: Description, counts: Tensor, leading: list[int]) -> None:
+    check_tensor("counts", counts, (torch.int32, torch.int64))
+    if len(leading) != 1:
+        raise ValueError("counts: a masked product takes x as [G, T, K], w as [G, N, K], and no offsets")
+    if list(counts.shape) != leading:
+        raise ValueError(f"counts: its shape is {list(counts.shape)}, and {leading[0]} groups need {leading}")
+    if counts.dtype == torch.int64:
+        counts = counts.clamp(0, torch.iinfo(torch.int32).max).int()
+    call.add("counts", "counts", counts.contiguous())
 
 
 def _describe(tensors: Sequence[Any], options: Options) -> Description:
-    x, x_scale, x_global_scale, scale_ub, w, w_scale, w_global_scale, bias, offsets, w_zero, out = tensors
+    x, x_scale, x_global_scale, scale_ub, w, w_scale, w_global_scale, bias, offsets, w_zero, counts, residual, out = (
+        tensors
+    )
     words, tile = _read(options)
     output = _output(x, w, w_scale, words)
     call = Description("gemm", x.device, tile)
@@ -107,6 +104,8 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
         groups, leading = _add_offsets(call, offsets, x, weights), []
     elif leading and list(x.shape[:-2]) != leading:
         raise ValueError(f"x: its leading dimensions are {list(x.shape[:-2])}, and w's are {leading}")
+    if counts is not None:
+        _add_counts(call, counts, leading)
     batch, m = math.prod(leading), math.prod(x.shape[len(leading) : -1])
 
     call.args.m, call.empty = m, batch * m * n == 0
@@ -120,10 +119,7 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
     else:
         add_quantizer(call, words.quantize_a, ("a_global_scale", x_global_scale), ("scale_ub", scale_ub))
     add_weights(call, "b", "w", "bias", weights)
-    if out is None:
-        call.outputs["out"] = output
-    else:
-        _add_out(call, out, output, (batch, m, output[0][-1]))
+    add_result(call, out, residual, output, (batch, m, output[0][-1]))
 
     call.problem = Gemm(
         n=n,
@@ -138,6 +134,9 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
         a_scales=SCALE_LAYOUTS[words.a_scales],
         epilogue=EPILOGUES[words.epilogue],
         precision=enum("precision", words.precision, PRECISIONS),
+        batch_invariant=bool(words.batch_invariant),
+        masked=counts is not None,
+        residual=residual is not None,
         **layout_fields(words.b_scales, words.b_layout),
         **weights.keys._asdict(),
     )
@@ -146,63 +145,21 @@ def _describe(tensors: Sequence[Any], options: Options) -> Description:
     return call
 
 
-_calls = Calls("a a_scale a_global_scale scale_ub b b_scale b_global_scale bias offsets b_zero out", _describe)
+def _output_of(tensors: Sequence[Any], options: Options) -> Output:
+    return _output(tensors[0], tensors[4], tensors[5], _read(options)[0])
 
 
-def _run(tensors: Tensors, options: Options) -> list[Tensor]:
-    try:
-        return _calls.run(tensors, options)
-    except ValueError:
-        if not _read(options)[1]:
-            raise
-    # A plan with a given tile has no second kernel for operands that are misaligned. A mistake of another kind fails
-    # again.
-    *inputs, out = tensors
-    return _calls.run([*(t if t is None else packed_copy(t) for t in inputs), out], options)
+def _needs_alignment(options: Options) -> bool:
+    words, tile = _read(options)
+    return bool(tile or words.batch_invariant)
 
 
-def _run_operator(*arguments: Any) -> Tensor:
-    return _run((*arguments[:-1], None), tuple(arguments[-1]))[0]
-
-
-def _run_out_operator(*arguments: Any) -> None:
-    _run(arguments[:-1], tuple(arguments[-1]))
-
-
-def _fake(*arguments: Any) -> Tensor:
-    x, w, w_scale = arguments[0], arguments[4], arguments[5]
-    shape, dtype = _output(x, w, w_scale, _read(arguments[-1])[0])
-    return torch.empty(shape, dtype=dtype, device=x.device)
-
-
+_FIELDS = "a a_scale a_global_scale scale_ub b b_scale b_global_scale bias offsets b_zero counts residual out"
 _INPUTS = (
-    "Tensor x, Tensor? x_scale, Tensor? x_global_scale, Tensor? scale_ub, "
-    "Tensor w, Tensor w_scale, Tensor? w_global_scale, Tensor? bias, Tensor? offsets, Tensor? w_zero"
+    "Tensor x, Tensor? x_scale, Tensor? x_global_scale, Tensor? scale_ub, Tensor w, Tensor w_scale, "
+    "Tensor? w_global_scale, Tensor? bias, Tensor? offsets, Tensor? w_zero, Tensor? counts, Tensor? residual"
 )
-define("gemm", f"({_INPUTS}, str[] options) -> Tensor", _run_operator, _fake)
-define("gemm_out", f"({_INPUTS}, Tensor(a!) out, str[] options) -> ()", _run_out_operator, lambda *_: None)
-refuse_backward("gemm")
-
-
-def multiply(tensors: Sequence[Any], options: Options) -> Tensor:
-    """Takes the operators' arguments, with None for an `out` that is to be allocated."""
-    out: Tensor | None = tensors[-1]
-    if out is None:
-        if not needs_dispatcher(tensors[0]):
-            return _run(tensors, options)[0]
-        result: Tensor = torch.ops.tilejit.gemm(*tensors[:-1], list(options))
-        return result
-
-    if tensors[0].requires_grad and torch.is_grad_enabled():
-        raise ValueError("out: it cannot be given while x requires a gradient. Use torch.no_grad().")
-    if needs_dispatcher(tensors[0]):
-        torch.ops.tilejit.gemm_out(*tensors, list(options))
-    elif out.is_neg():  # its memory has to get the negatives
-        out.copy_(multiply((*tensors[:-1], out.resolve_neg()), options))
-    else:
-        _run(tensors, options)
-        torch.autograd.graph.increment_version(out)
-    return out
+multiply = Operator("gemm", Calls(_FIELDS, _describe), _INPUTS, _output_of, _needs_alignment)
 
 
 def _arguments(
@@ -221,6 +178,9 @@ def _arguments(
     precision: str = "full",
     gate_limit: float | None = None,
     up_limit: float | None = None,
+    batch_invariant: bool = False,
+    counts: Tensor | None = None,
+    residual: Tensor | None = None,
 ) -> tuple[Tensors, Options]:
     check_qtensor("w", w)
     a: tuple[Tensor | None, ...]
@@ -240,10 +200,8 @@ def _arguments(
         scalars = as_scale("global_scale", global_scale, x.device), as_scale("scale_ub", scale_ub, x.device)
         a, a_format, a_scales = (x, None, *scalars), "", "rows"
 
-    if bias is not None or offsets is not None or out is not None:
-        for argument, value in (("bias", bias), ("offsets", offsets), ("out", out)):
-            if value is not None and not isinstance(value, Tensor):
-                raise TypeError(f"{argument}: expected a tensor, not {type(value).__name__}")
+    if not (bias is offsets is counts is residual is out is None):
+        check_optional_tensors(bias=bias, offsets=offsets, counts=counts, residual=residual, out=out)
     if out is not None and out_dtype is None:
         check_tensor("out", out, tuple(FLOATS))
         out_dtype = out.dtype
@@ -262,9 +220,10 @@ def _arguments(
         scale_rule or "",
         epilogue or "",
         precision,
+        switch_word("batch_invariant", batch_invariant),
         *limit_words(epilogue, gate_limit, up_limit),
     )
-    tensors = (*a, w.data, w.scale, w.global_scale, bias, offsets, w.zero, out)
+    tensors = (*a, w.data, w.scale, w.global_scale, bias, offsets, w.zero, counts, residual, out)
     return tensors, words if tile is None else words + tile_words(tile)
 
 
@@ -285,6 +244,9 @@ def gemm(
     precision: str = "full",
     gate_limit: float | None = None,
     up_limit: float | None = None,
+    batch_invariant: bool = False,
+    counts: Tensor | None = None,
+    residual: Tensor | None = None,
 ) -> Tensor:
     """x · wᵀ + bias, on the current stream of x's device.
 
@@ -292,8 +254,12 @@ def gemm(
     `offsets` gives each group's first row, then the end. `global_scale`, `scale_ub` and `scale_rule` go to
     `quantize_a`'s quantizer. `precision="fast"` lets both operands be rounded to FP8 where that is quicker.
     `gate_limit` and `up_limit` replace the limits of an epilogue that has them.
+
+    With `batch_invariant`, a row's bits depend only on that row and w. With `counts`, x is [G, T, K], and only the
+    first counts[g] rows of each group are read and written. `residual` is added before the result is rounded, and may
+    be `out`.
     """
-    keywords = global_scale, scale_ub, scale_rule, precision, gate_limit, up_limit
+    keywords = global_scale, scale_ub, scale_rule, precision, gate_limit, up_limit, batch_invariant, counts, residual
     return multiply(*_arguments(x, w, bias, out_dtype, quantize_a, epilogue, offsets, out, tile, *keywords))
 
 
@@ -314,6 +280,6 @@ def tune(x: Tensor | QTensor, w: QTensor, *args: Any, **kwargs: Any) -> dict[str
     call.problem.min_m = call.problem.max_m = call.args.m
     plan = Plan("gemm", bytes(call.problem), call.device.index, (), EFFORT_MEASURE)
     cached_plan.cache_clear()
-    _calls.known.clear()
-    _moe.calls.known.clear()
+    multiply.calls.known.clear()
+    _moe.route.calls.known.clear()
     return plan.tile(call.args.m)

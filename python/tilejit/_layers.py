@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from ._calls import settle
-from ._checks import as_scale, as_tensor, limit_words
+from ._checks import as_scale, as_tensor, check_switch, limit_words, switch_word
 from ._dialects import DEFAULT_DIALECTS, Layer, Source, with_input_scale
 from ._formats import PREPARED, QUANTIZED
 from ._gemm import multiply
 from ._library import FORMATS, OPERATIONS, PRECISIONS, QUANTIZERS, Gemm, GemmArgs, check, columns_per_output, enum
-from ._moe import route
+from ._moe import check_routing, route
 from ._operands import expand, input_quantizer
 from ._qtensor import QTensor, check_qtensor, prepare, unprepare
 from ._quantize import quantize
@@ -39,9 +39,22 @@ def checked_quantizer(format: str, quantize_a: str | None) -> str:
     return quantize_a
 
 
-def checked_precision(precision: str) -> str:
+def check_modes(precision: str, batch_invariant: bool) -> None:
     enum("precision", precision, PRECISIONS)
-    return precision
+    check_switch("batch_invariant", batch_invariant)
+
+
+class HasModes:
+    """A module that multiplies. These two are `gemm`'s, and may be changed at any time."""
+
+    precision, batch_invariant = "full", False  # also of layers that were pickled without them
+
+    def _mode_words(self) -> tuple[str, str]:
+        return self.precision, switch_word("batch_invariant", self.batch_invariant)
+
+    def _modes_repr(self) -> str:
+        precision = "" if self.precision == "full" else f", precision={self.precision}"
+        return precision + (", batch_invariant=True" if self.batch_invariant else "")
 
 
 class LayerWeight(QTensor):
@@ -65,10 +78,6 @@ def as_16_bit(x: Tensor) -> tuple[Tensor, bool]:
     if torch.is_autocast_enabled(x.device.type):
         return x.to(torch.get_autocast_dtype(x.device.type)), False
     return x.bfloat16(), True
-
-
-def _precision_repr(precision: str) -> str:
-    return "" if precision == "full" else f", precision={precision}"
 
 
 class Projection(nn.Module):
@@ -275,21 +284,23 @@ class Projection(nn.Module):
             held["scale_ub"] if self.quantize_a in _TAKE_SCALE_UB else None,
         )
 
-    def _gemm(self, x: Tensor, wide: bool, epilogue: str, precision: str, limits: Sequence[str] = _NO_LIMITS) -> Tensor:
+    def _gemm(
+        self, x: Tensor, wide: bool, epilogue: str, modes: Sequence[str], limits: Sequence[str] = _NO_LIMITS
+    ) -> Tensor:
         prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
-        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None, None
+        tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None, None, None, None
         operands = "", "rows", self.format, "rows", PREPARED
-        return multiply(tensors, (*operands, "f32" if wide else "", self.quantize_a, "", epilogue, precision, *limits))
+        return multiply(tensors, (*operands, "f32" if wide else "", self.quantize_a, "", epilogue, *modes, *limits))
 
     def extra_repr(self) -> str:
         words = f"{self.format}, shape={list(self.weight.shape)}, bias={self.bias is not None}"
         return f"{words}, quantize_a={self.quantize_a}" if self.quantize_a else words
 
 
-class Product(Projection):
+class Product(Projection, HasModes):
     """One matrix, and a call that multiplies by it."""
 
-    precision, limits = "full", _NO_LIMITS  # of layers that were pickled without them
+    limits = _NO_LIMITS  # of layers that were pickled without them
 
     def __init__(
         self,
@@ -303,15 +314,17 @@ class Product(Projection):
         precision: str = "full",
         gate_limit: float | None = None,
         up_limit: float | None = None,
+        batch_invariant: bool = False,
     ) -> None:
         check_qtensor("weight", weight)
+        check_modes(precision, batch_invariant)
         if len(weight.shape) != 2:
             raise ValueError(f"weight: its shape is {list(weight.shape)}, not [out_features, in_features]")
         columns = columns_per_output(epilogue or "")
         if weight.shape[0] % columns:
             raise ValueError(f"weight: it has {weight.shape[0]} rows, and {epilogue} takes pairs of gate and up")
         super().__init__(weight, bias, quantize_a=quantize_a, input_scale=input_scale, scale_ub=scale_ub)
-        self.epilogue, self.precision = epilogue or "", checked_precision(precision)
+        self.epilogue, self.precision, self.batch_invariant = epilogue or "", precision, batch_invariant
         self.limits = limit_words(epilogue, gate_limit, up_limit)
         self.in_features, self.out_features = weight.shape[1], weight.shape[0] // columns
 
@@ -319,11 +332,11 @@ class Product(Projection):
         return self._multiply(x, self.epilogue)
 
     def _multiply(self, x: Tensor, epilogue: str) -> Tensor:
-        return self._gemm(*as_16_bit(x), epilogue, self.precision, self.limits)
+        return self._gemm(*as_16_bit(x), epilogue, self._mode_words(), self.limits)
 
     def extra_repr(self) -> str:
         epilogue = f", epilogue={self.epilogue}" if self.epilogue else ""
-        return super().extra_repr() + epilogue + _precision_repr(self.precision)
+        return super().extra_repr() + epilogue + self._modes_repr()
 
 
 class StandsForLinear(nn.Linear):
@@ -340,7 +353,7 @@ class Linear(Product, StandsForLinear, metaclass=abc.ABCMeta):  # type: ignore[m
 
     `input_scale` is the global scale for a `quantize_a` of nvfp4 or fp8-tensor, and `scale_ub` the bound for fp8-row.
     A float32 input is rounded to bf16 and gives a float32 result, or under autocast takes autocast's type. `precision`
-    is `gemm`'s, and may be changed at any time.
+    and `batch_invariant` are `gemm`'s, and may be changed at any time.
     """
 
     @classmethod
@@ -353,6 +366,7 @@ class Linear(Product, StandsForLinear, metaclass=abc.ABCMeta):  # type: ignore[m
         global_scale: Tensor | None = None,
         precision: str = "full",
         group_size: int | None = None,
+        batch_invariant: bool = False,
     ) -> "Linear":
         """`global_scale` and `group_size` are `quantize`'s, for the weights."""
         if isinstance(linear, StandsForLinear):
@@ -361,7 +375,8 @@ class Linear(Product, StandsForLinear, metaclass=abc.ABCMeta):  # type: ignore[m
         with torch.inference_mode(False):
             bias = None if linear.bias is None else linear.bias.detach().clone()
             weight = quantize(linear.weight, format, global_scale=global_scale, group_size=group_size)
-            layer = cls(weight, bias, quantize_a=quantize_a, precision=precision).train(linear.training)
+            layer = cls(weight, bias, quantize_a=quantize_a, precision=precision, batch_invariant=batch_invariant)
+        layer.train(linear.training)
         layer.activation_dtype = linear.weight.dtype
         return layer
 
@@ -371,13 +386,13 @@ class Whole(Product):
     """Several layers of a model as one product. It is a Linear, but no nn.Linear: adapters go on its parts."""
 
 
-class Experts(nn.Module):
+class Experts(nn.Module, HasModes):
     """`tilejit.moe` as a module, which `from_pretrained` and `convert` put in place of a model's experts.
 
     It takes float32 as `Linear` does. Its constructor is not public.
     """
 
-    precision, limits = "full", _NO_LIMITS
+    limits = _NO_LIMITS
 
     def __init__(
         self,
@@ -404,15 +419,14 @@ class Experts(nn.Module):
 
     def forward(self, x: Tensor, topk_ids: Tensor, topk_weights: Tensor) -> Tensor:
         (x, wide), gate_up = as_16_bit(x), self.gate_up_proj
-        tensors = x, topk_ids, topk_weights, *gate_up._operands(), *self.down_proj._operands(), None, None
-        result = route(
-            tensors,
-            (gate_up.format, "rows", PREPARED, gate_up.quantize_a, "", self.epilogue, self.precision, *self.limits),
-        )
+        check_routing(x, topk_ids, topk_weights)
+        projections = *gate_up._operands(), None, *self.down_proj._operands(), None  # zero points are prepared
+        words = gate_up.format, "rows", PREPARED, gate_up.quantize_a, "", self.epilogue, *self._mode_words()
+        result = route((x, topk_ids, topk_weights, *projections, None, None), (*words, *self.limits))
         return result.float() if wide else result
 
     def extra_repr(self) -> str:
-        return self.epilogue + _precision_repr(self.precision)
+        return self.epilogue + self._modes_repr()
 
 
 class UnroutedExperts(Experts):

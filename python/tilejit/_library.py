@@ -27,6 +27,8 @@ class Error(RuntimeError):
 _EXCEPTIONS = {1: ValueError, 6: OSError, 7: MemoryError}
 # The library's messages begin with a key of the problem. These have another name in Python.
 _ARGUMENTS = {"a": "x", "m": "x", "k": "x", "a_scales": "x", "b": "w", "n": "w", "b_layout": "w", "groups": "w"}
+_ARGUMENTS |= {"gate_up_a_global_scale": "gate_up_input_scale", "down_a_global_scale": "down_input_scale"}
+_ARGUMENTS |= {"a_global_scale": "global_scale"}
 
 
 def check(status: int, **arguments: str) -> None:
@@ -111,6 +113,8 @@ class Gemm(Struct):
         *_fields(c_int32, "a b out quantize_a scale_rule a_scales b_scales b_layout epilogue prepared"),
         *_fields(c_int32, "precision reserved"),
         *_GROUP_KEYS,
+        *_fields(c_int32, "batch_invariant masked"),
+        ("residual", c_int64),
     )
 
 
@@ -130,6 +134,8 @@ class GemmArgs(Struct):
         *_LIMITS,
         *_array("b_zero"),
         ("a_scale_column_stride", c_int64),
+        *_array("residual"),
+        ("counts", c_void_p),
     )
 
 
@@ -141,6 +147,7 @@ class Moe(Struct):
         ("prepared", c_int64),
         *_fields(c_int32, "precision reserved"),
         *_GROUP_KEYS,
+        ("batch_invariant", c_int64),
     )
 
 
@@ -163,6 +170,7 @@ class MoeArgs(Struct):
         *_LIMITS,
         *_array("gate_up_zero"),
         *_array("down_zero"),
+        *_array("residual", "row"),
     )
 
 

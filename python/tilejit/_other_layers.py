@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ._dialects import Layer
-from ._layers import Projection, as_16_bit
+from ._layers import HasModes, Projection, as_16_bit
 from ._qtensor import QTensor, unprepare
 from ._quantize import dequantize
 
@@ -57,15 +57,13 @@ def embedding_factor(module: nn.Embedding, device: torch.device) -> float | None
         return None
 
 
-class Batch(Projection):
+class Batch(Projection, HasModes):
     """Multiplies x [..., G, K] by weights [G, N, K], each row by its own matrix."""
-
-    precision = "full"
 
     def forward(self, x: Tensor) -> Tensor:
         x, wide = as_16_bit(x)
         by_matrix = x.reshape(-1, *x.shape[-2:]).transpose(0, 1)
-        result = self._gemm(by_matrix, wide, "", self.precision)
+        result = self._gemm(by_matrix, wide, "", self._mode_words())
         return result.transpose(0, 1).reshape(*x.shape[:-1], result.shape[-1])
 
 

@@ -18,10 +18,9 @@ from torch import nn
 from ._experts import GATE_UP_LAYOUTS
 from ._habits import SEVERAL_GPUS, Device, chosen_device, chosen_dtype, without_loading_options
 from ._hub import HUB_OPTIONS, download, is_hub_id
-from ._layers import Experts, Linear, checked_precision
+from ._layers import HasModes, check_modes
 from ._library import QUANTIZERS, enum
 from ._origin import quantized_modules, settings_of
-from ._other_layers import Batch
 from ._save_hook import extend_save_pretrained
 from ._scheme_reading import Scheme
 from ._schemes import MODELOPT_FILE, quantization_config
@@ -206,6 +205,7 @@ def from_pretrained(
     dtype: torch.dtype | str | None = None,
     quantize_a: str | None = None,
     precision: str = "full",
+    batch_invariant: bool = False,
     trust_remote_code: bool | None = False,
     gate_up_layout: str | None = None,
     unused_tensors: Iterable[str] | str = (),
@@ -216,7 +216,7 @@ def from_pretrained(
     `device`, or a `device_map` of one device, defaults to the current GPU, or the CPU without one. `dtype` is float16
     if config.json says so, else bfloat16. `quantize_a` is a format for the layers' inputs, or "none"; by default those
     of FP8 layers are quantized if the config says so. `precision="fast"` lets layers round to FP8 where that is
-    quicker. `trust_remote_code=True` runs the folder's own Python.
+    quicker, and `batch_invariant` is `gemm`'s. `trust_remote_code=True` runs the folder's own Python.
 
     `gate_up_layout` is "separate" or "halves", for gpt-oss with layers for each expert.
     `unused_tensors` has names, globs or `re:` patterns of tensors to pass over, which would otherwise be refused.
@@ -233,7 +233,7 @@ def from_pretrained(
         raise ValueError(f"gate_up_layout: {gate_up_layout!r} is not one of {', '.join(GATE_UP_LAYOUTS)}")
     if quantize_a not in (None, "none"):
         enum("quantize_a", quantize_a, QUANTIZERS)
-    checked_precision(precision)
+    check_modes(precision, batch_invariant)
     options = without_loading_options(options)
     dtype, device = chosen_dtype(dtype, options.pop("torch_dtype", None)), chosen_device(device, device_map)
     unused = [unused_tensors] if isinstance(unused_tensors, str) else list(unused_tensors)
@@ -256,8 +256,8 @@ def from_pretrained(
         except torch.OutOfMemoryError as error:
             raise torch.OutOfMemoryError(f"{folder} does not fit on {device}. {SEVERAL_GPUS}") from error
     for module in model.modules():
-        if isinstance(module, (Linear, Experts, Batch)):
-            module.precision = precision
+        if isinstance(module, HasModes):
+            module.precision, module.batch_invariant = precision, batch_invariant
     origin.quantized = frozenset(quantized_modules(model))
     if not origin.quantized:
         message = f"{folder} has no quantized layer, so tilejit runs none of it. tilejit.convert quantizes a model."

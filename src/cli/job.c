@@ -89,6 +89,20 @@ tilejit_status tj_job_write(tj_job *job, const char *name, tj_dtype dtype, tj_sh
     return zeros ? add_binding(job, output, zeros, true, pointer) : TJ_OUT_OF_MEMORY();
 }
 
+tilejit_status tj_job_bind_out(tj_job *job, tj_shape shape, void *out, void *residual) {
+    const tj_dtype dtype = tj_dtype_of_elements(job->problem.out);
+    tj_tensor added;
+    TJ_TRY(tj_safetensors_find(job->input, "residual", &added));
+    if (job->problem.residual && !added.present)
+        return TJ_TENSOR_INVALID(&added, "the file has no such tensor, and residual=yes needs it");
+    if (added.present && added.dtype != dtype)
+        return TJ_TENSOR_INVALID(&added, "expected the output's type, %s", tj_dtypes[dtype].name);
+    if (added.present) TJ_TRY(tj_tensor_expect_shape(&added, shape));
+    TJ_TRY(tj_job_read(job, &added, residual));
+    job->problem.residual = added.present && job->problem.op == TJ_OP_GEMM;
+    return tj_job_write(job, "out", dtype, shape, out);
+}
+
 tilejit_status tj_job_add_preparation(tj_job *job, const tj_problem *product, tilejit_gemm_args *args) {
     tj_preparation *added = &job->preparations[job->preparation_count++];
     *added = (tj_preparation){.weights = tj_weights_of(product), .product = args};

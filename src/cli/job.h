@@ -13,7 +13,7 @@ typedef struct tj_binding {
     bool written;
 } tj_binding;
 
-enum { TJ_MAX_BINDINGS = 20 };
+enum { TJ_MAX_BINDINGS = 24 };
 
 /* Weights that are prepared before the operation runs. */
 typedef struct tj_preparation {
@@ -85,6 +85,9 @@ tilejit_status tj_job_read_global_scale(tj_job *job, const tj_operand_tensors *w
 
 /* Adds an output, which starts as zeros. */
 tilejit_status tj_job_write(tj_job *job, const char *name, tj_dtype dtype, tj_shape shape, void *pointer);
+
+/* Adds the output `out`, and binds the input's `residual`, which must be like it. */
+tilejit_status tj_job_bind_out(tj_job *job, tj_shape shape, void *out, void *residual);
 
 /* Has the product's weights prepared, into a buffer that is bound as a tensor is. */
 tilejit_status tj_job_add_preparation(tj_job *job, const tj_problem *product, tilejit_gemm_args *args);

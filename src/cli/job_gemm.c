@@ -1,4 +1,4 @@
-/* A product of tensors: a and b with their scales, a bias and offsets in; `out` out. */
+/* A product of tensors: a and b with their scales, a bias, a residual and the groups' rows in; `out` out. */
 #include "cli/job.h"
 
 #include <inttypes.h>
@@ -27,6 +27,19 @@ static tilejit_status settle_groups(tj_job *job, const tj_tensor *a, const tj_te
     return tj_job_settle(job, TJ_PROBLEM_BATCH, &job->problem.batch, b, offsets->present ? 1 : matrices);
 }
 
+static tilejit_status settle_mask(tj_job *job, const tj_tensor *a, const tj_tensor *b, const tj_tensor *counts) {
+    if (job->problem.masked && !counts->present)
+        return TJ_TENSOR_INVALID(counts, "the file has no such tensor, and masked=yes needs it");
+    if (!counts->present) return TILEJIT_OK;
+    if (tj_pattern_has(job->words, TJ_PROBLEM_MASKED) && !job->problem.masked)
+        return TJ_TENSOR_INVALID(counts, "a word says masked=no. Leave the word out.");
+    if (a->shape.rank != 3 || b->shape.rank != 3)
+        return TJ_TENSOR_INVALID(counts, "it is for an a and a b that are both batches of matrices");
+    if (counts->dtype != TJ_DTYPE_I32) return TJ_TENSOR_INVALID(counts, "expected the type I32");
+    job->problem.masked = true;
+    return tj_tensor_expect_shape(counts, (tj_shape){1, {job->problem.batch}});
+}
+
 static tilejit_status settle_sizes(tj_job *job, const tj_tensor *a, const tj_tensor *b) {
     tj_problem *problem = &job->problem;
     const bool transposed = problem->b_layout == TILEJIT_WEIGHTS_KN;
@@ -50,7 +63,7 @@ static tilejit_status settle_sizes(tj_job *job, const tj_tensor *a, const tj_ten
 
 typedef struct inputs {
     tj_operand_tensors a, b;
-    tj_tensor offsets, scale_ub;
+    tj_tensor offsets, counts, scale_ub;
 } inputs;
 
 static tilejit_status find_inputs(const tj_job *job, inputs *found) {
@@ -64,6 +77,7 @@ static tilejit_status find_inputs(const tj_job *job, inputs *found) {
         {"a_global_scale", &found->a.global_scale, false},
         {"scale_ub", &found->scale_ub, false},
         {"offsets", &found->offsets, false},
+        {"counts", &found->counts, false},
         {"bias", &found->b.bias, false},
         {"b", &found->b.elements, true},
         {"b_scale", &found->b.scales, true},
@@ -92,6 +106,7 @@ static tilejit_status bind_inputs(tj_job *job, const inputs *in) {
     TJ_TRY(tj_job_read_scalar(job, &in->a.global_scale, (void *)&args->a_global_scale));
     TJ_TRY(tj_job_read_scalar(job, &in->scale_ub, (void *)&args->scale_ub));
     TJ_TRY(tj_job_bind_weights(job, problem, &in->b, args));
+    TJ_TRY(tj_job_read(job, &in->counts, (void *)&args->counts));
     return tj_job_read(job, &in->offsets, (void *)&args->offsets);
 }
 
@@ -104,6 +119,7 @@ static tilejit_status bind_gemm(tj_job *job) {
     TJ_TRY(tj_job_settle_format("a", &in.a, &problem->a));
     TJ_TRY(tj_job_settle_format("b", &in.b, &problem->b));
     TJ_TRY(settle_groups(job, &in.a.elements, &in.b.elements, &in.offsets));
+    TJ_TRY(settle_mask(job, &in.a.elements, &in.b.elements, &in.counts));
     TJ_TRY(settle_sizes(job, &in.a.elements, &in.b.elements));
     TJ_TRY(tj_job_settle_group_keys(job, &in.b, problem->b, problem->k));
     TJ_TRY(tj_problem_normalize(problem));
@@ -112,7 +128,7 @@ static tilejit_status bind_gemm(tj_job *job) {
         .size = sizeof job->gemm, .m = problem->m, .gate_limit = job->limits.gate, .up_limit = job->limits.up};
     TJ_TRY(bind_inputs(job, &in));
     const tj_shape out = tj_shape_append(tj_shape_drop(in.a.elements.shape, 1), tj_out_columns(problem));
-    return tj_job_write(job, "out", tj_dtype_of_elements(problem->out), out, (void *)&job->gemm.out);
+    return tj_job_bind_out(job, out, (void *)&job->gemm.out, (void *)&job->gemm.residual);
 }
 
 /* ---- Running ---- */

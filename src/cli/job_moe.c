@@ -117,7 +117,7 @@ static tilejit_status bind_moe(tj_job *job) {
     TJ_TRY(tj_problem_normalize(layer));
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++)
         TJ_TRY(bind_projection(job, projection, &in[projection]));
-    return tj_job_write(job, "out", tj_dtype_of_elements(layer->out), a.shape, (void *)&job->moe.out);
+    return tj_job_bind_out(job, a.shape, (void *)&job->moe.out, (void *)&job->moe.residual);
 }
 
 static tilejit_moe_args arguments_of(const tj_job *job, tj_job_workspace workspace) {

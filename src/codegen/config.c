@@ -69,6 +69,8 @@ void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source) {
             write_constant(tj_tile_key_name(key), false, source);
     }
     write_constant("GROUPED", (int)kernel->problem.groups, source);
+    write_constant("MASKED", kernel->problem.masked, source);
+    write_constant("RESIDUAL", kernel->problem.residual, source);
     write_constant("PREPARED", kernel->problem.prepare, source);
     write_constant("THREADS", kernel->resources.threads, source);
     write_constant("SHARED_BYTES", kernel->resources.shared_bytes, source);

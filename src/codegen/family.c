@@ -1,5 +1,6 @@
 #include "codegen/family.h"
 
+#include "codegen/one_method.h"
 #include "format/rounding.h"
 
 #define FAMILY_ROW(ID, name) [TJ_##ID] = &tj_##name##_family,
@@ -82,7 +83,7 @@ static bool derive_repeats(const tj_problem *problem, tj_tile *tile, tj_refusal 
     return true;
 }
 
-static bool resolve_in_family(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
+static bool resolve_keys(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
     const tj_family *family = tj_family_of(tile);
     if (!check_operation(problem, tile, refusal)) return false;
     if (family->accepts && !family->accepts(problem, gpu, refusal)) return false;
@@ -93,6 +94,30 @@ static bool resolve_in_family(const tj_problem *problem, const tj_gpu *gpu, tj_t
     tile->a_first = TJ_UNSET; /* every family puts b first */
     if (!family->resolve(problem, gpu, tile, refusal)) return false;
     return !tj_computes_products(tile->kernel) || derive_repeats(problem, tile, refusal);
+}
+
+/* The family of a product that needs one method. */
+static int sole_family(const tj_problem *problem, const tj_gpu *gpu) {
+    tj_problem plain = *problem;
+    plain.batch_invariant = plain.masked = false;
+    for (int family = 0; family < TJ_FAMILY_COUNT; family++) {
+        if (!families[family]->serves_every_m) continue;
+        tj_tile tile = tj_tile_unset();
+        tile.kernel = family;
+        if (resolve_keys(&plain, gpu, &tile, NULL) && tj_takes_packed_operands(&plain, &tile)) return family;
+    }
+    return TJ_GENERAL_FAMILY;
+}
+
+static bool resolve_in_family(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile, tj_refusal *refusal) {
+    if (tj_is_quantizer(problem) || !tj_needs_one_method(problem)) return resolve_keys(problem, gpu, tile, refusal);
+    const int family = sole_family(problem, gpu);
+    if (tile->kernel != family)
+        return tj_refuse(refusal, TJ_KEY(kernel), "%s allows one family for this problem. Use %s.",
+                         tj_one_method_key(problem), tj_family_name(family));
+    if (!problem->batch_invariant) return resolve_keys(problem, gpu, tile, refusal);
+    if (tile->split == TJ_UNSET) tile->split = tj_invariant_split(problem, gpu);
+    return resolve_keys(problem, gpu, tile, refusal) && tj_check_invariant_split(problem, gpu, tile, refusal);
 }
 
 /* The family whose refusal is most use for a tile that names none. */
@@ -108,7 +133,7 @@ static bool resolve_in_cheapest_family(const tj_problem *problem, const tj_gpu *
     /* The choice holds for every M, so that `warm` and a plan agree on it. A tile is made for problems that fill it. */
     tj_problem typical = *problem;
     typical.m = tile->block_m == TJ_UNSET ? 128 : tile->block_m;
-    const int meant = meant_family(tile);
+    const int meant = tj_needs_one_method(problem) ? sole_family(problem, gpu) : meant_family(tile);
     tj_tile best = tj_tile_unset();
     for (int family = 0; family < TJ_FAMILY_COUNT; family++) {
         tj_tile candidate = *tile;
@@ -146,7 +171,8 @@ tilejit_status tj_tile_resolve(const tj_problem *problem, const tj_gpu *gpu, con
 }
 
 double tj_tile_cost(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
-    return tj_family_of(tile)->cost(&tj_fitted_costs, problem, gpu, tile);
+    const tj_problem packed = tj_as_packed(problem);
+    return tj_family_of(tile)->cost(&tj_fitted_costs, &packed, gpu, tile);
 }
 
 tj_kernel tj_main_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {

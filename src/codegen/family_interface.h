@@ -22,6 +22,11 @@ typedef struct tj_method {
     bool copies_b;            /* into the workspace */
 } tj_method;
 
+/* A quantizer takes any a, and leaves an aligned one. */
+static inline bool tj_reads_given_a(const tj_problem *problem, const tj_method *method) {
+    return !problem->quantize_a || method->quantizing != TJ_QUANTIZED_BY_QUANTIZER;
+}
+
 /* A number for the pass over a, and one for the pass over b. */
 typedef struct tj_passes {
     int64_t a, b;
@@ -29,7 +34,8 @@ typedef struct tj_passes {
 
 /* Functions that take a const tile, but for `is_meant`, are given one that `resolve` has passed. */
 typedef struct tj_family {
-    unsigned keys; /* the TJ_KEY_BIT of each key that it has besides TJ_COMMON_KEYS. Others are refused */
+    unsigned keys;       /* the TJ_KEY_BIT of each key that it has besides TJ_COMMON_KEYS. Others are refused */
+    bool serves_every_m; /* well, and its `resolve` keeps to one_method.h. The general family needs no such claim */
     /* Whether its kernels were written for a format, by the format's properties. Others are refused. */
     bool (*reads)(tilejit_format format);
     /* Gives its keys their defaults, unsets hints that it ignores, and says whether the tile can run. */

@@ -40,6 +40,9 @@ void tj_kernel_describe(const tj_kernel *kernel, tj_buffer *text) {
         {"b_layout", problem->b_layout ? tj_weight_layouts[problem->b_layout].name : NULL},
         {"scale_rule", problem->scale_rule ? tj_scale_rules[problem->scale_rule].name : NULL},
         {"prepare", problem->prepare ? "yes" : NULL},
+        {"residual", problem->residual ? "yes" : NULL},
+        {"batch_invariant", problem->batch_invariant ? "yes" : NULL},
+        {"masked", problem->masked ? "yes" : NULL},
         {"epilogue", problem->epilogue ? tj_epilogues[problem->epilogue].name : NULL},
     };
     tj_buffer_printf(text, "%s %s%s", kernel->template_name, kernel->arch, problem->groups ? " grouped" : "");

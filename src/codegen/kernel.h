@@ -7,6 +7,7 @@
 
 /* The kernels that a call may launch, in their order. */
 typedef enum tj_step {
+    TJ_STEP_REALIGN,  /* a copy of a, only where it is misaligned: see one_method.h */
     TJ_STEP_AMAX,     /* the tensor amax for a global scale that the caller does not give */
     TJ_STEP_QUANTIZE, /* quantize_a, into the workspace */
     TJ_STEP_PASS_A,   /* a family's pass that rewrites a into the workspace */

@@ -11,7 +11,9 @@ tj_kernel tj_product_kernel(const tj_problem *problem, const tj_gpu *gpu, const 
                        .b_scales = problem->b_scales,
                        .b_layout = problem->b_layout,
                        .epilogue = problem->epilogue,
-                       .groups = problem->groups > 0,
+                       .groups = tj_is_routed(problem),
+                       .masked = problem->masked,
+                       .residual = problem->residual,
                        /* Weights with row scales are prepared as they were stored, with another stride. */
                        .prepare = problem->prepare && tj_has_block_scales(problem->b)};
     if (method.quantizing == TJ_QUANTIZED_BY_MAIN) {

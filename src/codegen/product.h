@@ -60,15 +60,15 @@ tj_kernel tj_product_kernel(const tj_problem *problem, const tj_gpu *gpu, const 
 
 /* The tiles along M of one matrix, or a bound on those of all groups together. */
 static inline int64_t tj_tiles_along_m(const tj_problem *problem, const tj_tile *tile, int64_t m) {
-    if (!problem->groups) return tj_ceil_div(m, tile->block_m);
+    if (!tj_is_routed(problem)) return tj_ceil_div(m, tile->block_m);
     /* Each group that has rows can add one partial tile. */
-    const int64_t busy_groups = tj_min(problem->groups, m);
-    return busy_groups + (m - busy_groups) / tile->block_m;
+    const int64_t rows = m * problem->batch, busy_groups = tj_min(tj_b_matrices(problem), rows);
+    return busy_groups + (rows - busy_groups) / tile->block_m;
 }
 
 /* The tiles of all matrices. With groups it is a bound. */
 static inline int64_t tj_tile_count(const tj_product_call *call) {
-    return (int64_t)call->product.tiles_m * call->product.tiles_n * call->problem->batch;
+    return (int64_t)call->product.tiles_m * call->product.tiles_n * (call->problem->masked ? 1 : call->problem->batch);
 }
 
 /* A block for each tile, or a cluster where K is divided. */

@@ -27,6 +27,13 @@ typedef struct tj_grid {
     int threads;    /* of a block, if fewer than its kernel's; else 0 */
 } tj_grid;
 
+/* The blocks of a pass over masked matrices, which take turns at its work: see quantize/masked.cuh. As many as run at
+ * once, less one, so that the same rows of each matrix go to different blocks. */
+static inline int64_t tj_masked_blocks(int sms, const tj_kernel *pass) {
+    enum { THREADS_TO_AN_SM = 1024 };
+    return tj_max((int64_t)sms * (THREADS_TO_AN_SM / pass->resources.threads) - 1, 1);
+}
+
 /* Matrices as TMA sees them, and the box that it copies at a time. */
 typedef struct tj_tma_view {
     const unsigned char *data;

@@ -1,6 +1,7 @@
 #include "codegen/recipe.h"
 
 #include "codegen/few_tokens.h"
+#include "codegen/one_method.h"
 #include "codegen/quantizer.h"
 #include "format/moe.h"
 
@@ -40,6 +41,7 @@ tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_
         return recipe;
     }
     recipe.method = tj_method_of(problem, tile);
+    if (tj_may_realign(problem, &recipe.method)) recipe.kernels[TJ_STEP_REALIGN] = tj_realign_kernel(gpu);
     const tj_problem quantizer = problem->quantize_a ? tj_quantize_a_problem(problem) : *problem;
     if (computes_global_scale(problem)) recipe.kernels[TJ_STEP_AMAX] = tj_amax_kernel(&quantizer, gpu);
     if (problem->quantize_a && recipe.method.quantizing == TJ_QUANTIZED_BY_QUANTIZER) {

@@ -145,6 +145,10 @@ static tilejit_status check_a(const tj_problem *problem, tilejit_gemm_args *args
     TJ_TRY(check_matrices((array){"a", args->a, alignment_of(problem->a), tj_row_bytes(problem->a, problem->k), false},
                           (matrices){problem->batch, args->m, &args->a_row_stride, &args->a_batch_stride}));
     if (!tj_has_row_scales(problem->quantize_a)) args->scale_ub = NULL;
+    if (problem->batch_invariant && tj_formats[problem->quantize_a].global_scale && !args->a_global_scale && args->m)
+        return TJ_INVALID("a_global_scale: batch_invariant needs one for quantize_a=%s, since one that is computed "
+                          "depends on every row. Give a calibrated one.",
+                          tj_formats[problem->quantize_a].name);
     TJ_TRY(check_address("a_global_scale", args->a_global_scale, sizeof(float)));
     TJ_TRY(check_address("scale_ub", args->scale_ub, sizeof(float)));
     if (!args->a_scale_column_stride) args->a_scale_column_stride = sizeof(float);
@@ -239,6 +243,26 @@ static inline tilejit_status check_limits(tilejit_epilogue epilogue, float *gate
     return check_limit("up_limit", epilogue, tj_epilogues[epilogue].limits.up, up);
 }
 
+static tilejit_status check_routed_rows(const tj_problem *problem, const tilejit_gemm_args *args) {
+    if (args->offsets && !problem->groups) return TJ_INVALID("offsets: the product has no groups. Set groups.");
+    if (!args->offsets && problem->groups && args->m) return TJ_INVALID("offsets: a grouped product needs them");
+    if (args->counts && !problem->masked) return TJ_INVALID("counts: the product is not masked. Set masked.");
+    if (!args->counts && problem->masked && args->m) return TJ_INVALID("counts: a masked product needs them");
+    if (problem->masked && args->m * problem->batch > TJ_MAX_DIMENSION)
+        return TJ_INVALID("m: a masked product's m · batch is above %" PRId64 " rows", TJ_MAX_DIMENSION);
+    TJ_TRY(check_address("offsets", args->offsets, sizeof(int32_t)));
+    return check_address("counts", args->counts, sizeof(int32_t));
+}
+
+/* `out` has been checked, and has `out_shape`. */
+static tilejit_status check_residual(const void *residual, matrices shape, array out, matrices out_shape) {
+    TJ_TRY(check_matrices((array){"residual", residual, out.alignment, out.run, false}, shape));
+    const bool same_rows = shape.rows < 2 || *shape.row_stride == *out_shape.row_stride;
+    const bool same_matrices = shape.count < 2 || *shape.batch_stride == *out_shape.batch_stride;
+    if (residual != out.data || (same_rows && same_matrices)) return TILEJIT_OK;
+    return TJ_INVALID("residual: it has out's address but other strides. Give it the same.");
+}
+
 tilejit_status tj_gemm_arguments(const tj_problem *problem, const tilejit_gemm_args *given, tilejit_gemm_args *args) {
     if (problem->op != TJ_OP_GEMM) return TJ_INVALID("plan: it is not a product's. Make it with tilejit_plan_gemm.");
     TJ_TRY(tj_sized_copy("tilejit_gemm_args", given, args, sizeof *args));
@@ -249,14 +273,17 @@ tilejit_status tj_gemm_arguments(const tj_problem *problem, const tilejit_gemm_a
     TJ_TRY(check_b(problem, args));
     TJ_TRY(check_bias(problem, args));
     TJ_TRY(check_limits(problem->epilogue, &args->gate_limit, &args->up_limit));
-
-    if (args->offsets && !problem->groups) return TJ_INVALID("offsets: the product has no groups. Set groups.");
-    if (!args->offsets && problem->groups && args->m) return TJ_INVALID("offsets: a grouped product needs them");
-    TJ_TRY(check_address("offsets", args->offsets, sizeof(int32_t)));
+    TJ_TRY(check_routed_rows(problem, args));
 
     const int64_t element = alignment_of(problem->out);
-    return check_matrices((array){"out", args->out, element, tj_out_columns(problem) * element, true},
-                          (matrices){problem->batch, args->m, &args->out_row_stride, &args->out_batch_stride});
+    const array out = {"out", args->out, element, tj_out_columns(problem) * element, true};
+    const matrices shape = {problem->batch, args->m, &args->out_row_stride, &args->out_batch_stride};
+    TJ_TRY(check_matrices(out, shape));
+    if (!args->residual) return TILEJIT_OK;
+    if (!problem->residual) return TJ_INVALID("residual: the product was planned without one. Set residual there too.");
+    return check_residual(args->residual,
+                          (matrices){problem->batch, args->m, &args->residual_row_stride, &args->residual_batch_stride},
+                          out, shape);
 }
 
 static bool is_within(const void *address, const void *buffer, int64_t bytes) {
@@ -382,7 +409,12 @@ tilejit_status tj_moe_arguments(const tj_problem *problem, const tilejit_moe_arg
     TJ_TRY(check_m(problem, args->m));
     TJ_TRY(check_routing(problem, args));
     TJ_TRY(check_limits(problem->epilogue, &args->gate_limit, &args->up_limit));
-    const int64_t a = alignment_of(problem->a), out = alignment_of(problem->out);
+    const int64_t a = alignment_of(problem->a), element = alignment_of(problem->out);
     TJ_TRY(check_rows((array){"a", args->a, a, problem->k * a, false}, args->m, &args->a_row_stride));
-    return check_rows((array){"out", args->out, out, problem->k * out, true}, args->m, &args->out_row_stride);
+    const array out = {"out", args->out, element, problem->k * element, true};
+    TJ_TRY(check_rows(out, args->m, &args->out_row_stride));
+    if (!args->residual) return TILEJIT_OK;
+    int64_t no_batch_stride = 0;
+    return check_residual(args->residual, (matrices){1, args->m, &args->residual_row_stride, &no_batch_stride}, out,
+                          (matrices){1, args->m, &args->out_row_stride, &no_batch_stride});
 }

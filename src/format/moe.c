@@ -154,7 +154,8 @@ static void combine_on_host(const tj_problem *layer, const tilejit_moe_args *arg
     const int64_t size = tj_row_bytes(layer->out, 1);
     for (int64_t token = 0; token < args->m; token++, rows += layer->top_k)
         for (int64_t column = 0; column < layer->k; column++) {
-            double sum = 0;
+            const void *residual = tj_at(args->residual, token * args->residual_row_stride + column * size);
+            double sum = residual ? tj_load_float(layer->out, residual) : 0;
             for (int64_t j = 0; j < layer->top_k; j++)
                 if (rows[j] >= 0)
                     sum += tj_choice_weight(args, token, j) *

@@ -28,6 +28,9 @@ static tilejit_status check_ranges(const tj_problem *problem) {
         {"prepare", problem->prepare, 1},
         {"b_scale_type", (int)problem->b_scale_type, TJ_FORMAT_COUNT - 1},
         {"zeros", problem->zeros, 1},
+        {"batch_invariant", problem->batch_invariant, 1},
+        {"masked", problem->masked, 1},
+        {"residual", problem->residual, 1},
         {"group_size", problem->group_size == TJ_WHOLE_ROW ? 0 : problem->group_size, TJ_MAX_DIMENSION},
         {"m", problem->m, TJ_MAX_DIMENSION},
         {"m", problem->m_first, TJ_MAX_DIMENSION},
@@ -185,6 +188,11 @@ static tilejit_status normalize_product(tj_problem *problem) {
 
     if (problem->groups && problem->batch > 1)
         return TJ_INVALID("groups: a grouped product cannot also have a batch. Leave one of them out.");
+    if (problem->masked && problem->groups)
+        return TJ_INVALID("masked: it is for a batch, whose matrices each have room for m rows. Use batch for groups.");
+    if (problem->masked && problem->batch > TJ_MAX_GROUPS)
+        return TJ_INVALID("batch: a masked product has at most %d matrices, not %" PRId64, TJ_MAX_GROUPS,
+                          problem->batch);
     if (problem->groups && problem->a_scales)
         return TJ_INVALID("a_scales: a grouped product cannot read %s scales for a. Use rows.",
                           tj_scale_layouts[problem->a_scales].name);
@@ -201,6 +209,7 @@ static tilejit_status normalize_gemm(tj_problem *problem) {
 }
 
 static tilejit_status normalize_moe(tj_problem *problem) {
+    if (problem->masked) return TJ_INVALID("masked: an expert layer routes its own tokens. Leave it out.");
     if (!problem->groups) return TJ_INVALID("groups: an expert layer needs its count of experts");
     /* It may pass `groups`, since other GPUs may hold the rest of the experts. */
     if (!problem->top_k) return TJ_INVALID("top_k: an expert layer needs the count of experts that a token goes to");
@@ -210,6 +219,7 @@ static tilejit_status normalize_moe(tj_problem *problem) {
     if (problem->m_first * problem->top_k > TJ_MAX_DIMENSION)
         return TJ_INVALID("m: m · top_k is above %" PRId64 " rows", TJ_MAX_DIMENSION);
     if (!problem->epilogue) problem->epilogue = TILEJIT_EPILOGUE_SWIGLU;
+    problem->residual = false; /* every layer's calls may give one */
     TJ_TRY(normalize_product(problem));
     /* The down projection. */
     return check_weights(problem, "k", problem->k, tj_is_gated(problem->epilogue) ? "n/2" : "n",

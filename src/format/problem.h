@@ -21,7 +21,8 @@ typedef enum tj_op {
 enum { TJ_MAX_GROUPS = 1024 };
 enum { TJ_PRECISION_COUNT = TILEJIT_PRECISION_FAST + 1 };
 
-/* Once normalized, defaults are filled in and what does not apply is zero, so equal problems have equal bytes. */
+/* Once normalized, defaults are filled in and what does not apply is zero. There is no padding, so equal problems have
+ * equal bytes. */
 typedef struct tj_problem {
     int64_t m_first, m; /* every M from m_first to m; equal for a single M, and m_first defaults to m */
     int64_t n, k, batch, groups, top_k, align;
@@ -35,13 +36,16 @@ typedef struct tj_problem {
     tilejit_precision precision;
     tilejit_format b_scale_type;
     int zeros;
-    int zero; /* in place of padding, whose bytes could differ */
+    int batch_invariant;
+    int masked;   /* each matrix of the batch has a count of rows. A quantizer has this only as such a product's */
+    int residual; /* a product's calls may give one. Its code would double the time to compile a large tile */
     /* With `prepare`, normalizing makes b_layout nk and b_scales rows, so a normalized problem is already the problem
      * as multiplied. What they were moves to the two fields below, on which no kernel, record or selection depends. */
     int prepare;
     tilejit_scale_layout original_scales;
     tilejit_weight_layout original_layout;
 } tj_problem;
+_Static_assert(offsetof(tj_problem, original_layout) + sizeof(int) == sizeof(tj_problem), "add an int as padding");
 
 /* The same product on the weights as they were: `prepare` is 0, and the layouts are the original's. */
 tj_problem tj_unprepared(const tj_problem *problem);
@@ -80,6 +84,8 @@ static inline tilejit_format tj_product_a(const tj_problem *problem) {
 static inline int64_t tj_out_columns(const tj_problem *problem) {
     return problem->n / tj_columns_per_output(problem->epilogue);
 }
+/* Whether only the device knows which rows meet which matrix of b. */
+static inline bool tj_is_routed(const tj_problem *problem) { return problem->groups || problem->masked; }
 static inline int64_t tj_b_matrices(const tj_problem *problem) {
     return problem->groups ? problem->groups : problem->batch;
 }
@@ -116,6 +122,16 @@ static inline int64_t tj_zero_row_bytes(const tj_problem *problem) {
 /* Replaces a group_size of TJ_WHOLE_ROW with the K of a product or a quantizer. */
 static inline void tj_spell_out_group_size(tj_problem *problem) {
     if (problem->group_size == TJ_WHOLE_ROW) problem->group_size = tj_max(problem->k, TJ_LEAST_GROUP);
+}
+
+/* Masked matrices of problem->m rows on average, as the groups of one matrix. Any other problem stays as it is. */
+static inline tj_problem tj_as_packed(const tj_problem *problem) {
+    tj_problem packed = *problem;
+    if (!problem->masked) return packed;
+    packed.groups = problem->batch;
+    packed.batch = 1;
+    packed.m_first = packed.m = tj_min(problem->m * problem->batch, TJ_MAX_DIMENSION);
+    return packed;
 }
 
 /* The problem at one M. */

@@ -16,9 +16,13 @@ static tilejit_status check_reserved(int32_t reserved) {
     return TJ_INVALID("reserved: it is set, but is newer than this library. Upgrade tilejit.");
 }
 
+static tilejit_status check_switch(const char *name, int64_t value) {
+    return value == 0 || value == 1 ? TILEJIT_OK : TJ_INVALID("%s: %" PRId64 " is neither 0 nor 1", name, value);
+}
+
 /* To a caller with a prepared buffer, the layouts describe nothing. */
 static tilejit_status normalize_given(tj_problem *problem, int64_t prepared) {
-    if (prepared != 0 && prepared != 1) return TJ_INVALID("prepared: %" PRId64 " is neither 0 nor 1", prepared);
+    TJ_TRY(check_switch("prepared", prepared));
     problem->prepare = (int)prepared;
     if (prepared) {
         problem->b_scales = TILEJIT_SCALES_ROWS;
@@ -31,6 +35,7 @@ tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *proble
     tilejit_gemm given;
     TJ_TRY(tj_sized_copy("tilejit_gemm", gemm, &given, sizeof given));
     TJ_TRY(check_reserved(given.reserved));
+    TJ_TRY(check_switch("residual", given.residual));
     *problem = (tj_problem){.op = TJ_OP_GEMM,
                             .m_first = first_m(given.min_m),
                             .m = last_m(given.max_m),
@@ -48,6 +53,9 @@ tilejit_status tj_problem_from_gemm(const tilejit_gemm *gemm, tj_problem *proble
                             .b_layout = given.b_layout,
                             .epilogue = given.epilogue,
                             .precision = given.precision,
+                            .batch_invariant = given.batch_invariant,
+                            .masked = given.masked,
+                            .residual = (int)given.residual,
                             GROUP_KEYS_OF(given)};
     return normalize_given(problem, given.prepared);
 }
@@ -73,6 +81,7 @@ tilejit_status tj_problem_from_moe(const tilejit_moe *moe, tj_problem *problem) 
     tilejit_moe given;
     TJ_TRY(tj_sized_copy("tilejit_moe", moe, &given, sizeof given));
     TJ_TRY(check_reserved(given.reserved));
+    TJ_TRY(check_switch("batch_invariant", given.batch_invariant));
     *problem = (tj_problem){.op = TJ_OP_MOE,
                             .m_first = first_m(given.min_m),
                             .m = last_m(given.max_m),
@@ -89,6 +98,7 @@ tilejit_status tj_problem_from_moe(const tilejit_moe *moe, tj_problem *problem) 
                             .b_layout = given.b_layout,
                             .epilogue = given.epilogue,
                             .precision = given.precision,
+                            .batch_invariant = (int)given.batch_invariant,
                             GROUP_KEYS_OF(given)};
     return normalize_given(problem, given.prepared);
 }
@@ -152,6 +162,7 @@ tilejit_moe tj_moe_of(const tj_problem *problem) {
                          .epilogue = problem->epilogue,
                          .prepared = problem->prepare,
                          .precision = problem->precision,
+                         .batch_invariant = problem->batch_invariant,
                          GROUP_KEYS_OF(*problem)};
 }
 
@@ -174,6 +185,9 @@ tilejit_gemm tj_gemm_of(const tj_problem *problem) {
                           .epilogue = problem->epilogue,
                           .prepared = problem->prepare,
                           .precision = problem->precision,
+                          .batch_invariant = problem->batch_invariant,
+                          .masked = problem->masked,
+                          .residual = problem->residual,
                           GROUP_KEYS_OF(*problem)};
 }
 

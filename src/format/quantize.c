@@ -65,12 +65,18 @@ static block_scale e4m3_scale(const tj_problem *problem, float amax, float globa
     return (block_scale){(uint8_t)code, 1 / global_scale / (float)tj_decode(TJ_E4M3, code)};
 }
 
+static int64_t valid_rows_of(const tilejit_quantize_args *args, int64_t matrix) {
+    if (!args->valid_rows) return args->m;
+    return args->valid_rows_bytes == sizeof(int64_t) ? ((const int64_t *)args->valid_rows)[matrix]
+                                                     : ((const int32_t *)args->valid_rows)[matrix];
+}
+
 /* Leaves out each block that holds a NaN or an infinity; without blocks, each such element. */
 static float tensor_amax(const tj_problem *problem, const tilejit_quantize_args *args, int64_t rows) {
     const int64_t block = tj_max(tj_block_k(problem->to), 1);
     float amax = 0;
     for (int64_t matrix = 0; matrix < problem->batch; matrix++)
-        for (int64_t row = 0; row < rows; row++) {
+        for (int64_t row = 0; row < tj_min(rows, valid_rows_of(args, matrix)); row++) {
             const span x = x_row(problem, args, matrix, row);
             /* fmaxf skips a block whose amax is NaN. */
             for (int64_t column = 0; column < x.count / block; column++)
@@ -152,12 +158,6 @@ static void quantize_with_global_scale(const tj_problem *problem, const tilejit_
 }
 
 /* ---- A scale to each row ---- */
-
-static int64_t valid_rows_of(const tilejit_quantize_args *args, int64_t matrix) {
-    if (!args->valid_rows) return args->m;
-    return args->valid_rows_bytes == sizeof(int64_t) ? ((const int64_t *)args->valid_rows)[matrix]
-                                                     : ((const int32_t *)args->valid_rows)[matrix];
-}
 
 static void quantize_rows(const tj_problem *problem, const tilejit_quantize_args *args, int64_t matrix) {
     const int64_t valid_rows = valid_rows_of(args, matrix), padded_k = tj_padded_k(problem);

@@ -51,6 +51,14 @@ static affine affine_of(const tilejit_gemm_args *args, int64_t matrix, int64_t b
                     .bias = bias ? tj_load_float(args->bias_format, bias) : 0};
 }
 
+static double residual_at(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix, int64_t row,
+                          int64_t column) {
+    if (!args->residual) return 0;
+    const int64_t offset =
+        (problem->groups ? 0 : matrix) * args->residual_batch_stride + row * args->residual_row_stride;
+    return tj_load_float(problem->out, tj_at(args->residual, offset + tj_row_bytes(problem->out, column)));
+}
+
 /* Independent partial sums let the compiler use vector instructions. Every K is a multiple of this. */
 enum { LANES = 8 };
 
@@ -142,11 +150,9 @@ tj_expected tj_reference_output(const tj_problem *problem, const tilejit_gemm_ar
 
     const tj_epilogue *epilogue = &tj_epilogues[problem->epilogue];
     tj_expected result = sums[0];
-    double rounded = fabs(result.value);
-    if (epilogue->activate) {
-        result = expected_activation(epilogue, limits_of(args), sums[0], sums[1]);
-        rounded = fabs(result.value) + result.tolerance;
-    }
+    if (epilogue->activate) result = expected_activation(epilogue, limits_of(args), sums[0], sums[1]);
+    result.value += residual_at(problem, args, matrix, row, column);
+    const double rounded = fabs(result.value) + (epilogue->activate ? result.tolerance : 0);
     result.tolerance += tj_unit_roundoff(problem->out) * rounded + type_of(problem->out)->smallest;
     return result;
 }
@@ -201,6 +207,7 @@ static void multiply_panel(const tj_problem *problem, const tilejit_gemm_args *a
         for (int64_t i = 0; i < rows; i++) {
             double value = results[0][i];
             if (epilogue->activate) value = epilogue->activate(value, results[1][i], limits_of(args), 0);
+            if (args->residual) value += residual_at(problem, args, matrix, panel.begin + i, column);
             tj_store_float(problem->out, value,
                            out + (panel.begin + i) * args->out_row_stride + tj_row_bytes(problem->out, column));
         }
@@ -212,11 +219,16 @@ tj_rows tj_group_rows(const int32_t *offsets, int64_t group, int64_t m) {
     return (tj_rows){begin, tj_min(tj_max(offsets[group + 1], begin), m)};
 }
 
+tj_rows tj_rows_of_matrix(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix) {
+    if (problem->groups) return tj_group_rows(args->offsets, matrix, args->m);
+    return (tj_rows){0, problem->masked ? tj_min(tj_max(args->counts[matrix], 0), args->m) : args->m};
+}
+
 static tilejit_status multiply(const tj_problem *problem, const tilejit_gemm_args *args) {
     double *scratch = calloc((size_t)((tj_min(args->m, PANEL_ROWS) + 1) * tj_max(problem->k, 1)), sizeof *scratch);
     if (!scratch) return TJ_OUT_OF_MEMORY();
     for (int64_t matrix = 0; matrix < tj_b_matrices(problem); matrix++) {
-        const tj_rows rows = problem->groups ? tj_group_rows(args->offsets, matrix, args->m) : (tj_rows){0, args->m};
+        const tj_rows rows = tj_rows_of_matrix(problem, args, matrix);
         for (int64_t begin = rows.begin; begin < rows.end; begin += PANEL_ROWS)
             multiply_panel(problem, args, matrix, (tj_rows){begin, tj_min(begin + PANEL_ROWS, rows.end)}, scratch);
     }
@@ -252,6 +264,7 @@ static tilejit_status quantize_and_multiply(const tj_problem *problem, tilejit_g
     if (status == TILEJIT_OK) {
         /* Rows that belong to no group may hold anything, so they have no say in the global scale. */
         const int64_t used_rows = problem->groups ? tj_min(args.offsets[problem->groups], args.m) : args.m;
+        step.valid_rows = args.counts;
         status = tj_quantize_on_host(&quantizer, &step, used_rows);
     }
     if (status == TILEJIT_OK) {

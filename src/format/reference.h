@@ -37,3 +37,6 @@ typedef struct tj_rows {
 
 /* A group's rows, clamped to the `m` that exist whatever the offsets hold. */
 tj_rows tj_group_rows(const int32_t *offsets, int64_t group, int64_t m);
+
+/* The rows of a that meet one matrix of b. */
+tj_rows tj_rows_of_matrix(const tj_problem *problem, const tilejit_gemm_args *args, int64_t matrix);

@@ -1,12 +1,15 @@
 /* tilejit_execute_gemm: from a call's arguments to the launches of a recipe. */
 #include "runtime/gemm.h"
 
+#include "codegen/one_method.h"
 #include "codegen/product.h"
 #include "codegen/quantizer.h"
 #include "format/arguments.h"
 #include "format/matrix.h"
 #include "runtime/quantize.h"
 #include "runtime/tensor_maps.h"
+
+#include <inttypes.h>
 
 typedef struct gemm_call {
     const tilejit_plan *plan;
@@ -15,8 +18,12 @@ typedef struct gemm_call {
     tilejit_gemm_args args;
     tj_product_setting setting;
     tj_workspace workspace;
+    int64_t mean_above, mean_last; /* the mean counts of a masked product that `loaded` serves */
     void *stream;
 } gemm_call;
+
+/* The rungs of a masked product have the same passes, so only the first launches them. */
+static bool follows_another_rung(const gemm_call *call) { return call->mean_above > 0; }
 
 static unsigned char *in_workspace(const gemm_call *call, int64_t offset) {
     return tj_at(call->args.workspace, offset);
@@ -27,14 +34,16 @@ typedef struct misalignment {
     int needed;
 } misalignment;
 
+static bool is_a_readable(const tj_problem *problem, const tj_method *method, const tilejit_gemm_args *args) {
+    return !tj_reads_given_a(problem, method) || tj_is_aligned(args->a, args->m, args->a_row_stride, problem->batch,
+                                                               args->a_batch_stride, method->alignments.a);
+}
+
 /* The first array that the method's kernels cannot read where it lies. */
 static misalignment find_misaligned(const tj_problem *problem, const tj_method *method, const tilejit_gemm_args *args) {
     const tj_alignments *needed = &method->alignments;
     const int64_t m = args->m, n = problem->n, batch = problem->batch, matrices = tj_b_matrices(problem);
-    /* A quantizer takes any a, and leaves an aligned one. */
-    const bool reads_a = !problem->quantize_a || method->quantizing != TJ_QUANTIZED_BY_QUANTIZER;
-    if (reads_a && !tj_is_aligned(args->a, m, args->a_row_stride, batch, args->a_batch_stride, needed->a))
-        return (misalignment){"a", needed->a};
+    if (!is_a_readable(problem, method, args)) return (misalignment){"a", needed->a};
     if (!tj_is_aligned(args->b, n, args->b_row_stride, matrices, args->b_batch_stride, needed->b))
         return (misalignment){"b", needed->b};
     if (!tj_is_aligned(args->b_scale, n, args->b_scale_row_stride, matrices, args->b_scale_batch_stride,
@@ -58,6 +67,9 @@ bool tj_product_gathers(const tilejit_plan *plan, const tilejit_gemm_args *args)
 static tilejit_status refuse_misaligned(const tilejit_plan *plan, const tj_tile *tile, misalignment found) {
 #define CAUSE "%s: a %s tile needs its address and strides to be multiples of %d bytes. Align them, or "
     const char *family = tj_family_name(tile->kernel);
+    if (plan->problem.batch_invariant)
+        return TJ_INVALID(CAUSE "prepare the weights: batch_invariant allows no other family.", found.array, family,
+                          found.needed);
     if (plan->fallback_missed)
         return TJ_INVALID(CAUSE "warm the cache, which lacks the kernel for other operands.", found.array, family,
                           found.needed);
@@ -73,7 +85,9 @@ static int bias_type_of(tilejit_format format) {
 
 tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, const tj_method *method,
                                const tilejit_gemm_args *args) {
-    const int64_t split = tj_max(tile->split, 1), steps = tj_ceil_div(problem->k, method->split_step);
+    const int split = (int)tj_max(tile->split, 1);
+    const int64_t k = problem->batch_invariant && split > 1 ? split * tj_invariant_part(problem, split) : problem->k;
+    const int64_t steps = tj_ceil_div(k, method->split_step);
     return (tj_product){
         .a = {args->a, args->a_scale, args->a_row_stride, args->a_batch_stride, args->a_scale_row_stride,
               args->a_scale_batch_stride},
@@ -93,7 +107,7 @@ tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, c
         .matrices = (int)tj_b_matrices(problem),
         .tiles_m = (int)tj_tiles_along_m(problem, tile, args->m),
         .tiles_n = (int)tj_ceil_div(problem->n, tile->block_n),
-        .split = (int)split,
+        .split = split,
         .steps = (int)(steps / split),
         .longer_ranks = (int)(steps % split),
         .bias_type = bias_type_of(args->bias_format),
@@ -104,6 +118,10 @@ tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, c
         .b_zeros = {args->b_zero, args->b_zero_row_stride, args->b_zero_batch_stride},
         .a_scale_column_stride = args->a_scale_column_stride,
         .group_size = (int)problem->group_size,
+        .counts = args->counts,
+        .residual = args->residual,
+        .residual_row_stride = args->residual_row_stride,
+        .residual_matrix_stride = args->residual_batch_stride,
     };
 }
 
@@ -143,16 +161,26 @@ static tilejit_status quantize_a(const gemm_call *call, tj_product *product) {
         product->computed_global = quantize.global_scale_out;
         product->scale_ub = args->scale_ub;
     }
+    if (follows_another_rung(call)) return TILEJIT_OK;
+    quantize.valid_rows = args->counts;
     return tj_launch_quantizer(call->plan->context, call->loaded, TJ_STEP_QUANTIZE, &quantizer, &quantize,
                                args->offsets ? args->offsets + call->problem->groups : NULL, call->stream);
 }
 
 static tilejit_status launch_step(const tj_product_call *product_call, tj_step step, tj_grid grid, void **parameters) {
     const gemm_call *call = product_call->runtime;
+    if (step != TJ_STEP_MAIN && follows_another_rung(call)) return TILEJIT_OK;
     return tj_launch(call->plan->context, call->loaded, step, grid, parameters, call->stream);
 }
 
-static tilejit_status launch_all(gemm_call *call) {
+static void set_range_of_counts(const gemm_call *call, tj_product *product) {
+    const int64_t matrices = call->problem->batch;
+    product->least_rows = (unsigned)(call->mean_above * matrices + 1);
+    product->most_rows = (unsigned)(call->mean_last * matrices);
+    product->tiles_m = (int)tj_tiles_along_m(call->problem, &call->loaded->recipe.tile, call->mean_last);
+}
+
+static tilejit_status launch_recipe(gemm_call *call) {
     const tj_problem *problem = call->problem;
     const tj_recipe *recipe = &call->loaded->recipe;
     call->workspace = tj_workspace_of(problem, &recipe->tile, call->args.m);
@@ -170,6 +198,7 @@ static tilejit_status launch_all(gemm_call *call) {
                                     .runtime = call};
     if (tj_is_whole_workspace(call->workspace, call->args.workspace, call->args.workspace_bytes))
         product_call.spare = in_workspace(call, call->workspace.spare);
+    if (problem->masked) set_range_of_counts(call, &product_call.product);
     product_call.product.sources = call->setting.sources;
     product_call.product.offsets_settled = call->setting.offsets_settled;
     product_call.product.settled |= call->setting.offsets_settled;
@@ -179,18 +208,70 @@ static tilejit_status launch_all(gemm_call *call) {
     return tj_family_of(&recipe->tile)->launch(&product_call);
 }
 
+/* The host does not know a masked product's counts. So every rung up to that of m is launched, and each tests them. */
+static tilejit_status launch_rungs(gemm_call *call) {
+    const tj_plan_rung *last = tj_plan_rung_for(call->plan, call->args.m);
+    if (call->problem->masked && call->loaded == &last->loaded) {
+        for (const tj_plan_rung *rung = call->plan->rungs; rung < last; rung++) {
+            call->loaded = &rung->loaded;
+            call->mean_last = rung->m_last;
+            TJ_TRY(launch_recipe(call));
+            call->mean_above = rung->m_last;
+            call->setting.offsets_settled = true;
+        }
+        call->loaded = &last->loaded;
+    }
+    call->mean_last = call->args.m;
+    return launch_recipe(call);
+}
+
+/* ---- Misaligned arrays ---- */
+
+/* Points the call's a at the place for an aligned copy, which follows all that the tile needs. */
+static tilejit_status make_room_for_a(gemm_call *call) {
+    tilejit_gemm_args *args = &call->args;
+    const int64_t copy_bytes = tj_realigning_workspace(call->problem, args->m);
+    const int64_t offset = tj_recipe_workspace(call->problem, &call->loaded->recipe, args->m);
+    if (!tj_is_whole_workspace((tj_workspace){.bytes = offset + copy_bytes}, args->workspace, args->workspace_bytes))
+        return TJ_INVALID(
+            "a: batch_invariant copies an a whose address or strides are not multiples of %d bytes. Align "
+            "them, or give an aligned workspace of %" PRId64 " bytes.",
+            call->loaded->recipe.method.alignments.a, offset + copy_bytes);
+    args->a = in_workspace(call, offset);
+    args->a_row_stride = tj_realigned_row_bytes(call->problem);
+    args->a_batch_stride = args->m * args->a_row_stride;
+    return TILEJIT_OK;
+}
+
+static tilejit_status copy_a(const gemm_call *call, tj_operand from) {
+    unsigned rows = (unsigned)call->args.m, row_bytes = (unsigned)tj_row_bytes(call->problem->a, call->problem->k);
+    return tj_launch(call->plan->context, call->loaded, TJ_STEP_REALIGN,
+                     (tj_grid){.blocks = call->args.m * call->problem->batch},
+                     (void *[]){&from, &rows, &row_bytes, (void *)&call->args.a}, call->stream);
+}
+
+static tilejit_status launch_all(gemm_call *call) {
+    const tj_recipe *recipe = &call->loaded->recipe;
+    const tj_operand given_a = {
+        .elements = call->args.a, .row_stride = call->args.a_row_stride, .matrix_stride = call->args.a_batch_stride};
+    const bool copies_a =
+        tj_recipe_has(recipe, TJ_STEP_REALIGN) && !is_a_readable(call->problem, &recipe->method, &call->args);
+    if (copies_a) TJ_TRY(make_room_for_a(call));
+
+    const misalignment misaligned = find_misaligned(call->problem, &recipe->method, &call->args);
+    if (misaligned.array && !call->plan->has_fallback) return refuse_misaligned(call->plan, &recipe->tile, misaligned);
+    if (misaligned.array) call->loaded = &call->plan->fallback;
+    if (copies_a) TJ_TRY(copy_a(call, given_a));
+    return launch_rungs(call);
+}
+
 tilejit_status tj_execute_product(const tilejit_plan *plan, const tilejit_gemm_args *args, tj_product_setting setting,
                                   void *stream) {
     gemm_call call = {.plan = plan, .problem = &plan->problem, .setting = setting, .stream = stream};
     TJ_TRY(tj_gemm_arguments(call.problem, args, &call.args));
-    const tj_loaded_recipe *loaded = NULL;
-    TJ_TRY(tj_execute_begin(plan, TJ_OP_GEMM, call.args.m, call.args.workspace, call.args.workspace_bytes, &loaded));
-    if (!loaded || call.problem->n == 0) return TILEJIT_OK;
-
-    const tj_recipe *recipe = &loaded->recipe;
-    const misalignment misaligned = find_misaligned(call.problem, &recipe->method, &call.args);
-    if (misaligned.array && !plan->has_fallback) return refuse_misaligned(plan, &recipe->tile, misaligned);
-    call.loaded = misaligned.array ? &plan->fallback : loaded;
+    TJ_TRY(
+        tj_execute_begin(plan, TJ_OP_GEMM, call.args.m, call.args.workspace, call.args.workspace_bytes, &call.loaded));
+    if (!call.loaded || call.problem->n == 0) return TILEJIT_OK;
 
     bool pushed = false;
     TJ_TRY(tj_context_enter(plan->context, &pushed));

@@ -20,6 +20,8 @@ static tj_moe_parameters parameters_of(const tj_problem *layer, const tilejit_mo
         .id_row_stride = args->topk_ids_row_stride,
         .weight_row_stride = args->topk_weights_row_stride,
         .out_stride = args->out_row_stride,
+        .residual = args->residual,
+        .residual_stride = args->residual_row_stride,
         .offsets = (int *)(base + workspace.offsets),
         .rows = (int *)(base + workspace.rows),
         .sources = (int *)(base + workspace.sources),

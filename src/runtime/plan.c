@@ -1,5 +1,6 @@
 #include "runtime/plan.h"
 
+#include "codegen/one_method.h"
 #include "codegen/prepare.h"
 #include "codegen/problem_keys.h"
 #include "support/log.h"
@@ -68,7 +69,8 @@ static tilejit_status substitute(tilejit_plan *plan, const tj_plan_request *requ
     problem.m_first = problem.m = rung->m_last;
     tj_tiles ranked = {0};
     tilejit_status status = tj_rank_tiles(&problem, gpu, NULL, &ranked);
-    if (status == TILEJIT_OK && plan->has_fallback) status = tj_tiles_add(&ranked, &plan->fallback.recipe.tile);
+    if (status == TILEJIT_OK && plan->has_fallback && !tj_needs_one_method(&problem))
+        status = tj_tiles_add(&ranked, &plan->fallback.recipe.tile);
     if (status == TILEJIT_OK) status = TILEJIT_ERROR_NOT_CACHED;
     for (int i = 0; i < ranked.count && status == TILEJIT_ERROR_NOT_CACHED; i++) {
         const int64_t workspace = tj_workspace_of(&problem, &ranked.tiles[i], problem.m).bytes;
@@ -199,6 +201,9 @@ static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
     if (tj_is_miss(status)) status = take_former_choices(plan, request, status);
     TJ_TRY(tj_is_miss(status) && !request->tile ? stand_in(plan, request, status) : status);
 
+    /* A layer aligns the tokens of its products itself. */
+    plan->asks_room_to_realign =
+        tj_recipe_has(&plan->rungs[0].loaded.recipe, TJ_STEP_REALIGN) && !request->layer && !request->max_workspace;
     int64_t workspace = 0;
     for (tj_plan_rung *rung = plan->rungs; rung < plan->rungs + plan->count; rung++) {
         rung->workspace_below = workspace;
@@ -279,11 +284,21 @@ int64_t tj_projections_workspace(const tilejit_plan *plan, int64_t m) {
                   (int64_t)tilejit_plan_workspace(plan->projections[TJ_DOWN], m * plan->problem.top_k));
 }
 
+int64_t tj_realigning_workspace(const tj_problem *problem, int64_t m) {
+    int64_t bytes = 0;
+    const bool fits = tj_multiply(m * problem->batch, tj_realigned_row_bytes(problem), &bytes);
+    return fits ? tj_min(bytes, INT64_MAX / 4) : INT64_MAX / 4;
+}
+
 size_t tilejit_plan_workspace(const tilejit_plan *plan, int64_t m) {
     if (!plan || !plan->count || m <= 0) return 0;
     m = tj_max(tj_min(m, plan->problem.m), plan->problem.m_first);
     const tj_plan_rung *rung = tj_plan_rung_for(plan, m);
-    const int64_t own = tj_max(rung->workspace_below, tj_recipe_workspace(&plan->problem, &rung->loaded.recipe, m));
+    int64_t own = tj_max(rung->workspace_below, tj_recipe_workspace(&plan->problem, &rung->loaded.recipe, m));
+    /* A masked call launches the rungs below too. */
+    for (const tj_plan_rung *below = plan->rungs; plan->problem.masked && below < rung; below++)
+        own = tj_max(own, tj_recipe_workspace(&plan->problem, &below->loaded.recipe, m));
+    if (plan->asks_room_to_realign) own += tj_realigning_workspace(&plan->problem, m);
     return (size_t)(own + tj_projections_workspace(plan, m));
 }
 

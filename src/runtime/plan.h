@@ -23,6 +23,7 @@ struct tilejit_plan {
     tj_problem problem;
     tj_plan_rung *rungs;
     int count;
+    bool asks_room_to_realign; /* its workspace also has room for a copy of a misaligned a */
     bool has_fallback;
     bool fallback_missed;                           /* it would have one, were that cached */
     tj_loaded_recipe fallback;                      /* a plan that prepares has this alone, and no rungs */
@@ -46,6 +47,9 @@ tilejit_status tj_plan_create(tilejit_context *context, const tj_problem *proble
 
 /* The workspace that an expert layer's products take in turn, after the layer's own; 0 for other plans. */
 int64_t tj_projections_workspace(const tilejit_plan *plan, int64_t m);
+
+/* That room, which follows the tile's own workspace. */
+int64_t tj_realigning_workspace(const tj_problem *problem, int64_t m);
 
 /* NULL if the plan does not cover `m`. */
 const tj_plan_rung *tj_plan_rung_for(const tilejit_plan *plan, int64_t m);

@@ -82,8 +82,10 @@ tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_load
                             &parameters, stream));
     }
     if (!tj_recipe_has(&loaded->recipe, step)) return TILEJIT_OK;
+    const int64_t most_blocks =
+        quantizer->masked ? tj_masked_blocks(tj_context_sms(context), &kernels[step]) : INT32_MAX;
     return launch_tiles(context, loaded, step, tj_quantize_tile_counts(quantizer, &kernels[step].tile, args->m),
-                        INT32_MAX, &parameters, stream);
+                        most_blocks, &parameters, stream);
 }
 
 static tilejit_status execute(const tilejit_plan *plan, tj_op op, const tilejit_quantize_args *given, void *stream) {

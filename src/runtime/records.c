@@ -33,6 +33,7 @@ static tj_problem with_shape(const tj_problem *problem, int64_t m, int64_t n, in
     shaped.m_first = shaped.m = m;
     shaped.n = n;
     shaped.k = k;
+    shaped.residual = false; /* it does not change which tile is best */
     shaped.original_scales = TILEJIT_SCALES_ROWS;
     shaped.original_layout = TILEJIT_WEIGHTS_NK;
     return shaped;

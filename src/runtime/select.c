@@ -254,6 +254,25 @@ static tilejit_status select_by_ranges(const tj_selector *selector, const tj_pro
     return status;
 }
 
+/* Only the device knows the counts of masked matrices, so a call launches the rung of each mean count that its m
+ * allows. All but one find nothing to do, but each takes a little time, and so the ranges are few. */
+static tilejit_status select_for_masked(const tj_selector *selector, const tj_problem *problem, int64_t last,
+                                        tj_selection *selection) {
+    static const struct {
+        int64_t last, typical;
+    } ranges[] = {{16, 16}, {32, 32}, {64, 64}, {128, 128}, {TJ_MAX_DIMENSION, 1024}};
+    candidates legal = {0};
+    tilejit_status status = TILEJIT_OK;
+    for (int i = 0; status == TILEJIT_OK && (i == 0 || ranges[i - 1].last < last); i++) {
+        const tj_problem typical = tj_problem_at(problem, ranges[i].typical);
+        tj_tile tile = tj_tile_unset();
+        status = usual_tile(selector, &typical, &legal, last, &tile);
+        if (status == TILEJIT_OK) status = add_rung(selection, tj_min(ranges[i].last, last), &tile);
+    }
+    tj_tiles_free(&legal.tiles);
+    return status;
+}
+
 static tilejit_status select_one(const tj_selector *selector, const tj_problem *problem, tj_tile tile, int64_t last,
                                  tj_selection *selection) {
     if (!is_under_cap(selector, problem, &tile, last)) return refuse_workspace(selector, last);
@@ -282,16 +301,19 @@ static tilejit_status select_all(const tj_selector *selector, const tj_problem *
         return select_one(selector, problem, tile, last, selection);
     }
 
-    TJ_TRY(select_by_ranges(selector, problem, last, selection));
+    TJ_TRY((problem->masked ? select_for_masked : select_by_ranges)(selector, problem, last, selection));
     for (int i = 0; selector->gathers && i < selection->count; i++)
         tj_gather_if_possible(problem, selector->gpu, &selection->rungs[i].tile);
     if (tj_is_quantizer(problem)) return TILEJIT_OK; /* it takes any pointer itself */
+    if (problem->batch_invariant) return TILEJIT_OK; /* another family would give other bits */
 
     /* One fallback serves every shape. */
+    tj_problem unmasked = *problem;
+    unmasked.masked = false;
     selection->has_fallback = true;
     selection->fallback = tj_tile_unset();
     selection->fallback.kernel = TJ_GENERAL_FAMILY;
-    return tj_tile_resolve(problem, selector->gpu, NULL, &selection->fallback);
+    return tj_tile_resolve(&unmasked, selector->gpu, NULL, &selection->fallback);
 }
 
 tilejit_status tj_select(const tj_selector *selector, const tj_problem *problem, tj_selection *selection) {

@@ -5,7 +5,8 @@
 #include "codegen/space.h"
 #include "runtime/records.h"
 
-/* A run of M, from the rung before it up to m_last, and the tile that serves it. */
+/* A run of M, from the rung before it up to m_last, and the tile that serves it. For a masked product they are mean
+ * counts, and start at 1. */
 typedef struct tj_rung {
     int64_t m_last;
     tj_tile tile;
@@ -16,7 +17,7 @@ typedef struct tj_selection {
     tj_rung *rungs;
     int count, capacity;
     bool has_fallback;
-    tj_tile fallback; /* takes any pointer and stride; an explicit tile has none */
+    tj_tile fallback; /* takes any pointer and stride; an explicit tile has none, nor has a batch-invariant product */
 } tj_selection;
 
 typedef struct tj_selector {

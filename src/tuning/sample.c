@@ -125,7 +125,7 @@ static tilejit_status expect_outputs_with(tj_sample *sample, int64_t step, row a
     tj_problem single = *problem;
     single.m_first = single.m = single.batch = 1;
     single.n = tj_columns_per_output(problem->epilogue);
-    single.groups = single.prepare = 0;
+    single.groups = single.masked = single.prepare = 0;
     single.a_scales = single.b_scales = TILEJIT_SCALES_ROWS;
     single.b_layout = TILEJIT_WEIGHTS_NK;
     const tj_format *format = &tj_formats[problem->b];

@@ -27,7 +27,7 @@ typedef struct placed_operand {
 /* What the device reads besides the operands. */
 typedef struct constants {
     float a_global_scale, b_global_scale;
-    int32_t offsets[TJ_MAX_GROUPS + 1];
+    int32_t offsets[TJ_MAX_GROUPS + 1], counts[TJ_MAX_GROUPS];
 } constants;
 
 struct tj_trial {
@@ -40,6 +40,7 @@ struct tj_trial {
     int64_t bytes;
     placed_operand a, b, down;
     array constants, choices, out, out_scales;
+    array residual; /* of zeros, which cost what any values do */
 
     CUdeviceptr workspace;
     size_t workspace_bytes;
@@ -151,9 +152,14 @@ static tilejit_status set_up(tj_trial *trial) {
     trial->constants = place(trial, sizeof(constants), 1);
     trial->out = place(trial, operands->out_bytes, 1);
     trial->out_scales = place(trial, operands->out_scale_bytes, 1);
+    trial->residual = place(trial, operands->problem.residual ? operands->out_bytes : 0, 1);
     TJ_TRY(TJ_CUDA(cuMemAlloc, &trial->memory, (size_t)trial->bytes));
+    if (operands->problem.residual)
+        TJ_TRY(TJ_CUDA(cuMemsetD8Async, address_of(trial, trial->residual, 0), 0, (size_t)operands->out_bytes,
+                       trial->rig->stream));
 
     constants values = {.a_global_scale = operands->a.global_scale, .b_global_scale = operands->b.global_scale};
+    for (int i = 0; i < TJ_MAX_GROUPS; ++i) values.counts[i] = (int32_t)operands->problem.m; /* full matrices */
     memcpy(values.offsets, operands->offsets, sizeof values.offsets);
     TJ_TRY(
         TJ_CUDA(cuMemcpyHtoDAsync, address_of(trial, trial->constants, 0), &values, sizeof values, trial->rig->stream));
@@ -207,6 +213,8 @@ static tilejit_gemm_args product_arguments(const tj_trial *trial, const placed_o
         .b_zero = pointer_to(trial, b->zeros, copy),
         .b_global_scale = constant_if(trial, operands->b.global_scale > 0, offsetof(constants, b_global_scale)),
         .offsets = constant_if(trial, operands->problem.groups > 0, offsetof(constants, offsets)),
+        .residual = pointer_to(trial, trial->residual, 0),
+        .counts = constant_if(trial, operands->problem.masked, offsetof(constants, counts)),
         .out = pointer_to(trial, trial->out, 0),
         .workspace = tj_device_pointer(trial->workspace),
         .workspace_bytes = trial->workspace_bytes,

@@ -1,5 +1,5 @@
-// The last kernel of an expert layer: each token's weighted sum of its choices' rows. One thread adds all the terms of
-// a column, in the order of the choices, so every run gives the same bits.
+// The last kernel of an expert layer: each token's weighted sum of its choices' rows, and then its residual. One thread
+// adds all the terms of a column, in the order of the choices, so every run gives the same bits.
 #include "config.cuh"
 
 #include "moe/choices.cuh"
@@ -43,6 +43,17 @@ INLINE void add(const uint4 *column, u32 pieces, Choice held, int first, float (
     }
 }
 
+INLINE Piece load_piece(const u8 *from) {
+    Piece piece;
+    if (u64(from) % TJ_MOE_PIECE == 0) {
+        piece.whole = *reinterpret_cast<const uint4 *>(from);
+    } else {
+#pragma unroll
+        for (int i = 0; i < COLUMNS; ++i) piece.values[i] = reinterpret_cast<const Out::Stored *>(from)[i];
+    }
+    return piece;
+}
+
 template <class T = Out>
 INLINE void store(u8 *to, const float (&sums)[COLUMNS]) {
     Piece piece;
@@ -75,5 +86,11 @@ extern "C" __global__ __launch_bounds__(THREADS, 8) void tilejit_combine(const _
 #pragma unroll 1
         for (int lane = 0; lane < min(p.top_k - j, 32u); lane += BATCH) add(column, pieces, held, lane, sums);
     }
-    if (piece < pieces) store(p.out + token * p.out_stride + u64(piece) * TJ_MOE_PIECE, sums);
+    if (piece >= pieces) return;
+    if (p.residual) {
+        const Piece residual = load_piece(p.residual + token * p.residual_stride + u64(piece) * TJ_MOE_PIECE);
+#pragma unroll
+        for (int c = 0; c < COLUMNS; ++c) sums[c] += Out::to_float(residual.values[c]);
+    }
+    store(p.out + token * p.out_stride + u64(piece) * TJ_MOE_PIECE, sums);
 }

@@ -53,5 +53,6 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void tilejit_few_down(const 
     float sum = 0;
 #pragma unroll 4
     for (u32 i = 0; i < layer.top_k; ++i) sum = __fmaf_rn(weights[i], terms[i][threadIdx.x], sum);
+    if (layer.residual) sum += load_one(layer.residual + token * layer.residual_stride + u64(column) * OUT_BYTES);
     store_one(layer.out + token * layer.out_stride + u64(column) * OUT_BYTES, sum);
 }

@@ -8,7 +8,8 @@ enum { TJ_WEIGHTS_F32, TJ_WEIGHTS_BF16, TJ_WEIGHTS_F16 };
 typedef struct tj_moe_parameters {
     const unsigned char *tokens, *ids, *weights;
     unsigned char *out;
-    long long token_stride, id_row_stride, weight_row_stride, out_stride;
+    const unsigned char *residual; /* like `out`, which it may be; null for none */
+    long long token_stride, id_row_stride, weight_row_stride, out_stride, residual_stride;
 
     int *offsets;        /* of each expert's rows */
     int *rows;           /* of each choice, or -1 */

@@ -1,4 +1,4 @@
-// From fp32 sums to the output: global scales, bias, activation and rounding.
+// From fp32 sums to the output: global scales, bias, activation, residual and rounding.
 //
 // The tensor cores give a thread two of b's rows. Kernels choose these to be a pair: two neighbouring columns of the
 // output, which make one store, or the gate and the up of one column, which meet without leaving the thread.
@@ -63,27 +63,34 @@ INLINE void store_one(u8 *to, float value) {
         *reinterpret_cast<u16 *>(to) = T::pack(value, 0);
 }
 
-// A gated activation waits until the pair is stored.
+INLINE float load_one(const u8 *from) { return Out::to_float(*reinterpret_cast<const Out::Stored *>(from)); }
+
+// A gated pair has one result, which is the first.
 template <class E = Epilogue>
-INLINE float activate_if_ungated(float x) {
+INLINE float2 activate_pair(const Product &p, float left, float right) {
     if constexpr (E::GATED)
-        return x;
+        return {E::activate(p, left, right), 0};
     else
-        return E::activate(x);
+        return {E::activate(left), E::activate(right)};
 }
 
 // What a pair leaves in a row of the output.
 enum : int { OUT_BYTES = Out::BITS / 8, PAIR_BYTES = Epilogue::GATED ? OUT_BYTES : 2 * OUT_BYTES };
 
 // `to` is aligned to PAIR_BYTES.
-template <class T = Out, class E = Epilogue>
-INLINE void store_pair(const Product &p, u8 *to, float2 x) {
-    if constexpr (E::GATED)
-        store_one(to, E::activate(p, x.x, x.y));
+template <class T = Out>
+INLINE void store_pair(u8 *to, float2 x) {
+    if constexpr (Epilogue::GATED)
+        store_one(to, x.x);
     else if constexpr (T::BITS == 32)
         *reinterpret_cast<float2 *>(to) = x;
     else
         *reinterpret_cast<u32 *>(to) = T::pack(x.x, x.y);
+}
+
+// In the first row of the tile's matrix.
+INLINE const u8 *residual_of(const Product &p, const Tile &tile, int pair) {
+    return p.residual + tile.a_matrix * p.residual_matrix_stride + i64(pair) * PAIR_BYTES;
 }
 
 // A thread's pair of columns. For each run of 8 tokens the tensor cores give it four sums: the first row's for two
@@ -99,7 +106,7 @@ class PairOutput {
         for (int half = 0; half < 2; ++half) columns[half] = Column(p, tile.b_matrix, weight_row(p, tile, index, half));
     }
 
-    // Both columns of each of the thread's tokens, before a gated activation. A warp calls this together.
+    // The pair's results for each of the thread's tokens, ready to be rounded. A warp calls this together.
     template <int COUNT>
     INLINE void finish(const Product &p, const Tile &tile, const float (&sums)[COUNT], float gain,
                        float2 (&results)[COUNT / 2], int first_run = 0, int run_step = 1) const {
@@ -114,10 +121,11 @@ class PairOutput {
         for (int i = 0; i < COUNT / 2; ++i) {
             float factor = factors[i / 8];
             if constexpr (A::ROW_SCALE) factor = __shfl_sync(~0u, factor, i / 2 % 4 * 8 + lane_index() % 4 * 2 + i % 2);
-            results[i] = {
-                activate_if_ungated(__fmaf_rn(sums[i / 2 * 4 + i % 2] * factor, left.scale, left.bias)),
-                activate_if_ungated(__fmaf_rn(sums[i / 2 * 4 + i % 2 + 2] * factor, right.scale, right.bias))};
+            results[i] = activate_pair(p, __fmaf_rn(sums[i / 2 * 4 + i % 2] * factor, left.scale, left.bias),
+                                       __fmaf_rn(sums[i / 2 * 4 + i % 2 + 2] * factor, right.scale, right.bias));
         }
+        if constexpr (RESIDUAL)
+            if (p.residual) add_residual(p, tile, results, first_run, run_step);
     }
 
     // A warp calls this together, and takes every branch together: otherwise ptxas gives up uniform registers in a loop
@@ -137,7 +145,7 @@ class PairOutput {
         if (Epilogue::GATED ||
             __all_sync(~0u, (whole || tokens <= 0) && (u64(out) | p.out_row_stride) % PAIR_BYTES == 0)) {
             for_each_token(out, p.out_row_stride, 8 * run_step, foreign, tokens, results,
-                           [&p](u8 *to, float2 x) { store_pair(p, to, x); });
+                           [](u8 *to, float2 x) { store_pair(to, x); });
         } else {
             for_each_token(out, p.out_row_stride, 8 * run_step, foreign, tokens, results, [whole](u8 *to, float2 x) {
                 store_one(to, x.x);
@@ -158,9 +166,28 @@ class PairOutput {
         stride = opaque(stride);
 #pragma unroll
         for (int i = 0; i < COUNT; ++i) {
-            if (const int token = i / 2 * step + i % 2; token < tokens && (!GROUPED || token >= foreign))
+            if (const int token = i / 2 * step + i % 2; token < tokens && (!PACKED || token >= foreign))
                 write(out, results[i]);
             out += i % 2 ? (step - 1) * stride : stride;
+        }
+    }
+
+    // A thread loads all its share before it stores any, so the loads overlap even where the residual is the output.
+    // Past the tile's tokens and past N it loads the last again.
+    template <int COUNT>
+    INLINE void add_residual(const Product &p, const Tile &tile, float2 (&results)[COUNT], int first_run,
+                             int run_step) const {
+        const u8 *left = residual_of(p, tile, min(pair, (p.n - 1) / 2));
+        const u32 to_right = 2 * pair + 1 < p.n ? OUT_BYTES : 0;
+        const int first = tile.first_token + 8 * first_run + opaque(lane_index()) % 4 * 2;
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) {
+            // Leaving early also keeps ptxas from putting more loads in flight than there are registers.
+            if (i > 0 && i % 8 == 0 && 8 * (first_run + i / 2 * run_step) >= opaque(tile.tokens)) return;
+            const u32 token = min(first + i / 2 * 8 * run_step + i % 2, tile.first_token + tile.tokens - 1);
+            const u8 *from = left + token * p.residual_row_stride;
+            results[i].x = __fadd_rn(results[i].x, load_one(from));
+            if constexpr (!Epilogue::GATED) results[i].y = __fadd_rn(results[i].y, load_one(from + to_right));
         }
     }
 
@@ -171,6 +198,17 @@ class PairOutput {
         return MatrixA(p.a, tile.a_matrix).row_scale(row_of_token(p, tile.first_token + token));
     }
 };
+
+// The computing warps ask for a tile's residual before their main loop, so that it is in the L2 afterwards.
+INLINE void prefetch_residual(const Product &p, const Tile &tile) {
+    if (!RESIDUAL || !p.residual) return;
+    constexpr int LINE = 128, LINES = ceil_div(BLOCK_N / 2 * PAIR_BYTES, LINE); // to a token
+#pragma unroll 1
+    for (int i = opaque(threadIdx.x); i < tile.tokens * LINES; i += 32 * WARPS) {
+        const int pair = min(tile.first_pair + i % LINES * (LINE / PAIR_BYTES), (p.n - 1) / 2);
+        prefetch_to_l2(residual_of(p, tile, pair) + (tile.first_token + i / LINES) * p.residual_row_stride);
+    }
+}
 
 // A thread's pairs are eight apart, from the tile's pair `first` on.
 template <int COUNT>

@@ -122,7 +122,12 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_gemv(con
     float sum = 0;
 #pragma unroll
     for (const float part : partial[threadIdx.x]) sum += part;
-    u8 *const out = p.out + index * p.out_matrix_stride + result_row * (A_IS_VECTOR ? OUT_BYTES : p.out_row_stride);
+    const auto offset = [&](i64 matrix_stride, i64 row_stride) {
+        return index * matrix_stride + result_row * (A_IS_VECTOR ? OUT_BYTES : row_stride);
+    };
     const Column::Terms terms = column.terms(p);
-    store_one(out, __fmaf_rn(sum * terms.a_global, terms.scale, terms.bias));
+    float result = __fmaf_rn(sum * terms.a_global, terms.scale, terms.bias);
+    if (RESIDUAL && p.residual)
+        result += load_one(p.residual + offset(p.residual_matrix_stride, p.residual_row_stride));
+    store_one(p.out + offset(p.out_matrix_stride, p.out_row_stride), result);
 }

@@ -58,8 +58,14 @@ typedef struct tj_product {
     tj_per_column b_zeros;           /* a row of zero points for each row of b, in the layout of its scales */
     long long a_scale_column_stride; /* of block scales in fp32 */
     int group_size;                  /* of b, if its format has one */
+    const unsigned char *residual;   /* with RESIDUAL: like `out`, which it may be; null for none */
+    long long residual_row_stride, residual_matrix_stride;
+
+    /* With MASKED. The launch does nothing unless the rows of all matrices together are within its range. */
+    const int *counts;
+    unsigned least_rows, most_rows;
 
     /* Within an expert layer. */
     const int *sources;  /* for a tile that gathers: the row of a that each token is; null for its own */
-    int offsets_settled; /* they too may be read before earlier kernels end */
+    int offsets_settled; /* they, or the counts, may also be read before earlier kernels end */
 } tj_product;

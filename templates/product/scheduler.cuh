@@ -5,6 +5,10 @@
 #include "ptx/cluster.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/sync.cuh"
+#include "quantize/masked.cuh"
+
+// The groups of a GROUPED product are PACKED into one matrix of a, or each has its own, MASKED by a count of rows.
+enum : bool { PACKED = GROUPED && !MASKED };
 
 struct Tile {
     int a_matrix, b_matrix;
@@ -13,11 +17,11 @@ struct Tile {
     int first_pair; // see epilogue.cuh
 };
 
-// A grouped product can do nothing until it has its offsets. Settled ones were written by a kernel that has ended, but
-// so lately that the L1 may still hold what they were before. A fence drops that.
+// A grouped product can do nothing until it has its offsets or counts. Settled ones were written by a kernel that has
+// ended, but so lately that the L1 may still hold what they were before. A fence drops that.
 INLINE void wait_for_offsets(const Product &p) {
     if constexpr (!GROUPED) return;
-    if (8 * threadIdx.x <= p.matrices) prefetch_to_l2(p.offsets + 8 * threadIdx.x);
+    if (8 * threadIdx.x < p.matrices + PACKED) prefetch_to_l2((MASKED ? p.counts : p.offsets) + 8 * threadIdx.x);
     if (p.offsets_settled)
         __threadfence();
     else
@@ -37,6 +41,7 @@ class Scheduler {
                 tiles = add(tiles, tiles_of(lane_index() * groups_per_lane() + i));
             tiles_through_lane = running_sum(tiles);
             tiles_m = __shfl_sync(~0u, tiles_through_lane, 31);
+            if (MASKED && !is_own_range()) tiles_m = 0;
         }
     }
 
@@ -68,6 +73,7 @@ class Scheduler {
         int2 rows = {0, p.m};
         if constexpr (GROUPED) {
             tile.b_matrix = find_group(tile_m);
+            if constexpr (MASKED) tile.a_matrix = tile.b_matrix;
             rows = rows_of(tile.b_matrix);
         }
         tile.first_token = rows.x + tile_m * BLOCK_M;
@@ -88,8 +94,18 @@ class Scheduler {
 
     // Clamping keeps offsets that decrease or pass M inside the buffers.
     INLINE int2 rows_of(int group) const {
+        if constexpr (MASKED) return {0, int(counted_rows(p.counts, group, p.m))};
         const int begin = min(max(p.offsets[group], 0), p.m);
         return {begin, min(max(p.offsets[group + 1], begin), p.m)};
+    }
+
+    // Whether this launch is the one for the masked product's counts.
+    INLINE bool is_own_range() const {
+        u32 rows = 0;
+#pragma unroll 1
+        for (int group = lane_index(); group < p.matrices; group += 32) rows += rows_of(group).y;
+        rows = __reduce_add_sync(~0u, rows);
+        return rows >= p.least_rows && rows <= p.most_rows;
     }
 
     INLINE u32 tiles_of(int group) const {
@@ -98,7 +114,7 @@ class Scheduler {
         return ceil_div(rows.y - rows.x, BLOCK_M);
     }
 
-    // Only such offsets can reach the bound.
+    // Only such offsets, or counts that are another launch's, can reach the bound.
     INLINE u32 add(u32 a, u32 b) const { return min(a + b, u32(p.tiles_m)); }
 
     INLINE u32 running_sum(u32 tiles) const {

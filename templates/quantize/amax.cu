@@ -32,9 +32,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) tilejit_a
     u32 largest = 0;
 #pragma unroll 1
     for (u32 tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+        if (MASKED && !has_valid_rows(p, tile)) continue;
         const Pieces pieces(p, tile);
         u32 words[Pieces::COUNT * Pieces::WORDS];
-        pieces.read<false>(rows, words);
+        pieces.read<false>(MASKED ? valid_rows_of(p, pieces.matrix) : rows, words);
 #pragma unroll
         for (int i = 0; i < Pieces::COUNT; ++i) largest = max(largest, finite_amax<To>(words + i * Pieces::WORDS));
     }

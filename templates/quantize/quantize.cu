@@ -2,18 +2,12 @@
 // then encodes them from registers.
 #include "config.cuh"
 
+#include "quantize/masked.cuh"
 #include "quantize/quantize_tile.cuh"
 #include "quantize/to_fp8.cuh"
 #include "quantize/to_int4.cuh"
 
 // ---- A scale to a row ----
-
-INLINE u32 valid_rows_of(const Parameters &p, u32 matrix) {
-    if (!p.valid_rows) return p.m;
-    const i64 count = p.valid_rows_bytes == 8 ? static_cast<const i64 *>(p.valid_rows)[matrix]
-                                              : static_cast<const int *>(p.valid_rows)[matrix];
-    return min(max(count, 0LL), i64(p.m));
-}
 
 // LANES is a parameter so that nothing here is checked for a block format, whose tiles may have more rows than threads.
 template <class Format, int LANES = THREADS / BLOCK_M>
@@ -27,7 +21,7 @@ struct RowQuantizer {
     u32 valid_rows;
     float bound;
 
-    INLINE explicit RowQuantizer(const Parameters &parameters) : p(parameters), pieces(p, blockIdx.x) {}
+    INLINE RowQuantizer(const Parameters &parameters, u32 tile) : p(parameters), pieces(p, tile) {}
 
     // Stores the row's scale, and returns the multiplier of its elements. The whole block calls it.
     INLINE float finish_scale(u32 amax_of_thread) const {
@@ -132,11 +126,11 @@ INLINE void quantize_piece(const BlockQuantizer<Format, Rule> &quantizer, const 
 }
 
 template <class Format, int ELEMENTS = TJ_BLOCK_PIECE>
-INLINE void quantize_blocks(const Parameters &p) {
+INLINE void quantize_blocks(const Parameters &p, u32 tile) {
     static_assert(Format::BITS == 4 && Format::Scale::BITS == 8, "a piece is stored as 8 bytes, and a scale as one");
     using Pieces = Share<ELEMENTS>;
     using Quantizer = BlockQuantizer<Format, Rule>;
-    const Pieces pieces(p, blockIdx.x);
+    const Pieces pieces(p, tile);
     wait_for_earlier_kernels();
 
     if (p.vectors) {
@@ -158,18 +152,19 @@ INLINE void quantize_blocks(const Parameters &p) {
 
 // A template, so that only the branch that is taken is compiled.
 template <class Format>
-INLINE void quantize(const Parameters &p) {
+INLINE void quantize(const Parameters &p, u32 tile) {
     if constexpr (Format::ROW_SCALE)
-        RowQuantizer<Format>(p).run();
+        RowQuantizer<Format>(p, tile).run();
     else if constexpr (has_elements<Format, E4M3>)
-        quantize_to_fp8<Format>(p);
+        quantize_to_fp8<Format>(p, tile);
     else if constexpr (has_elements<Format, INT4>)
-        quantize_to_int4<Format>(p);
+        quantize_to_int4<Format>(p, tile);
     else
-        quantize_blocks<Format>(p);
+        quantize_blocks<Format>(p, tile);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) tilejit_quantize(const Parameters p) {
     let_next_kernel_start();
-    quantize<To>(p);
+    for_each_share(
+        p.tiles, [&](u32 tile) { return has_valid_rows(p, tile); }, [&](u32 tile) { quantize<To>(p, tile); });
 }

@@ -24,7 +24,7 @@ typedef struct tj_quantize_parameters {
     unsigned *partial_maxima; // TJ_AMAX_PARTIALS of them, where the global scale is computed
     const int *row_limit;     // the tensor amax skips rows from this one on
     const float *scale_ub;
-    const void *valid_rows;
+    const void *valid_rows;    // with MASKED, the product's counts
     const unsigned char *zero; // int4's zero points, which only dequantizing reads
     long long zero_row_stride, zero_batch_stride;
 

@@ -18,6 +18,18 @@ enum : int { RESIDENT_BLOCKS = THREADS < 64 ? 16 : RESIDENT_THREADS / THREADS };
 
 INLINE u32 divide(u32 n, tj_divisor divisor) { return u64(n) * divisor.multiplier >> divisor.shift; }
 
+INLINE u32 valid_rows_of(const Parameters &p, u32 matrix) {
+    if (!p.valid_rows) return p.m;
+    const i64 count = p.valid_rows_bytes == 8 ? static_cast<const i64 *>(p.valid_rows)[matrix]
+                                              : static_cast<const int *>(p.valid_rows)[matrix];
+    return min(max(count, 0LL), i64(p.m));
+}
+
+INLINE bool has_valid_rows(const Parameters &p, u32 tile) {
+    const u32 stripe = divide(tile, p.column_tiles), matrix = divide(stripe, p.row_tiles);
+    return (stripe - matrix * p.row_tiles.value) * BLOCK_M < valid_rows_of(p, matrix);
+}
+
 // The bits of one element of x, or of one scale.
 template <int BITS>
 struct Unsigned {

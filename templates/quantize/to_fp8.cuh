@@ -23,12 +23,12 @@ INLINE void store_16_codes(u8 *to, uint2 low, uint2 high) {
 }
 
 template <class Format, int ELEMENTS = TJ_BLOCK_PIECE>
-INLINE void quantize_to_fp8(const Parameters &p) {
+INLINE void quantize_to_fp8(const Parameters &p, u32 tile) {
     using Pieces = Share<ELEMENTS>;
     using Quantizer = Fp8Quantizer<Format, Rule>;
     constexpr bool ONE_BLOCK = Format::SCALE_ROWS > 1;
     static_assert(!ONE_BLOCK || (BLOCK_M == int(Format::SCALE_ROWS) && BLOCK_K == int(Format::BLOCK)));
-    const Pieces pieces(p, blockIdx.x);
+    const Pieces pieces(p, tile);
     wait_for_earlier_kernels();
 
     u32 words[Pieces::COUNT * Pieces::WORDS];

@@ -24,13 +24,13 @@ INLINE u32 encode_int4(const u32 *words, float scale) {
 
 // LANES threads lie along a row, and each TEAM of them takes a group at a time.
 template <class Format, int LANES = THREADS / BLOCK_M>
-INLINE void quantize_to_int4(const Parameters &p) {
+INLINE void quantize_to_int4(const Parameters &p, u32 tile) {
     using Pieces = Share<TJ_ROW_PIECE, LANES>;
     using Scale = typename Format::Scale;
     constexpr u32 TEAM = LANES < 4 ? LANES : 4, STEP = TEAM * TJ_ROW_PIECE;
     constexpr u32 NAN_SCALE = same_type<Scale, BF16> ? 0x7FC0 : 0x7E00;
     static_assert(Format::BLOCK % STEP == 0);
-    Pieces pieces(p, blockIdx.x);
+    Pieces pieces(p, tile);
     wait_for_earlier_kernels();
 
     const u32 size = p.group_size.value, groups = divide(p.k, p.group_size), member = threadIdx.x % TEAM;

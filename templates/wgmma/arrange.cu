@@ -4,14 +4,15 @@
 
 #include "product/tokens.cuh"
 #include "ptx/sync.cuh"
+#include "quantize/masked.cuh"
 #include "wgmma/transpose.cuh"
 
-// `arranged` holds packed matrices whose rows are padded with zeros to whole steps.
-extern "C" __global__ __launch_bounds__(THREADS) void tilejit_arrange(const __grid_constant__ Product p,
-                                                                      uint4 *arranged, u32 blocks_per_matrix) {
-    let_next_kernel_start();
-    const u32 per_row = 16 * ceil_div(p.k, 128), matrix = blockIdx.x / blocks_per_matrix;
-    const u64 index = u64(blockIdx.x % blocks_per_matrix) * THREADS + threadIdx.x;
+INLINE u32 octets_per_row(const Product &p) { return 16 * ceil_div(p.k, 128); }
+
+// The block takes share `share` of a matrix.
+INLINE void arrange(const Product &p, uint4 *arranged, u32 matrix, u32 share) {
+    const u32 per_row = octets_per_row(p);
+    const u64 index = u64(share) * THREADS + threadIdx.x;
     const u32 row = index / per_row, octet = index % per_row;
     wait_for_earlier_kernels();
     const TokenReader<> reader(p, matrix);
@@ -27,4 +28,16 @@ extern "C" __global__ __launch_bounds__(THREADS) void tilejit_arrange(const __gr
     transpose_words<4>(words, t);
     uint4 *step = arranged + (u64(matrix) * p.m * per_row + index - octet % 16);
     if (row < p.m) step[SHUFFLED ? 4 * t + i : 4 * i + t] = {words[0], words[1], words[2], words[3]};
+}
+
+// `arranged` holds packed matrices whose rows are padded with zeros to whole steps.
+extern "C" __global__ __launch_bounds__(THREADS) void tilejit_arrange(const __grid_constant__ Product p,
+                                                                      uint4 *arranged, u32 per_matrix) {
+    let_next_kernel_start();
+    const auto has_rows = [&](u32 share) {
+        return u64(share % per_matrix) * THREADS <
+               u64(counted_rows(p.counts, share / per_matrix, p.m)) * octets_per_row(p);
+    };
+    for_each_share(p.matrices * per_matrix, has_rows,
+                   [&](u32 share) { arrange(p, arranged, share / per_matrix, share % per_matrix); });
 }

@@ -92,6 +92,7 @@ INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, 
     for (u32 turn = 0;; ++turn) {
         PairOutput outputs[ROW_TILES];
         if constexpr (EARLY_SCALES) make_outputs(p, tile, pair, outputs);
+        prefetch_residual(p, tile);
         Sums sums = {};
         if constexpr (TOKEN_UNITS || EXPAND) {
             multiply_tile_in_units<Reader>(p, tile, wide_rows, pipe, slot, job.steps, share, sums);
@@ -107,7 +108,7 @@ INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, 
         if (!done.is_part || add_parts(p, sharing, jobs, done.tile, sums)) {
             if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
             // Staging takes the whole warpgroup, and each of its warps may or may not have come last with its part.
-            if (STAGED && p.staged && !(GROUPED && tile.foreign) && !done.is_part)
+            if (STAGED && p.staged && !(PACKED && tile.foreign) && !done.is_part)
                 store_staged(p, tile, maps.out, pipe, pair, outputs, sums, gain);
             else
                 reduce_and_store<TEAMS>(p, tile, outputs, sums, gain, &pipe);

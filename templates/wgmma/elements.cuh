@@ -8,10 +8,11 @@
 INLINE void produce_elements(const Product &p, const Sharing &sharing, const Maps &maps, Pipeline &pipe) {
     // The one or two tiles that need a weight run at the same time. A line that two stages share must not leave early.
     const bool whole_lines = BOX_BYTES == 128 && (u64(p.b.elements) | p.b.row_stride) % 128 == 0;
-    const bool weights_once = whole_lines && p.m <= i64(GROUPED ? p.matrices : 1) * 2 * BLOCK_M;
+    const bool weights_once =
+        whole_lines && (MASKED ? p.most_rows : p.m) <= i64(GROUPED ? p.matrices : 1) * 2 * BLOCK_M;
 
     // A short tile leaves the rest of its stage's tokens as they are. They reach only sums that are never stored.
-    const auto is_short = [&](const Tile &tile) { return p.m - (GROUPED ? 0 : tile.first_token) < BLOCK_M; };
+    const auto is_short = [&](const Tile &tile) { return p.m - (PACKED ? 0 : tile.first_token) < BLOCK_M; };
 
     const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
         if constexpr (SCALES_BY_TMA) request_scales(p, tile, k_block, pipe, stage);

@@ -167,6 +167,9 @@ struct RelativeReader {
         }
     }
 
+    // Whether the row's blocks have references of their own. This comes before bring_first().
+    INLINE bool is_wide(int half) const { return related[half].x != permute(related[half].x, 0, 0); }
+
     // Makes a quarter the first, for a loop that is not unrolled.
     INLINE void bring_first(int quarter) {
 #pragma unroll

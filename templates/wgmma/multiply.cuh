@@ -177,6 +177,12 @@ INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int en
     }
 }
 
+// The wgmma_address of the tokens in a quarter of a stage.
+INLINE u32 tokens_of_quarter(Pipeline &pipe, int stage, int quarter) {
+    constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;
+    return wgmma_address(pipe.tokens[stage][quarter / 4][quarter % 4 / PER_BOX]) + quarter % PER_BOX * BYTES / 16;
+}
+
 // Multiplies the team's part of a stage one quarter at a time, and gives `add` each partial sum with its quarter of the
 // stage, its row tile and part, and the reader's factors. This is rare, so it keeps to few registers and instructions.
 template <class Reader, class Add>
@@ -185,9 +191,7 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int til
 #pragma unroll 1
     for (int turn = TURNS * share.first_step; turn < TURNS * (share.first_step + TEAM_STEPS); ++turn) {
         const int quarter = turn / TURNS * 4 + turn % 4;
-        constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;
-        const u32 tokens =
-            wgmma_address(pipe.tokens[stage][quarter / 4][quarter % 4 / PER_BOX]) + quarter % PER_BOX * BYTES / 16;
+        const u32 tokens = tokens_of_quarter(pipe, stage, quarter);
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r) {
             Reader reader;
@@ -214,10 +218,47 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int til
     release(pipe, stage);
 }
 
+// One part of the tokens by one row tile, in a stage with a wide scale. Where a row's step has one, each quarter is
+// added by itself. Other steps are summed whole, as in any stage, so no bit depends on which rows and steps share a
+// stage.
+template <class Reader>
+INLINE void multiply_part_of_wide(Pipeline &pipe, int stage, Share share, int r, int part, float *sums) {
+    Partial partial = {};
+#pragma unroll 1
+    for (int quarter = 4 * share.first_step; quarter < 4 * (share.first_step + TEAM_STEPS); ++quarter) {
+        Reader reader;
+        reader.load({pipe, stage, quarter / 4, share.pair + 8 * r});
+        const bool ends[2] = {quarter % 4 == 3 || reader.is_wide(0), quarter % 4 == 3 || reader.is_wide(1)};
+        reader.bring_first(quarter % 4);
+        Quarter fragments;
+        reader.template read<false>(0, fragments);
+        pin(fragments);
+        pin(partial);
+        wgmma_fence();
+        multiply_quarter<true>(partial, fragments, tokens_of_quarter(pipe, stage, quarter) + part * PART_ADDRESS, 0);
+        wgmma_commit();
+        wgmma_wait<0>();
+        pin(partial);
+        const TokenFactors of_tokens(pipe, stage, quarter / 4, part * WGMMA_M);
+#pragma unroll
+        for (int i = 0; i < WGMMA_M / 2; ++i) {
+            if (!ends[i / 2 % 2]) continue;
+            sums[i] = of_tokens.add(sums[i], partial[i], i, reader.factor(i / 2 % 2));
+            partial[i] = 0;
+        }
+    }
+}
+
 // For a stage with a wide scale.
 template <class Reader>
 INLINE void multiply_wide(Pipeline &pipe, int stage, Share share, Sums &sums) {
-    if constexpr (RELATIVE) {
+    if constexpr (RELATIVE && BATCH_INVARIANT) {
+#pragma unroll
+        for (int i = 0; i < ROW_TILES * PARTS; ++i)
+            multiply_part_of_wide<Reader>(pipe, stage, share, i / PARTS, i % PARTS,
+                                          sums[i / PARTS] + i % PARTS * WGMMA_M / 2);
+        release(pipe, stage);
+    } else if constexpr (RELATIVE) {
         const auto add = [&](int quarter, int r, int part, Partial &partial, const float(&factors)[2]) {
             const TokenFactors of_tokens(pipe, stage, quarter / 4, part * WGMMA_M);
             add_partial(partial, factors, of_tokens, sums[r] + part * WGMMA_M / 2);

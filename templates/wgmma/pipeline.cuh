@@ -99,7 +99,7 @@ enum : int { PRODUCER_ARRIVALS = 1 + SCALE_ARRIVALS };
 // TMA is slow to fetch rows past M, so a group's tile that would reach there starts earlier.
 INLINE Tile find_tile(const Product &p, const Scheduler &scheduler, u32 index) {
     Tile tile = scheduler.tile_at(index);
-    if constexpr (GROUPED && !GATHER) {
+    if constexpr (PACKED && !GATHER) {
         tile.foreign = max(tile.first_token - max(p.m - BLOCK_M, 0), 0);
         tile.first_token -= tile.foreign;
         tile.tokens += tile.foreign;

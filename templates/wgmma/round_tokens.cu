@@ -6,6 +6,7 @@
 #include "product/operands.cuh"
 #include "ptx/sync.cuh"
 #include "quantize/encode.cuh"
+#include "quantize/masked.cuh"
 #include "wgmma/transpose.cuh"
 
 static_assert(Unquantized::BITS == 16 && has_elements<A, E4M3> && A::ROW_SCALE);
@@ -55,11 +56,10 @@ INLINE u32 amax_of_team(u32 own, u32 team_warps) {
     return __reduce_max_sync(~0u, of_warps[(warp & ~(team_warps - 1)) + (lane_index() & (team_warps - 1))]);
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void tilejit_round_tokens(const __grid_constant__ Product p,
-                                                                           const tj_rounded_tokens out) {
-    let_next_kernel_start();
+// The block takes a row for each of its teams, from `first_row` of all matrices on.
+INLINE void round_rows(const Product &p, const tj_rounded_tokens &out, u32 first_row) {
     const u32 team = 32 * out.team_warps, member = threadIdx.x & (team - 1);
-    const u32 own_row = blockIdx.x * (THREADS / team) + threadIdx.x / team;
+    const u32 own_row = first_row + threadIdx.x / team;
     const u32 index = min(own_row, out.rows - 1); // teams past the last row keep the others company
     const u8 *row = MatrixA(p.a, index / p.m).byte(index % p.m, 0);
     wait_for_earlier_kernels();
@@ -88,4 +88,15 @@ extern "C" __global__ __launch_bounds__(THREADS) void tilejit_round_tokens(const
         if (i * team < out.pieces) store(held[i], i * team);
 #pragma unroll 1
     for (u32 first = HELD * team; first < out.pieces; first += team) store(load_piece(p, row, first + member), first);
+}
+
+extern "C" __global__ __launch_bounds__(THREADS) void tilejit_round_tokens(const __grid_constant__ Product p,
+                                                                           const tj_rounded_tokens out) {
+    let_next_kernel_start();
+    const u32 teams = THREADS / 32 / out.team_warps;
+    const auto has_rows = [&](u32 share) {
+        const u32 matrix = share * teams / p.m, row = share * teams % p.m;
+        return row < counted_rows(p.counts, matrix, p.m) || row + teams > p.m; // or it reaches the next matrix
+    };
+    for_each_share(ceil_div(out.rows, teams), has_rows, [&](u32 share) { round_rows(p, out, share * teams); });
 }

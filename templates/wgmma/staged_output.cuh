@@ -25,7 +25,7 @@ INLINE void store_staged(const Product &p, const Tile &tile, const TensorMap &ma
         u8 *const first[2] = {place(lane_index() % 4 * 2, (pair + 8 * r) * PAIR_BYTES),
                               place(lane_index() % 4 * 2 + 1, (pair + 8 * r) * PAIR_BYTES)};
 #pragma unroll
-        for (int i = 0; i < COUNT / 2; ++i) store_pair(p, first[i % 2] + i / 2 * 8 * OUT_BOX_BYTES, results[r][i]);
+        for (int i = 0; i < COUNT / 2; ++i) store_pair(first[i % 2] + i / 2 * 8 * OUT_BOX_BYTES, results[r][i]);
     }
     fence_before_tma();
     sync_group();
@@ -45,8 +45,9 @@ INLINE void store_staged(const Product &p, const Tile &tile, const TensorMap &ma
         constexpr int PIECES = BOXES * OUT_BOX_BYTES / 16; // to a token
         static_assert(8 * PIECES <= 128 || !STAGED);
         const int token = 8 * runs + thread / PIECES, byte = 16 * (group * PIECES + thread % PIECES);
+        u8 *const out = p.out + (MASKED ? tile.a_matrix * p.out_matrix_stride : 0);
         if (token < tile.tokens && first_byte + byte < i64(p.n) * PAIR_BYTES / 2)
-            *reinterpret_cast<uint4 *>(p.out + (tile.first_token + token) * p.out_row_stride + first_byte + byte) =
+            *reinterpret_cast<uint4 *>(out + (tile.first_token + token) * p.out_row_stride + first_byte + byte) =
                 *reinterpret_cast<const uint4 *>(place(token, byte));
     }
 }

@@ -69,6 +69,8 @@ add_emulated_test(switches gpu_products CK_RUN_CASE=switches TILEJIT_TEST_COUNT=
 add_emulated_test(plans gpu_products CK_RUN_CASE=plans TILEJIT_TEST_COUNT=4)
 add_emulated_test(no_workspace gpu_products CK_RUN_CASE=no_workspace)
 add_emulated_test(routings gpu_products CK_RUN_CASE=routings TILEJIT_TEST_COUNT=4)
+add_emulated_test(invariance gpu_invariance TILEJIT_TEST_COUNT=8 TILEJIT_TEST_BUDGET=2000000)
+add_emulated_test(masked gpu_masked TILEJIT_TEST_COUNT=8 TILEJIT_TEST_BUDGET=2000000)
 add_emulated_test(released released_caller)
 add_emulated_test(stray_rows gpu_stray_rows)
 add_emulated_test(stream_k gpu_stream_k EMULATOR_SMS=7)

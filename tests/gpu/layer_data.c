@@ -14,8 +14,8 @@ enum { GUARD_BYTES = 512, NAN_BYTE = 0xFF };
 #define OF_PROJECTION(name)                                                                                            \
     AT(name), AT(name##_scale), AT(name##_global_scale), AT(name##_bias), AT(name##_a_global_scale),                   \
         AT(name##_scale_ub), AT(name##_zero)
-static const size_t pointers[] = {AT(a),         AT(topk_ids),           AT(topk_weights),   AT(out),
-                                  AT(workspace), OF_PROJECTION(gate_up), OF_PROJECTION(down)};
+static const size_t pointers[] = {AT(a),         AT(topk_ids), AT(topk_weights),       AT(out),
+                                  AT(workspace), AT(residual), OF_PROJECTION(gate_up), OF_PROJECTION(down)};
 
 /* Moves every pointer that is not NULL. */
 static tilejit_moe_args moved(tilejit_moe_args args, uintptr_t by) {
@@ -79,6 +79,16 @@ static void *place_between(builder *build, tilejit_format format, int64_t count,
     return array;
 }
 
+/* A row of K normal values for each token. */
+static void *place_tokens(builder *build, tilejit_format format, int64_t *stride) {
+    const tj_problem *layer = &build->data->spec.problem;
+    void *array = place_rows(build, layer->k, tj_row_bytes(format, 1), stride);
+    for (int64_t i = 0; i < layer->m * layer->k; ++i)
+        tj_store_float(format, tj_random_normal(&build->data->random),
+                       in_image(build, array) + i / layer->k * *stride + tj_row_bytes(format, i % layer->k));
+    return array;
+}
+
 /* The fields that a product and a projection share. */
 static tilejit_gemm_args place_projection(builder *build, tj_projection projection) {
     const layer_spec *spec = &build->data->spec;
@@ -135,11 +145,8 @@ void layer_data_draw(const layer_spec *spec, size_t workspace_bytes, layer_data 
                              .workspace_bytes = workspace_bytes,
                              .flags = spec->ragged ? 0 : TILEJIT_WEIGHTS_SETTLED};
     if (tj_epilogues[layer->epilogue].limits.gate != 0) args.gate_limit = 3; /* up keeps its default */
-    args.a = place_rows(&build, layer->k, tj_row_bytes(layer->a, 1), &args.a_row_stride);
-    for (int64_t i = 0; i < layer->m * layer->k; ++i)
-        tj_store_float(layer->a, tj_random_normal(&data->random),
-                       in_image(&build, args.a) + i / layer->k * args.a_row_stride +
-                           tj_row_bytes(layer->a, i % layer->k));
+    args.a = place_tokens(&build, layer->a, &args.a_row_stride);
+    if (spec->residual) args.residual = place_tokens(&build, layer->out, &args.residual_row_stride);
     args.topk_ids = place_rows(&build, layer->top_k, spec->id_bytes, &args.topk_ids_row_stride);
     args.topk_weights = place_rows(&build, layer->top_k, tj_row_bytes(spec->weights, 1), &args.topk_weights_row_stride);
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; ++projection) {

@@ -13,7 +13,8 @@ typedef struct layer_spec {
     bool per_row;                 /* global scales for each row, not each expert */
     bool calibrated;              /* the quantizers are given their global scale or bound */
     bool ragged;                  /* rows are padded, and tokens and outputs only as aligned as their elements */
-    const char *tile;             /* for both products on sm_90; NULL for the plan's own */
+    bool residual;
+    const char *tile; /* for both products on sm_90; NULL for the plan's own */
 } layer_spec;
 
 typedef enum layer_routing {

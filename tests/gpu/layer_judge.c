@@ -3,6 +3,7 @@
  *   1. each row of the activation, as the workspace holds it, is within gate_up's bound of the reference;
  *   2. with y and e the reference and the bound of down on that activation, and T = Σ |w|·(|y| + e),
  *      |out − Σ w·y| ≤ Σ |w|·e + top_k·2^-24·T + u·T + d: the terms' errors, those of the fp32 sum, and one rounding.
+ *      A residual is one more term, with no error of its own.
  * Without quantize_a, the output's norm is also compared with tilejit_reference_moe's, from the inputs alone. */
 #include "layer_data.h"
 
@@ -94,7 +95,10 @@ static tilejit_status judge_token(void *shared, int64_t token) {
 
     for (int64_t column = 0; column < layer->k; ++column) {
         tj_expected sum = {0, 0};
-        double magnitude = 0;
+        const void *residual =
+            tj_at(all->gpu.residual, token * all->gpu.residual_row_stride + tj_row_bytes(layer->out, column));
+        if (residual) sum.value = tj_load_float(layer->out, residual);
+        double magnitude = fabs(sum.value);
         for (int64_t j = 0; j < layer->top_k; ++j) {
             if (rows[j] < 0) continue;
             const tj_expected term = expected_of(all, TJ_DOWN, rows[j], column);
@@ -103,7 +107,8 @@ static tilejit_status judge_token(void *shared, int64_t token) {
             sum.tolerance += fabs(weight) * term.tolerance;
             magnitude += fabs(weight) * (fabs(term.value) + term.tolerance);
         }
-        sum.tolerance += ((double)layer->top_k * 0x1p-24 + tj_unit_roundoff(layer->out)) * magnitude;
+        sum.tolerance +=
+            ((double)(layer->top_k + (residual != NULL)) * 0x1p-24 + tj_unit_roundoff(layer->out)) * magnitude;
         if (layer->out == TILEJIT_F16 && magnitude > 0) sum.tolerance += 0x1p-24;
         compare(&all->stages[TJ_DOWN], (uint8_t *)all->gpu.out + token * all->gpu.out_row_stride, token, column, sum);
     }

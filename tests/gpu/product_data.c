@@ -15,7 +15,8 @@ static const size_t pointers[] = {offsetof(tilejit_gemm_args, a),         offset
                                   offsetof(tilejit_gemm_args, b_scale),   offsetof(tilejit_gemm_args, b_global_scale),
                                   offsetof(tilejit_gemm_args, scale_ub),  offsetof(tilejit_gemm_args, bias),
                                   offsetof(tilejit_gemm_args, offsets),   offsetof(tilejit_gemm_args, out),
-                                  offsetof(tilejit_gemm_args, workspace), offsetof(tilejit_gemm_args, b_zero)};
+                                  offsetof(tilejit_gemm_args, workspace), offsetof(tilejit_gemm_args, b_zero),
+                                  offsetof(tilejit_gemm_args, residual),  offsetof(tilejit_gemm_args, counts)};
 
 /* Moves every pointer that is not NULL. */
 static tilejit_gemm_args moved(tilejit_gemm_args args, uintptr_t by) {
@@ -48,6 +49,17 @@ tilejit_prepare_args prepare_arguments_at(const product_data *data, uint8_t *bas
                                   .b_zero = (void *)args.b_zero,
                                   .b_zero_row_stride = args.b_zero_row_stride,
                                   .b_zero_batch_stride = args.b_zero_batch_stride};
+}
+
+int64_t used_rows(const product_data *data, int64_t matrix) {
+    const tj_problem *problem = &data->spec.problem;
+    if (!problem->groups) return tj_rows_of_matrix(problem, &data->args, matrix).end;
+    return data->spec.routing == ROUTING_HOSTILE ? problem->m : data->args.offsets[problem->groups];
+}
+
+int64_t out_offset(const product_data *data, int64_t matrix, int64_t row) {
+    return (uint8_t *)data->args.out - data->image + matrix * data->args.out_batch_stride +
+           row * data->args.out_row_stride;
 }
 
 /* ---- Where the arrays lie. Until the image exists, their pointers count from 0. ---- */
@@ -140,7 +152,7 @@ static void place_operands(builder *build) {
     const int64_t matrices = tj_b_matrices(problem), bytes = tj_row_bytes(problem->b, problem->k);
     const bool transposed = problem->b_layout == TILEJIT_WEIGHTS_KN;
     const extent b = {matrices, transposed ? bytes : problem->n, transposed ? problem->n : bytes,
-                      spec->element_alignment};
+                      problem->batch_invariant ? 16 : spec->element_alignment};
     args->b = place_matrices(build, "b", b, &args->b_row_stride, &args->b_batch_stride);
     args->b_scale = place_scales(build, "b_scale", (scales_place){problem->b, problem->b_scales, matrices, problem->n},
                                  &args->b_scale_row_stride, &args->b_scale_batch_stride);
@@ -157,7 +169,8 @@ static void place_extras(builder *build) {
     tilejit_gemm_args *args = &build->data->given;
     tj_random *random = &build->random;
     const int64_t matrices = tj_b_matrices(problem), size = sizeof(float);
-    if (one_in(random, 2)) args->a_global_scale = place(build, "a_global_scale", size, size);
+    const bool needs_global = problem->batch_invariant && tj_formats[problem->quantize_a].global_scale;
+    if (one_in(random, 2) || needs_global) args->a_global_scale = place(build, "a_global_scale", size, size);
     if (tj_has_row_scales(problem->quantize_a) && one_in(random, 2))
         args->scale_ub = place(build, "scale_ub", size, size);
     /* Only a global scale brings extreme sums into an activation's range. */
@@ -181,6 +194,7 @@ static void place_extras(builder *build) {
         args->up_limit = ldexpf(1.5F, draw_int(random, -2, 4));
     }
     if (problem->groups) args->offsets = place(build, "offsets", (problem->groups + 1) * size, size);
+    if (problem->masked) args->counts = place(build, "counts", problem->batch * size, size);
 }
 
 static void place_all(builder *build) {
@@ -194,6 +208,9 @@ static void place_all(builder *build) {
     const extent out = {problem->batch, problem->m, tj_row_bytes(problem->out, tj_out_columns(problem)),
                         at_least(data->spec.out_alignment, problem->out)};
     args->out = place_matrices(build, "out", out, &args->out_row_stride, &args->out_batch_stride);
+    if (problem->residual)
+        args->residual =
+            place_matrices(build, "residual", out, &args->residual_row_stride, &args->residual_batch_stride);
     if (args->workspace_bytes) args->workspace = place(build, "workspace", (int64_t)args->workspace_bytes, 256);
     const uintptr_t prepared =
         data->prepared_bytes ? (uintptr_t)place(build, "prepared", data->prepared_bytes, 256) : 0;
@@ -211,10 +228,39 @@ static void place_all(builder *build) {
 
 /* ---- Routings ---- */
 
+static int64_t draw_count(routing_kind routing, int64_t m, bool is_favourite, tj_random *random) {
+    const int64_t hostile[] = {INT32_MIN, INT32_MAX, -1, m + 1, m / 2};
+    switch (routing) {
+    case ROUTING_UNIFORM:
+        return m;
+    case ROUTING_SKEWED:
+        return (int64_t)(pow(tj_random_fraction(random), 4) * (double)m);
+    case ROUTING_ONE_GROUP:
+        return is_favourite ? m : 0;
+    case ROUTING_SHORT:
+        return tj_random_between(random, 0, m);
+    case ROUTING_HOSTILE:
+        return hostile[draw_int(random, 0, TJ_COUNT(hostile) - 1)];
+    default:
+        return 0;
+    }
+}
+
+static void draw_counts(product_data *data, routing_kind routing, tj_random *random) {
+    const tj_problem *problem = &data->spec.problem;
+    const int64_t favourite = tj_random_between(random, 0, problem->batch - 1);
+    for (int64_t i = 0; i < problem->batch; ++i)
+        ((int32_t *)data->args.counts)[i] = (int32_t)draw_count(routing, problem->m, i == favourite, random);
+}
+
 void product_data_route(product_data *data, routing_kind routing, tj_random *random) {
     const int64_t groups = data->spec.problem.groups, m = data->spec.problem.m;
     int32_t *offsets = (int32_t *)data->args.offsets;
     data->spec.routing = routing;
+    if (data->spec.problem.masked) {
+        draw_counts(data, routing, random);
+        return;
+    }
     if (routing == ROUTING_HOSTILE) {
         for (int64_t i = 0; i <= groups; ++i) {
             const int64_t choices[] = {INT32_MIN,
@@ -248,7 +294,7 @@ void product_data_draw(const product_spec *spec, product_data *data) {
     if (spec->problem.prepare) data->prepared_bytes = tj_prepared_of(&spec->problem).bytes;
     builder build = {data, {spec->seed, 0}};
     place_all(&build);
-    if (spec->problem.groups) product_data_route(data, spec->routing, &build.random);
+    if (tj_is_routed(&spec->problem)) product_data_route(data, spec->routing, &build.random);
     product_data_fill(data, build.random);
     if (!data->prepared) return;
     const tilejit_weights weights = tj_weights_of(&spec->problem);

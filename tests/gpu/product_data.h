@@ -21,7 +21,7 @@ typedef enum routing_kind {
     ROUTING_ONE_GROUP,
     ROUTING_SHORT, /* the last rows belong to no group */
     ROUTING_NO_ROWS,
-    ROUTING_HOSTILE, /* offsets that decrease, are negative or pass M; the results mean nothing */
+    ROUTING_HOSTILE, /* offsets that decrease, are negative or pass M; the results mean nothing. Counts are clamped */
     ROUTING_KINDS
 } routing_kind;
 
@@ -54,8 +54,18 @@ void product_data_free(product_data *data);
 /* The last step of a draw: the values of arrays that have their places, and a routing. */
 void product_data_fill(product_data *data, tj_random random);
 
-/* Draws other offsets. Rows that the first routing left out stay as garbage. */
+/* Draws other offsets or counts. Rows that the first routing left out stay as garbage. */
 void product_data_route(product_data *data, routing_kind routing, tj_random *random);
+
+/* How many rows of a matrix of a, and of out, a call may use. */
+int64_t used_rows(const product_data *data, int64_t matrix);
+
+/* Where a row of out is in the image. */
+int64_t out_offset(const product_data *data, int64_t matrix, int64_t row);
+
+static inline size_t out_row_bytes(const tj_problem *problem) {
+    return (size_t)tj_row_bytes(problem->out, tj_out_columns(problem));
+}
 
 /* The arguments for a copy of the image at `base`. */
 tilejit_gemm_args product_arguments_at(const product_data *data, uint8_t *base);

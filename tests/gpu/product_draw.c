@@ -49,6 +49,7 @@ tj_problem draw_problem(tj_random *random, int pair) {
         problem.b_layout = (tilejit_weight_layout)draw_int(random, 1, TJ_WEIGHT_LAYOUT_COUNT - 1);
     if (one_in(random, 3)) problem.epilogue = (tilejit_epilogue)draw_int(random, 1, TJ_EPILOGUE_COUNT - 1);
     problem.prepare = one_in(random, 3);
+    problem.residual = one_in(random, 4);
     if (tj_problem_normalize(&problem) != TILEJIT_OK) abort();
     return problem;
 }
@@ -119,6 +120,14 @@ void draw_legal_tile(tj_random *random, const tj_gpu *gpu, tj_family_id family, 
     }
 }
 
+tj_tile draw_tile_for(tj_random *random, const tj_gpu *gpu, const tj_problem *problem) {
+    for (;;) {
+        tj_tile tile = draw_tile(random, (tj_family_id)draw_int(random, 0, TJ_FAMILY_COUNT - 1));
+        tile.fast = tj_is_fast(problem) && one_in(random, 2);
+        if (tj_tile_try(problem, gpu, &tile)) return tile;
+    }
+}
+
 void draw_fast_tile(tj_random *random, const tj_gpu *gpu, int pair, bool prepare, tj_problem *problem, tj_tile *tile) {
     do {
         *problem = draw_problem(random, pair);
@@ -143,12 +152,12 @@ static void draw_sizes(tj_random *random, const tj_gpu *gpu, const tj_tile *tile
     static const int group_counts[] = {1, 2, 3, 5, 8, 33, 100, TJ_MAX_GROUPS};
     const int split = (int)tj_max(tile->split, 1), laps = tile->stages * split;
     int64_t matrices = one_in(random, 3) ? draw_int(random, 2, 3) : 1;
-    if (problem->groups) matrices = group_counts[draw_int(random, 0, TJ_COUNT(group_counts) - 1)];
+    if (tj_is_routed(problem)) matrices = group_counts[draw_int(random, 0, TJ_COUNT(group_counts) - 1)];
     problem->m = ragged(random, tile->block_m, 1, problem->groups ? 6 : 3);
     problem->n = ragged(random, tile->block_n, 1, 3);
     problem->k = ragged(random, tile->block_k, 1, laps + 2);
     if (shape == SHAPE_WHOLE_TILES) {
-        matrices = problem->groups ? 2 : 1;
+        matrices = tj_is_routed(problem) ? 2 : 1;
         problem->m = 2 * (int64_t)tile->block_m;
         problem->n = 2 * (int64_t)tile->block_n;
         problem->k = 2 * (int64_t)tile->block_k * split;

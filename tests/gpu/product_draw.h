@@ -7,6 +7,12 @@
 /* Formats, layouts, epilogue and grouping; `pair` indexes tj_pairs. The sizes suit every layout. */
 tj_problem draw_problem(tj_random *random, int pair);
 
+/* Every pair comes up once before any does again, in an order that spreads a few draws over the table. */
+static inline int pair_in_turn(int64_t index) {
+    const int stride = tj_pair_count() % 17 ? 17 : 19;
+    return (int)(index * stride % tj_pair_count());
+}
+
 /* Those of a format that has a group_size. K grows to a multiple of it. */
 void draw_group_keys(tj_random *random, tj_problem *problem);
 
@@ -21,6 +27,9 @@ typedef struct pair_list {
 
 /* Those that the family takes on this GPU and that pass `test`, which may be NULL. There must be one. */
 pair_list pairs_of_family(const tj_gpu *gpu, tj_family_id family, bool (*test)(tilejit_format a, tilejit_format b));
+
+/* A resolved tile of any family. */
+tj_tile draw_tile_for(tj_random *random, const tj_gpu *gpu, const tj_problem *problem);
 
 /* A resolved tile of the family, and a problem that it can run, of a pair that it takes. */
 void draw_legal_tile(tj_random *random, const tj_gpu *gpu, tj_family_id family, int pair, tj_problem *problem,

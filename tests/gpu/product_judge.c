@@ -16,40 +16,42 @@ static void require(bool condition) {
     abort();
 }
 
-static int64_t out_offset(const product_data *data, int64_t matrix, int64_t row) {
-    return (uint8_t *)data->args.out - data->image + matrix * data->args.out_batch_stride +
-           row * data->args.out_row_stride;
-}
-
-static size_t out_row_bytes(const tj_problem *problem) {
-    return (size_t)tj_row_bytes(problem->out, tj_out_columns(problem));
-}
-
 static bool is_hostile(const product_data *data) {
     return data->spec.problem.groups && data->spec.routing == ROUTING_HOSTILE;
 }
 
-static int64_t written_rows(const product_data *data) {
-    const tj_problem *problem = &data->spec.problem;
-    return problem->groups && !is_hostile(data) ? data->args.offsets[problem->groups] : problem->m;
-}
-
 void product_poison(const product_data *data, uint8_t *image, uint8_t byte) {
     for (int64_t matrix = 0; matrix < data->spec.problem.batch; ++matrix)
-        for (int64_t row = 0; row < written_rows(data); ++row)
+        for (int64_t row = 0; row < used_rows(data, matrix); ++row)
             memset(image + out_offset(data, matrix, row), byte, out_row_bytes(&data->spec.problem));
     if (data->args.workspace)
         memset(image + ((uint8_t *)data->args.workspace - data->image), byte, data->args.workspace_bytes);
 }
 
-/* The product after quantize_a has been done as a step of its own, with a packed f32 output. */
+/* The product after quantize_a has been done as a step of its own, with a packed f32 output that lacks the residual. */
 typedef struct reference {
     tj_problem problem;
     tilejit_gemm_args args;
-    uint8_t *quantized;
+    uint8_t *masked, *quantized;
     float global_scale;
     float *out;
 } reference;
+
+/* Puts zeros in the place of a's unused rows. */
+static void mask_first(const product_data *data, reference *cpu) {
+    const tj_problem *problem = &cpu->problem;
+    tilejit_gemm_args *args = &cpu->args;
+    const int64_t row_bytes = tj_row_bytes(problem->a, problem->k);
+    cpu->masked = calloc((size_t)(problem->batch * problem->m * row_bytes) + 1, 1);
+    require(cpu->masked);
+    for (int64_t matrix = 0; matrix < problem->batch; ++matrix)
+        for (int64_t row = 0; row < used_rows(data, matrix); ++row)
+            memcpy(cpu->masked + (matrix * problem->m + row) * row_bytes,
+                   (const uint8_t *)args->a + matrix * args->a_batch_stride + row * args->a_row_stride,
+                   (size_t)row_bytes);
+    args->a = cpu->masked;
+    args->a_row_stride = args->a_batch_stride = 0;
+}
 
 static void quantize_first(reference *cpu, int64_t rows) {
     tj_problem *problem = &cpu->problem;
@@ -89,6 +91,7 @@ static void compute_reference(const product_data *data, reference *cpu) {
         malloc((size_t)(cpu->problem.batch * cpu->problem.m * tj_out_columns(&cpu->problem) + 1) * sizeof(float));
     require(cpu->out);
     cpu->args.out = cpu->out;
+    cpu->args.residual = NULL;
     cpu->args.out_row_stride = cpu->args.out_batch_stride = 0;
     tj_problem in_f32 = cpu->problem;
     in_f32.out = TILEJIT_F32;
@@ -96,10 +99,12 @@ static void compute_reference(const product_data *data, reference *cpu) {
     require(tilejit_reference_gemm(&gemm, &cpu->args) == TILEJIT_OK);
 
     cpu->problem = tj_with_rounded_tokens(&cpu->problem);
-    if (cpu->problem.quantize_a) quantize_first(cpu, written_rows(data));
+    if (cpu->problem.quantize_a && cpu->problem.masked) mask_first(data, cpu);
+    if (cpu->problem.quantize_a) quantize_first(cpu, cpu->problem.groups ? used_rows(data, 0) : cpu->problem.m);
     in_f32 = cpu->problem;
     in_f32.out = TILEJIT_F32;
     require(tj_gemm_arguments(&in_f32, &cpu->args, &cpu->args) == TILEJIT_OK);
+    cpu->args.residual = data->args.residual;
 }
 
 /* A set of outputs, for a message that points at the cause. */
@@ -138,29 +143,36 @@ typedef struct judgement {
 
 /* An output this near to the reference is within its bound, whose S is at least |ref|. Only the others need their own
  * sum of magnitudes, which is slow. */
-static bool is_surely_right(const tj_problem *problem, double got, double wanted) {
-    return fabs(got - wanted) <= (tj_unit_roundoff(problem->out) + 0x1p-14) * fabs(wanted) && fabs(wanted) > 0x1p-100 &&
-           isfinite(wanted);
+static bool is_surely_right(const tj_problem *problem, double got, double product, double residual) {
+    const double wanted = product + residual;
+    return fabs(got - wanted) <= tj_unit_roundoff(problem->out) * fabs(wanted) + 0x1p-14 * fabs(product) &&
+           fabs(wanted) > 0x1p-100 && isfinite(wanted);
 }
 
 static void judge_row(judgement *so_far, int64_t matrix, int64_t row, const uint8_t *first, const uint8_t *second) {
     const tj_problem *problem = &so_far->cpu.problem;
     const int64_t columns = tj_out_columns(problem), width = tj_row_bytes(problem->out, 1);
-    const float *wanted = so_far->cpu.out + ((problem->groups ? 0 : matrix) * problem->m + row) * columns;
+    const tilejit_gemm_args *args = &so_far->cpu.args;
+    const int64_t own_matrix = problem->groups ? 0 : matrix;
+    const float *products = so_far->cpu.out + (own_matrix * problem->m + row) * columns;
+    const uint8_t *residuals =
+        tj_at(args->residual, own_matrix * args->residual_batch_stride + row * args->residual_row_stride);
     for (int64_t column = 0; column < columns; ++column, first += width, second += width, ++so_far->outputs) {
         const double got = tj_load_float(problem->out, first);
+        const double residual = residuals ? tj_load_float(problem->out, residuals + column * width) : 0;
+        const double wanted = products[column] + residual;
         if (memcmp(first, second, (size_t)width) != 0)
             add(&so_far->unsteady, matrix, row, column, tj_load_float(problem->out, second), got);
-        if (isfinite(got) && isfinite(wanted[column])) {
-            so_far->difference += (got - wanted[column]) * (got - wanted[column]);
-            so_far->magnitude += (double)wanted[column] * wanted[column];
+        if (isfinite(got) && isfinite(wanted)) {
+            so_far->difference += (got - wanted) * (got - wanted);
+            so_far->magnitude += wanted * wanted;
         }
-        if (is_surely_right(problem, got, wanted[column])) continue;
+        if (is_surely_right(problem, got, products[column], residual)) continue;
         /* A kernel that is plainly wrong is not worth more time, so from here on the count may be too high. */
         const bool plainly_wrong = so_far->wrong.count * problem->k > MOST_SLOW_PRODUCTS;
-        if (plainly_wrong || !tj_expected_admits(tj_reference_output(problem, &so_far->cpu.args, matrix, row, column),
-                                                 problem->out, got))
-            add(&so_far->wrong, matrix, row, column, got, wanted[column]);
+        if (plainly_wrong ||
+            !tj_expected_admits(tj_reference_output(problem, args, matrix, row, column), problem->out, got))
+            add(&so_far->wrong, matrix, row, column, got, wanted);
     }
 }
 
@@ -169,8 +181,7 @@ static void judge_outputs(const product_data *data, const uint8_t *first, const 
     judgement all = {.data = data};
     compute_reference(data, &all.cpu);
     for (int64_t matrix = 0; matrix < tj_b_matrices(problem); ++matrix) {
-        const tj_rows rows =
-            problem->groups ? tj_group_rows(data->args.offsets, matrix, problem->m) : (tj_rows){0, problem->m};
+        const tj_rows rows = tj_rows_of_matrix(problem, &data->args, matrix);
         for (int64_t row = rows.begin; row < rows.end; ++row) {
             const int64_t offset = out_offset(data, problem->groups ? 0 : matrix, row);
             judge_row(&all, matrix, row, first + offset, second + offset);
@@ -182,6 +193,7 @@ static void judge_outputs(const product_data *data, const uint8_t *first, const 
     if (!all.wrong.count && data->spec.values != VALUES_EXTREME && all.outputs >= ENOUGH_FOR_A_NORM &&
         error > tj_most_relative_error(problem))
         tj_buffer_printf(faults, " the relative error is %.3g.", error);
+    free(all.cpu.masked);
     free(all.cpu.quantized);
     free(all.cpu.out);
 }

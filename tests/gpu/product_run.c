@@ -38,7 +38,7 @@ static void describe(const product_run *run, const product_data *data, tj_buffer
     if (data->prepared) tj_buffer_printf(line, " prepare=yes");
     tj_buffer_printf(line, " %s %s 2^%d/%d align=%d/%d/%d %s%s%s%s%s:", tilejit_plan_tile(run->plan, spec->problem.m),
                      values[spec->values], data->exponent, data->spread, spec->element_alignment, spec->scale_alignment,
-                     spec->out_alignment, spec->problem.groups ? routings[spec->routing] : "",
+                     spec->out_alignment, tj_is_routed(&spec->problem) ? routings[spec->routing] : "",
                      args->a_global_scale ? "+a_global" : "", args->b_global_scale ? "+b_global" : "",
                      args->bias ? "+bias" : "", args->flags ? "+settled" : "");
 }
@@ -55,8 +55,24 @@ static tilejit_status prepare_again(const product_run *run, const product_data *
     return status;
 }
 
-static tilejit_status run_once(const product_run *run, const product_data *data, CUstream stream, uint8_t *image) {
-    const tilejit_gemm_args args = product_arguments_at(data, tj_device_pointer(run->memory));
+/* Puts the residual into the image's output, and has the call read it there. */
+static void add_in_place(const product_data *data, uint8_t *image, tilejit_gemm_args *args) {
+    const tilejit_gemm_args *own = &data->args;
+    for (int64_t matrix = 0; matrix < data->spec.problem.batch; ++matrix)
+        for (int64_t row = 0; row < used_rows(data, matrix); ++row)
+            memcpy(image + out_offset(data, matrix, row),
+                   (const uint8_t *)own->residual + matrix * own->residual_batch_stride +
+                       row * own->residual_row_stride,
+                   out_row_bytes(&data->spec.problem));
+    args->residual = args->out;
+    args->residual_row_stride = args->out_row_stride;
+    args->residual_batch_stride = args->out_batch_stride;
+}
+
+static tilejit_status run_once(const product_run *run, const product_data *data, CUstream stream, bool in_place,
+                               uint8_t *image) {
+    tilejit_gemm_args args = product_arguments_at(data, tj_device_pointer(run->memory));
+    if (in_place && args.residual) add_in_place(data, image, &args);
     TJ_TRY(TJ_CUDA(cuMemcpyHtoDAsync, run->memory, image, (size_t)data->bytes, stream));
     if (data->prepared) TJ_TRY(prepare_again(run, data, stream));
     TJ_TRY(run->launch ? run->launch(run->user, &args, stream) : tilejit_execute_gemm(run->plan, &args, stream));
@@ -74,12 +90,25 @@ static tilejit_status run_twice(product_run run, const product_data *data, uint8
     if (status == TILEJIT_OK && !run.memory) status = TJ_CUDA(cuMemAlloc, &own, (size_t)data->bytes);
     if (own) run.memory = own;
     if (status == TILEJIT_OK) confine_kernels(run.memory, &data->bounds);
-    if (status == TILEJIT_OK) status = run_once(&run, data, stream, first);
-    if (status == TILEJIT_OK) status = run_once(&run, data, stream, second);
+    if (status == TILEJIT_OK) status = run_once(&run, data, stream, false, first);
+    if (status == TILEJIT_OK) status = run_once(&run, data, stream, true, second);
     if (stream && TJ_CUDA(cuStreamSynchronize, stream) != TILEJIT_OK) end_process(tilejit_last_error());
     if (own) tj_cuda.cuMemFree(own);
     if (stream) tj_cuda.cuStreamDestroy(stream);
     tj_context_leave(pushed);
+    return status;
+}
+
+/* `images` is what two_images gave. */
+static tilejit_status run_in_turn(const product_run *run, const product_data *data, const char *description,
+                                  uint8_t *images) {
+    pthread_mutex_lock(&turn);
+    running = description;
+    (void)signal(SIGALRM, on_alarm);
+    alarm((unsigned)setting_or("TILEJIT_TEST_PATIENCE", CALL_SECONDS));
+    const tilejit_status status = run_twice(*run, data, images, images + data->bytes);
+    alarm(0);
+    pthread_mutex_unlock(&turn);
     return status;
 }
 
@@ -98,14 +127,7 @@ bool product_passes(const product_run *run, const product_data *data) {
     uint8_t *first = two_images(data), *second = first + data->bytes;
     product_poison(data, second, SECOND_POISON);
 
-    pthread_mutex_lock(&turn);
-    running = tj_buffer_text(&line);
-    (void)signal(SIGALRM, on_alarm);
-    alarm((unsigned)setting_or("TILEJIT_TEST_PATIENCE", CALL_SECONDS));
-    const tilejit_status status = run_twice(*run, data, first, second);
-    alarm(0);
-    pthread_mutex_unlock(&turn);
-
+    const tilejit_status status = run_in_turn(run, data, tj_buffer_text(&line), first);
     if (status == TILEJIT_OK)
         product_judge(data, first, second, &line);
     else
@@ -119,7 +141,10 @@ bool product_passes(const product_run *run, const product_data *data) {
 
 uint8_t *product_result(const product_run *run, const product_data *data) {
     uint8_t *images = two_images(data);
-    ASSERT_OK(run_twice(*run, data, images, images + data->bytes));
+    tj_buffer line = {0};
+    describe(run, data, &line);
+    ASSERT_OK(run_in_turn(run, data, tj_buffer_text(&line), images));
+    tj_buffer_free(&line);
     return images;
 }
 
@@ -130,4 +155,19 @@ bool product_spec_passes(const tilejit_plan *plan, const char *name, product_spe
     const bool passed = product_passes(&(product_run){.plan = plan, .name = name}, &data);
     product_data_free(&data);
     return passed;
+}
+
+tilejit_status capture_and_replay(void *user, const tilejit_gemm_args *args, CUstream stream) {
+    captured_call *call = user;
+    if (!call->executable) {
+        CUgraph graph = NULL;
+        TJ_TRY(TJ_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+        const tilejit_status executed = tilejit_execute_gemm(call->plan, args, stream);
+        TJ_TRY(TJ_CUDA(cuStreamEndCapture, stream, &graph));
+        const tilejit_status status =
+            executed ? executed : TJ_CUDA(cuGraphInstantiateWithFlags, &call->executable, graph, 0);
+        tj_cuda.cuGraphDestroy(graph);
+        TJ_TRY(status);
+    }
+    return TJ_CUDA(cuGraphLaunch, call->executable, stream);
 }

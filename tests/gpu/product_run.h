@@ -16,7 +16,15 @@ typedef struct product_run {
     CUdeviceptr memory; /* for the image; 0 allocates it for the run */
 } product_run;
 
-/* Runs twice. Prints one line and returns false if anything is wrong. */
+typedef struct captured_call {
+    const tilejit_plan *plan;
+    CUgraphExec executable;
+} captured_call;
+
+/* A product_launcher for a captured_call. It captures the first call, and from then on only replays it. */
+tilejit_status capture_and_replay(void *user, const tilejit_gemm_args *args, CUstream stream);
+
+/* Runs twice, the second time with any residual in place. Prints one line and returns false if anything is wrong. */
 bool product_passes(const product_run *run, const product_data *data);
 
 /* The image as a run leaves it, unjudged. The caller frees it. */

@@ -218,14 +218,25 @@ static void fill_extras(filler *fill, int a_top, int correction) {
 }
 
 static void fill_a(filler *fill, const operand *a) {
-    const product_spec *spec = &fill->data->spec;
-    const tj_problem *problem = &spec->problem;
-    const bool routed = problem->groups && spec->routing != ROUTING_HOSTILE;
-    const int64_t used = routed ? fill->data->args.offsets[problem->groups] : problem->m;
-    /* Rows of no group stay NaN; or are large, where a computed global scale must not see them. */
-    const int64_t filled = tj_formats[problem->quantize_a].global_scale ? problem->m : used;
-    for (int64_t matrix = 0; matrix < problem->batch; ++matrix)
+    const tj_problem *problem = &fill->data->spec.problem;
+    for (int64_t matrix = 0; matrix < problem->batch; ++matrix) {
+        /* Rows of no group stay NaN; or are large, where a computed global scale must not see them. */
+        const int64_t used = used_rows(fill->data, matrix);
+        const int64_t filled = tj_formats[problem->quantize_a].global_scale ? problem->m : used;
         for (int64_t row = 0; row < filled; ++row) fill_row(fill, a, matrix, row, row < used ? 0 : 2);
+    }
+}
+
+static void fill_residual(filler *fill) {
+    const tj_problem *problem = &fill->data->spec.problem;
+    const tilejit_gemm_args *args = &fill->data->args;
+    for (int64_t matrix = 0; matrix < problem->batch; ++matrix)
+        for (int64_t row = 0; row < used_rows(fill->data, matrix); ++row) {
+            uint8_t *values =
+                (uint8_t *)args->residual + matrix * args->residual_batch_stride + row * args->residual_row_stride;
+            for (int64_t column = 0; column < tj_out_columns(problem); ++column)
+                tj_store_float(problem->out, draw_value(fill, 0), values + tj_row_bytes(problem->out, column));
+        }
 }
 
 void product_data_fill(product_data *data, tj_random random) {
@@ -281,6 +292,7 @@ void product_data_fill(product_data *data, tj_random random) {
     for (int64_t matrix = 0; matrix < tj_b_matrices(problem); ++matrix)
         for (int64_t row = 0; row < problem->n; ++row) fill_row(fill, &b, matrix, row, 0);
     fill_extras(fill, (int)tj_min(a_base + data->spread, a_highest), correction);
+    if (args->residual) fill_residual(fill);
     if (data->spec.values == VALUES_WITH_NAN && problem->k) {
         if (problem->m > 1) plant_nan(fill, &a, problem->batch, problem->m);
         if (problem->n > 1) plant_nan(fill, &b, tj_b_matrices(problem), problem->n);

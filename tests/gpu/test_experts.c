@@ -1,5 +1,6 @@
 /* Whole expert layers against the CPU reference: one captured graph each, replayed under every kind of routing. */
 #include "codegen/problem_keys.h"
+#include "format/matrix.h"
 #include "layer_data.h"
 #include "product_judge.h"
 #include "runtime/plan.h"
@@ -18,6 +19,7 @@
     }
 #define OSS .epilogue = TILEJIT_EPILOGUE_SWIGLU_OSS
 #define FAST .precision = TILEJIT_PRECISION_FAST
+#define INVARIANT .batch_invariant = true, .m_first = 1, .out = TILEJIT_F32
 #define PREPARED .prepare = true
 #define WGMMA(keys) .tile = "{kernel: wgmma, " keys "}"
 
@@ -63,6 +65,14 @@ static layer_spec layers[] = {
      .bias = TILEJIT_F16},
     {LAYER(17, 6, 3, 128, 192, BF16, INT4, .group_size = 64, .zeros = 1), 4, TILEJIT_F32, .bias = TILEJIT_BF16},
     {LAYER(6, 2, 1, 192, 160, F16, INT4, .group_size = TILEJIT_WHOLE_ROW), 4, TILEJIT_F32, .ragged = true},
+    {LAYER(3, 12, 3, 128, 160, BF16, NVFP4, PREPARED), 4, TILEJIT_F32, .residual = true},
+    {LAYER(19, 4, 2, 64, 96, F16, MXFP4, .out = TILEJIT_F32), 4, TILEJIT_F32, .residual = true},
+    {LAYER(11, 3, 2, 64, 160, BF16, FP8_ROW, OSS), 4, TILEJIT_F32, .ragged = true, .residual = true},
+    {LAYER(200, 6, 2, 128, 288, BF16, NVFP4, INVARIANT, PREPARED), 4, TILEJIT_F32, .residual = true},
+    {LAYER(150, 4, 3, 128, 256, BF16, FP8_ROW, .quantize_a = TILEJIT_FP8_ROW, INVARIANT), 8, TILEJIT_F32,
+     .ragged = true},
+    {LAYER(90, 5, 2, 128, 256, F16, NVFP4, .quantize_a = TILEJIT_NVFP4, INVARIANT), 4, TILEJIT_F32, .calibrated = true},
+    {LAYER(120, 4, 2, 128, 256, BF16, MXFP4, OSS, FAST, INVARIANT), 4, TILEJIT_F32, .bias = TILEJIT_BF16},
     /* Layers this small would not choose these tiles themselves. */
     {LAYER(45, 3, 2, 128, 544, BF16, MXFP4, PREPARED), 4, TILEJIT_F32,
      WGMMA("BLOCK_M: 72, gather: true, staged: true")},
@@ -129,6 +139,27 @@ static void run_over(const replay *run, const char *name, uint8_t poison, int re
     ASSERT_OK(TJ_CUDA(cuStreamSynchronize, run->stream));
 }
 
+/* Runs the tokens again, a few at a time. `wanted` is the image after a call of all. */
+static bool has_same_bits_in_pieces(const replay *run, const tilejit_plan *plan, uint8_t *wanted, uint8_t *image) {
+    const tilejit_moe_args args = layer_call_at(&run->data, tj_device_pointer(run->memory));
+    const size_t bytes = (size_t)run->data.bytes;
+    ASSERT_OK(TJ_CUDA(cuMemcpyHtoDAsync, run->memory, run->data.image, bytes, run->stream));
+    tilejit_moe_args piece = args;
+    for (int64_t first = 0; first < args.m; first += piece.m) {
+        piece.m = tj_min(1 + 2 * first, args.m - first);
+        piece.a = tj_at(args.a, first * args.a_row_stride);
+        piece.topk_ids = tj_at(args.topk_ids, first * args.topk_ids_row_stride);
+        piece.topk_weights = tj_at(args.topk_weights, first * args.topk_weights_row_stride);
+        piece.residual = tj_at(args.residual, first * args.residual_row_stride);
+        piece.out = tj_at(args.out, first * args.out_row_stride);
+        ASSERT_OK(tilejit_execute_moe(plan, &piece, run->stream));
+    }
+    ASSERT_OK(TJ_CUDA(cuMemcpyDtoHAsync, image, run->memory, bytes, run->stream));
+    ASSERT_OK(TJ_CUDA(cuStreamSynchronize, run->stream));
+    return memcmp(layer_arguments_at(&run->data, image).out, layer_arguments_at(&run->data, wanted).out,
+                  (size_t)(args.m * args.out_row_stride)) == 0;
+}
+
 static int failures_at(const tilejit_plan *plan, layer_spec spec, int64_t m) {
     static const char *const routings[LAYER_ROUTINGS] = {"uniform", "skewed", "skips", "no-rows"};
     spec.problem.m_first = spec.problem.m = m;
@@ -151,6 +182,8 @@ static int failures_at(const tilejit_plan *plan, layer_spec spec, int64_t m) {
         const size_t described = line.size;
         layer_data_route(&run.data, routing);
         run_over(&run, tj_buffer_text(&line), FIRST_POISON, 1, first);
+        if (spec.problem.batch_invariant && !has_same_bits_in_pieces(&run, plan, first, second))
+            tj_buffer_printf(&line, " fewer tokens at a time give other bits.");
         run_over(&run, tj_buffer_text(&line), SECOND_POISON, 2, second);
         layer_judge(&run.data, unsorted, first, second, &line);
         if (line.size > described) printf("FAIL %s\n", line.data);

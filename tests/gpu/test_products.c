@@ -3,91 +3,20 @@
  * $TILEJIT_TEST_SEED picks other draws, and $TILEJIT_TEST_COUNT sets the tiles to a family. A failure's line begins
  * with its case and number: CK_RUN_CASE=wgmma TILEJIT_TEST_ONLY=7 runs that tile alone. */
 #include "cases.h"
-#include "codegen/problem_keys.h"
 #include "format/rounding.h"
 #include "product_draw.h"
 #include "product_run.h"
-#include "support/clock.h"
 #include "support/file.h"
-#include "support/parallel.h"
+#include "survey.h"
 #include "testing.h"
 
 #include <glob.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { DEFAULT_COUNT = 32, CALLS_TO_A_TILE = SHAPE_KINDS + 2 };
-
-/* One case: `count` draws, each on a thread. */
-typedef struct survey {
-    const char *name;
-    void (*check)(struct survey *whole, int64_t index, const char *name, tj_random *random);
-    const void *subject;
-    const char *tuning_file; /* may be NULL */
-    tilejit_context *context;
-    atomic_int calls, failures;
-} survey;
-
-static void count_call(survey *whole, bool passed) {
-    ++whole->calls;
-    whole->failures += !passed;
-}
-
-/* NULL, after a line that says why, if it cannot be made. */
-static tilejit_plan *plan_or_fail(survey *whole, const char *name, const tj_problem *problem, const tj_tile *tile) {
-    tilejit_plan *plan = NULL;
-    if (tj_plan_create(whole->context, problem, &(tj_plan_request){.tile = tile}, &plan) == TILEJIT_OK) return plan;
-    tj_buffer line = {0};
-    tj_problem_print(problem, &line);
-    if (tile) tj_tile_print(tile, &line);
-    printf("FAIL %s %s: %.600s\n", name, tj_buffer_text(&line), tilejit_last_error());
-    tj_buffer_free(&line);
-    count_call(whole, false);
-    return NULL;
-}
-
-static tilejit_status check_draw(void *shared, int64_t index) {
-    survey *whole = shared;
-    if (setting_or("TILEJIT_TEST_ONLY", index) != index) return TILEJIT_OK;
-    uint64_t seed = (uint64_t)setting_or("TILEJIT_TEST_SEED", 1);
-    for (const char *letter = whole->name; *letter; ++letter) seed = tj_random_at(seed, (uint64_t)*letter);
-    tj_random random = {tj_random_at(seed, (uint64_t)index), 0};
-    char name[64];
-    (void)snprintf(name, sizeof name, "%s#%d", whole->name, (int)index);
-    whole->check(whole, index, name, &random);
-    return TILEJIT_OK;
-}
-
-static void run_survey(survey *whole, int64_t count) {
-    if (!in_own_process(whole->name)) return;
-    const double start = tj_seconds();
-    const tilejit_context_options options = {.size = sizeof options, .tuning_file = whole->tuning_file};
-    ASSERT_OK(tilejit_context_create(&options, &whole->context));
-    ASSERT_OK(tj_parallel_for(count, 0, check_draw, whole));
-    tilejit_context_destroy(whole->context);
-    printf("%s: %d of %d calls passed, in %.1f s\n", whole->name, whole->calls - whole->failures, whole->calls,
-           tj_seconds() - start);
-    ck_assert_int_gt(whole->calls, 0);
-    ck_assert_int_eq(whole->failures, 0);
-}
+enum { DEFAULT_COUNT = 32 };
 
 /* ---- Explicit tiles ---- */
-
-static void check_tile(survey *whole, const char *name, tj_random *random, const tj_problem *problem,
-                       const tj_tile *tile) {
-    for (int i = 0; i < CALLS_TO_A_TILE; ++i) {
-        const shape_kind shape = i < SHAPE_KINDS ? (shape_kind)i : SHAPE_RAGGED;
-        const product_spec spec =
-            draw_call(random, tj_context_gpu(whole->context), problem, tile, shape, tile->kernel == TJ_GENERAL_FAMILY);
-        tilejit_plan *plan = plan_or_fail(whole, name, &spec.problem, tile);
-        const bool passed = plan && product_spec_passes(plan, name, spec);
-        if (plan) count_call(whole, passed);
-        tilejit_plan_destroy(plan);
-        /* A kernel that gets the easiest call wrong would only fail the others too. */
-        if (!plan || (!passed && shape == SHAPE_WHOLE_TILES)) return;
-    }
-}
 
 static void check_drawn_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
     tj_problem problem;
@@ -281,27 +210,6 @@ START_TEST(a_call_that_gives_no_workspace_is_still_right) {
 }
 END_TEST
 
-typedef struct captured_call {
-    const tilejit_plan *plan;
-    CUgraphExec executable;
-} captured_call;
-
-/* Captures the first call, and from then on only replays it. */
-static tilejit_status replay(void *user, const tilejit_gemm_args *args, CUstream stream) {
-    captured_call *call = user;
-    if (!call->executable) {
-        CUgraph graph = NULL;
-        TJ_TRY(TJ_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-        const tilejit_status executed = tilejit_execute_gemm(call->plan, args, stream);
-        TJ_TRY(TJ_CUDA(cuStreamEndCapture, stream, &graph));
-        const tilejit_status status =
-            executed ? executed : TJ_CUDA(cuGraphInstantiateWithFlags, &call->executable, graph, 0);
-        tj_cuda.cuGraphDestroy(graph);
-        TJ_TRY(status);
-    }
-    return TJ_CUDA(cuGraphLaunch, call->executable, stream);
-}
-
 static void replay_routings(survey *whole, const char *name, tj_random *random, const tilejit_plan *plan) {
     const product_spec spec = {plan->problem,
                                tj_random_bits(random),
@@ -314,7 +222,7 @@ static void replay_routings(survey *whole, const char *name, tj_random *random, 
     product_data data;
     product_data_draw(&spec, &data);
     captured_call call = {plan, NULL};
-    product_run run = {plan, name, replay, &call, 0};
+    product_run run = {plan, name, capture_and_replay, &call, 0};
     bool pushed = false;
     if (tj_context_enter(whole->context, &pushed) || TJ_CUDA(cuMemAlloc, &run.memory, (size_t)data.bytes)) abort();
     for (int i = 0; i <= ROUTING_KINDS; ++i) {

@@ -48,14 +48,26 @@ static bool is_wanted(const tj_kernel *kernel) {
     return wanted;
 }
 
+/* These options are rarer than the variants, and their periods share no factor with those. */
+static void add_rare_options(int turn, tj_problem *problem) {
+    problem->residual = turn % 7 == 0;
+    problem->batch_invariant = turn % 11 < 2;
+    if (!problem->groups || turn % 5) return;
+    problem->batch = problem->groups;
+    problem->groups = 0;
+    problem->masked = true;
+}
+
 /* The tile's kernel, in the next variant that it can serve. False if there is none. */
-static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *listed, tj_kernel *kernel) {
+static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *listed, bool with_rare_options,
+                        tj_kernel *kernel) {
     for (int i = 0; i < TJ_COUNT(variants); ++i) {
         const struct variant *variant = &variants[(all->turn + i) % TJ_COUNT(variants)];
         tj_problem varied = *problem;
         varied.prepare = variant->prepared;
         varied.groups = variant->grouped ? 8 : 0;
         varied.out = variant->out;
+        if (with_rare_options) add_rare_options(all->turn, &varied);
         /* Each round of the variants begins with another epilogue, so that all pairings come up. */
         const int epilogue = 1 + (all->turn + all->turn / TJ_COUNT(variants)) % (TJ_EPILOGUE_COUNT - 1);
         if (problem->epilogue) varied.epilogue = (tilejit_epilogue)epilogue;
@@ -76,10 +88,11 @@ static void add_kernels(sweep *all, const tj_tiles *list, tj_problem problem, bo
         if (tile->kernel == TJ_MMA && !own) continue;
         problem.precision = tj_is_fast_tile(tile) ? TILEJIT_PRECISION_FAST : TILEJIT_PRECISION_FULL;
         problem.m = tile->block_n == 1 ? 64 : 1;
-        problem.n = tile->block_n == 1 ? 1 : 4096;
+        problem.n = tile->block_n == 1 ? 1 : 8192;
         problem.k = 4096;
         tj_kernel kernel;
-        if (!find_kernel(all, &problem, tile, &kernel)) continue;
+        if (!find_kernel(all, &problem, tile, true, &kernel) && !find_kernel(all, &problem, tile, false, &kernel))
+            continue;
         if (problem.quantize_a && !kernel.problem.quantize_a) continue;  /* the same kernel as the pair's own */
         if (tj_is_fast_tile(tile) && problem.a == TILEJIT_F16) continue; /* the same as bf16's */
         all->turn++;

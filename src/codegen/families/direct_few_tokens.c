@@ -26,6 +26,7 @@ static bool quantizes_by_steps(tilejit_format format) {
 }
 
 int64_t tj_few_tokens(const tj_problem *layer, const tj_gpu *gpu) {
+    if (layer->batch_invariant) return 0; /* these kernels add in an order of their own */
     if ((layer->quantize_a && !quantizes_by_steps(layer->quantize_a)) || layer->top_k > MOST_WARPS) return 0;
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++) {
         const tj_problem product = tj_projection_problem(layer, projection);

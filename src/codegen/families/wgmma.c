@@ -1,6 +1,7 @@
 /* The wgmma family: templates/wgmma/wgmma.cu. Its pairs, passes, launch and cost have files of their own. */
 #include "codegen/families/wgmma_cost.h"
 #include "codegen/families/wgmma_launch.h"
+#include "codegen/families/wgmma_one_method.h"
 #include "codegen/families/wgmma_operands.h"
 #include "codegen/families/wgmma_shape.h"
 #include "codegen/families/wgmma_sharing.h"
@@ -36,7 +37,8 @@ static int stepwise_registers(const tj_problem *problem, const tj_tile *tile) {
     const int partial_sets = fragment_sets > 1 || tokens < tile->block_m ? 2 : 1;
     const int sums = rows * (tile->block_m / 2), partial_sums = partial_sets * tokens / 2;
     const int fragments = (fragment_sets + 1) * 2 * compute_bits(problem, tile);
-    return sums + partial_sums + fragments + factor_planes(problem, tile) * (tokens / 4 + 8) + OTHERS;
+    const int for_wide_scales = problem->batch_invariant && tj_is_mxfp4(problem->b) ? 8 : 0;
+    return sums + partial_sums + fragments + for_wide_scales + factor_planes(problem, tile) * (tokens / 4 + 8) + OTHERS;
 }
 
 /* What a reader of fragments.cuh holds from one step's load to its last quarter. */
@@ -53,7 +55,7 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     const int sums = tile->block_m / 2, fragments = tile->decode_k * compute_bits(problem, tile) / 32;
     int per_row_tile = sums + fragments + reader_registers(problem, tile);
     if (tile->staged) per_row_tile += 8;
-    if (problem->groups && row_tiles(tile) > 1) per_row_tile += 12;
+    if (tj_is_routed(problem) && row_tiles(tile) > 1) per_row_tile += 12;
     return row_tiles(tile) * per_row_tile + OTHER_REGISTERS;
 }
 
@@ -176,7 +178,8 @@ static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, t
     set_defaults(&seen, tile);
     return tj_wgmma_check_operands(given, tile, refusal) && check_staged(&seen, tile, refusal) &&
            check_stream_k(tile, refusal) && check_shape(&seen, gpu, tile, refusal) &&
-           resolve_stages(&seen, gpu, tile, refusal) && check_registers(&seen, tile, refusal);
+           tj_wgmma_check_one_method(given, tile, refusal) && resolve_stages(&seen, gpu, tile, refusal) &&
+           check_registers(&seen, tile, refusal);
 }
 
 /* ---- The kernel ---- */
@@ -201,7 +204,7 @@ static bool has_spare_registers(const tj_problem *problem, const tj_tile *tile) 
     enum { SPARE_REGISTERS = 16, FEW_REGISTERS = 96 };
     const int registers = registers_after_trade(problem, tile);
     const bool decodes_steps = is_stepwise(problem, tile) && tj_needs_decoding(problem->b);
-    const bool is_hungry = decodes_steps || tj_has_group_size(problem->b) || problem->groups;
+    const bool is_hungry = decodes_steps || tj_has_group_size(problem->b) || tj_is_routed(problem);
     if (is_hungry && registers <= FEW_REGISTERS) return false;
     if (tile->block_m > 64 && (row_tiles(tile) > 1 || wgmma_m(problem, tile) < tile->block_m)) return false;
     return !decodes_steps || registers - registers_needed(problem, tile) >= SPARE_REGISTERS;
@@ -223,6 +226,9 @@ static tj_kernel kernel(const tj_problem *given, const tj_gpu *gpu, const tj_til
     const tj_problem seen = tj_wgmma_as_multiplied(given, tile);
     tj_kernel made = tj_product_kernel(&seen, gpu, tile, method(given, tile), resources(&seen, tile));
     made.problem.a_scales = TILEJIT_SCALES_ROWS; /* only `arrange` reads block scales of a */
+    /* Only mxfp4 has paths that this changes: tokens in E4M3, and the wide scales of stepwise sums. */
+    made.problem.batch_invariant =
+        given->batch_invariant && tj_is_mxfp4(seen.b) && (tj_is_mxfp4(made.problem.a) || is_stepwise(&seen, tile));
     if (tile->expand) {
         made.problem.b = given->b;
         made.rewritten_b = TJ_E4M3;
@@ -253,12 +259,14 @@ static void write_header(const tj_kernel *made, tj_buffer *source) {
     tj_buffer_printf(source, "enum : int { REGISTERS = %d };\n", made->resources.registers);
     tj_buffer_printf(source, "enum : int { PRODUCER_REGISTERS = %d };\n", made->resources.producer_registers);
     tj_buffer_printf(source, "enum : int { EARLY_SCALES = %d };\n", made->resources.early_scales);
+    tj_buffer_printf(source, "enum : int { BATCH_INVARIANT = %d };\n", made->problem.batch_invariant);
     tj_buffer_printf(source, "enum : int { WGMMA_M = %d };\n", tokens);
     write_instruction(made->compute, tokens, source);
 }
 
 const tj_family tj_wgmma_family = {
     .keys = TJ_KEY_BIT(split) | TJ_KEY_BIT(warps_n) | OWN_KEYS,
+    .serves_every_m = true,
     .reads = tj_wgmma_reads,
     .resolve = resolve,
     .cost = tj_wgmma_cost,

@@ -1,5 +1,6 @@
 #include "codegen/families/wgmma_passes.h"
 
+#include "codegen/one_method.h"
 #include "codegen/peaks.h"
 #include "codegen/product.h"
 #include "format/rounding.h"
@@ -21,7 +22,7 @@ tj_type tj_wgmma_compute_type(const tj_problem *problem, const tj_tile *tile) {
     /* Unless they are arranged, tokens are multiplied as they are stored. */
     if (!tile->arrange) return tj_formats[a].element;
     /* With fewer tokens to a tile, FP8's speed does not pay for its pass over whole rows. */
-    if (tj_is_mxfp4(a) && (tile->block_m > 64 || tile->expand)) return TJ_E4M3;
+    if (tj_is_mxfp4(a) && (tile->block_m > 64 || tile->expand) && !tj_needs_one_method(problem)) return TJ_E4M3;
     return tj_decoded_type(a, problem->b);
 }
 
@@ -42,6 +43,7 @@ static tj_kernel arrange_kernel(const tj_problem *problem, const tj_gpu *gpu, co
                        .scale_rule = problem->scale_rule,
                        .b = problem->b,
                        .a_scales = problem->a_scales,
+                       .masked = problem->masked,
                        .prepare = tj_wgmma_as_multiplied(problem, tile).prepare};
     if (tj_wgmma_arrange_quantizes(problem, tile)) {
         code.a = problem->a;
@@ -62,6 +64,7 @@ static tj_kernel round_tokens_kernel(const tj_problem *problem, const tj_gpu *gp
     const tj_problem code = {.a = problem->a,
                              .quantize_a = tj_with_rounded_tokens(problem).quantize_a,
                              .b = problem->b,
+                             .masked = problem->masked,
                              .prepare = problem->prepare};
     return tj_kernel_make("round_tokens", gpu, &code, NULL, (tj_resources){.threads = 32 * ROUNDING_WARPS});
 }
@@ -122,12 +125,17 @@ tj_passes tj_wgmma_pass_bytes(const tj_problem *problem, const tj_tile *tile, tj
 
 /* ---- Their launches ---- */
 
+static tj_grid grid_over_a(const tj_product_call *call, int64_t blocks) {
+    if (!call->problem->masked) return (tj_grid){.blocks = blocks};
+    return (tj_grid){.blocks = tj_min(blocks, tj_masked_blocks(call->sms, &call->kernels[TJ_STEP_PASS_A]))};
+}
+
 static tilejit_status arrange_in_16_bits(tj_product_call *call) {
     tj_product *product = &call->product;
     const int64_t row_bytes = arranged_row_bytes(call->problem), matrix_bytes = product->m * row_bytes;
     const int64_t blocks = tj_ceil_div(matrix_bytes / ARRANGE_THREAD_BYTES, ARRANGE_THREADS);
     unsigned blocks_per_matrix = (unsigned)blocks;
-    TJ_TRY(call->launch(call, TJ_STEP_PASS_A, (tj_grid){.blocks = blocks * call->problem->batch},
+    TJ_TRY(call->launch(call, TJ_STEP_PASS_A, grid_over_a(call, blocks * call->problem->batch),
                         (void *[]){product, &call->pass_a, &blocks_per_matrix}));
     if (product->computed_global) product->a_global = product->computed_global;
     product->a.elements = call->pass_a;
@@ -180,7 +188,7 @@ static tilejit_status round_tokens(tj_product_call *call) {
                                  .rows = (unsigned)rows,
                                  .pieces = (unsigned)(row_bytes / TJ_PIECE),
                                  .team_warps = (unsigned)team_warps};
-    const tj_grid grid = {.blocks = tj_ceil_div(rows * team_warps, ROUNDING_WARPS)};
+    const tj_grid grid = grid_over_a(call, tj_ceil_div(rows * team_warps, ROUNDING_WARPS));
     TJ_TRY(call->launch(call, TJ_STEP_PASS_A, grid, (void *[]){product, &rounded}));
     product->a = packed_fp8_operand(rounded.elements, rounded.scales, product->m, row_bytes);
     return TILEJIT_OK;

@@ -1,0 +1,43 @@
+#include "codegen/one_method.h"
+
+enum {
+    PART_MULTIPLE = 256, /* which the BLOCK_K of most tiles divides */
+    LEAST_PART = 512,
+    REALIGN_THREADS = 256
+};
+
+int64_t tj_invariant_part(const tj_problem *problem, int split) {
+    return tj_round_up(tj_ceil_div(problem->k, split), PART_MULTIPLE);
+}
+
+/* With few rows, a narrow product leaves most SMs idle unless K is divided. With many, two parts cost a quarter more
+ * time, and four nearly twice the time. */
+static int wanted_parts(int64_t n) {
+    if (n <= 1024) return 4;
+    return n < 8192 ? 2 : 1;
+}
+
+/* Groups bring their own parallelism. */
+int tj_invariant_split(const tj_problem *problem, const tj_gpu *gpu) {
+    if (tj_is_routed(problem) || gpu->capability < 90 || problem->k < 2 * (int64_t)LEAST_PART) return 1;
+    const int most = (int)tj_min(wanted_parts(problem->n), problem->k / LEAST_PART);
+    return (int)tj_ceil_div(problem->k, tj_invariant_part(problem, most));
+}
+
+bool tj_check_invariant_split(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal) {
+    const int split = tj_invariant_split(problem, gpu);
+    if (tile->split != split)
+        return tj_refuse(refusal, TJ_KEY(split), "batch_invariant fixes it for this N and K. Use %d, or leave it out.",
+                         split);
+    if (split == 1 || tj_invariant_part(problem, split) % tile->block_k == 0) return true;
+    return tj_refuse(refusal, TJ_KEY(block_k), "batch_invariant cuts K at multiples of %d. Use a divisor of that.",
+                     PART_MULTIPLE);
+}
+
+bool tj_may_realign(const tj_problem *problem, const tj_method *method) {
+    return problem->batch_invariant && method->alignments.a > 1 && tj_reads_given_a(problem, method);
+}
+
+tj_kernel tj_realign_kernel(const tj_gpu *gpu) {
+    return tj_kernel_make("realign", gpu, NULL, NULL, (tj_resources){.threads = REALIGN_THREADS});
+}
