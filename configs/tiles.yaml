@@ -23,18 +23,18 @@ tiles:
 
   # Hopper, where memory is the bound.
   - &hopper {kernel: wgmma, BLOCK_M: [8, 16, 24, 32], BLOCK_N: 64, BLOCK_K: 512, warps: 8, arrange: [false, true],
-             split: [1, 2, 3, 4], stream_k: [false, true], reorder: [false, true]}
+             split: [1, 2, 3, 4], reorder: [false, true]}
   - {<<: *hopper, BLOCK_K: 256, warps: 4, resident: [2, 3], split: [1, 2, 4]}
   - {<<: *hopper, BLOCK_M: [8, 16], warps: 4, resident: 2, split: [1, 2, 4]}
   - {<<: *hopper, BLOCK_M: [8, 16, 24], BLOCK_N: 128}
-  - {<<: *hopper, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256}
-  - {<<: *hopper, BLOCK_M: [48, 64, 96, 128], BLOCK_K: 256}
-  - {<<: *hopper, BLOCK_M: [80, 96], BLOCK_N: 128, BLOCK_K: 256}
+  - {<<: *hopper, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256, stream_k: [false, true]}
+  - {<<: *hopper, BLOCK_M: [48, 64, 96, 128], BLOCK_K: 256, reorder: false}
+  - &medium {<<: *hopper, BLOCK_M: [80, 96], BLOCK_N: 128, BLOCK_K: 256, stream_k: [false, true], reorder: false}
   - {<<: *hopper, BLOCK_M: 8, BLOCK_N: 128, BLOCK_K: 256, resident: 2, arrange: false}
 
   # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
-  - {<<: *hopper, BLOCK_M: [96, 128], BLOCK_N: 128, BLOCK_K: 128}
-  - &large {<<: *hopper, BLOCK_M: [160, 192, 256], BLOCK_N: 128, BLOCK_K: 128, reorder: false}
+  - {<<: *medium, BLOCK_M: [96, 128], BLOCK_K: 128}
+  - &large {<<: *medium, BLOCK_M: [160, 192, 256], BLOCK_K: 128}
   - {<<: *large, BLOCK_M: [128, 160], BLOCK_N: 192, warps: 12}
   - {<<: *large, BLOCK_M: 128, BLOCK_N: 256}
   - &staged {kernel: wgmma, BLOCK_M: [128, 144, 160, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true],
@@ -45,13 +45,14 @@ tiles:
 
   # Hopper, with precision=fast.
   - &fast {kernel: wgmma, fast: true, BLOCK_M: [32, 48, 64, 96, 128], BLOCK_N: 64, BLOCK_K: 256, warps: 8,
-           split: [1, 2, 3, 4], stream_k: [false, true], reorder: [false, true]}
-  - {<<: *fast, BLOCK_M: [32, 48, 64], warps: 4, resident: [2, 3], split: [1, 2, 4]}
-  - {<<: *fast, BLOCK_M: [32, 48, 64, 80, 96, 112, 128, 160], BLOCK_N: 128}
-  - {<<: *fast, BLOCK_M: [48, 64, 96], BLOCK_N: 192, warps: 12}
+           split: [1, 2, 3, 4]}
+  - {<<: *fast, BLOCK_M: [32, 48, 64], warps: 4, resident: [2, 3], split: [1, 2, 4], reorder: [false, true]}
+  - {<<: *fast, BLOCK_M: [32, 48], BLOCK_N: 128, reorder: [false, true]}
+  - {<<: *fast, BLOCK_M: [64, 80, 96, 112, 128, 160], BLOCK_N: 128, stream_k: [false, true]}
+  - {<<: *fast, BLOCK_M: [48, 64, 96], BLOCK_N: 192, warps: 12, reorder: [false, true]}
   - {<<: *fast, BLOCK_M: [48, 64, 96, 128], BLOCK_N: 256, BLOCK_K: 128, warps: 16}
-  - {<<: *fast, BLOCK_M: [192, 224, 256], BLOCK_N: 128, BLOCK_K: 128, reorder: false}
-  - {<<: *fast, BLOCK_M: [128, 160, 192], BLOCK_N: 192, BLOCK_K: 128, warps: 12}
+  - {<<: *fast, BLOCK_M: [192, 224, 256], BLOCK_N: 128, BLOCK_K: 128, stream_k: [false, true]}
+  - {<<: *fast, BLOCK_M: [128, 160, 192], BLOCK_N: 192, BLOCK_K: 128, warps: 12, stream_k: [false, true]}
   - {kernel: wgmma, fast: true, BLOCK_M: [128, 144, 160, 192, 224, 256], BLOCK_N: 128, staged: true,
      stream_k: [false, true]}
   - {kernel: wgmma, fast: true, BLOCK_M: [144, 176], BLOCK_N: 192, staged: true, stream_k: [false, true]}

@@ -78,7 +78,7 @@ static tilejit_status substitute(tilejit_plan *plan, const tj_plan_request *requ
         rung->loaded.recipe = tj_recipe_make(&plan->problem, gpu, &ranked.tiles[i]);
         status = load(plan->context, &rung->loaded, false);
         if (status != TILEJIT_ERROR_NOT_CACHED || !request->gathers) continue;
-        tj_gather_if_possible(&problem, gpu, &ranked.tiles[i]);
+        tj_gather_if_quicker(&problem, gpu, &ranked.tiles[i]);
         rung->loaded.recipe = tj_recipe_make(&plan->problem, gpu, &ranked.tiles[i]);
         status = load(plan->context, &rung->loaded, false);
     }

@@ -29,6 +29,8 @@ static tilejit_status short_list(const tj_tiles **tiles) {
 }
 
 static bool resolve_candidate(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile) {
+    if (problem->batch_invariant)
+        tile->split = TJ_UNSET; /* the problem fixes it, perhaps at a value that is not listed */
     return tj_tile_try(problem, gpu, tile) && tj_takes_packed_operands(problem, tile);
 }
 
@@ -286,7 +288,10 @@ static tilejit_status select_for_layer(const tj_selector *selector, const tj_pro
     return few < last ? select_one(selector, layer, tj_tile_unset(), last, selection) : TILEJIT_OK;
 }
 
-void tj_gather_if_possible(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile) {
+void tj_gather_if_quicker(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile) {
+    /* With more, the warp that gathers takes more issue slots from decoding than a copy of the tokens costs. */
+    enum { MOST_GATHERED_TOKENS = 32 };
+    if (tile->block_m > MOST_GATHERED_TOKENS) return;
     tj_tile gathering = *tile;
     gathering.gather = true;
     if (tj_tile_try(problem, gpu, &gathering)) *tile = gathering;
@@ -303,7 +308,7 @@ static tilejit_status select_all(const tj_selector *selector, const tj_problem *
 
     TJ_TRY((problem->masked ? select_for_masked : select_by_ranges)(selector, problem, last, selection));
     for (int i = 0; selector->gathers && i < selection->count; i++)
-        tj_gather_if_possible(problem, selector->gpu, &selection->rungs[i].tile);
+        tj_gather_if_quicker(problem, selector->gpu, &selection->rungs[i].tile);
     if (tj_is_quantizer(problem)) return TILEJIT_OK; /* it takes any pointer itself */
     if (problem->batch_invariant) return TILEJIT_OK; /* another family would give other bits */
 

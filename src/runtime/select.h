@@ -35,7 +35,7 @@ tilejit_status tj_select(const tj_selector *selector, const tj_problem *problem,
 void tj_selection_free(tj_selection *selection);
 
 /* What `gathers` does to each resolved tile. */
-void tj_gather_if_possible(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile);
+void tj_gather_if_quicker(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile);
 
 /* Appends the distinct legal tiles of `space`, resolved, cheapest first at problem->m. A NULL space is the short list,
  * configs/tiles.yaml. */

@@ -179,6 +179,7 @@ INLINE void multiply_stage(const Stage &stage, int pair, int token, float (&sums
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_mma(const __grid_constant__ Product p) {
     extern __shared__ Stage stages[];
+    if (is_another_launchs_turn(p)) return;
     wait_for_earlier_kernels();
     let_next_kernel_start();
     Tile tile;

@@ -28,6 +28,21 @@ INLINE void wait_for_offsets(const Product &p) {
         wait_for_earlier_kernels();
 }
 
+// A masked product has several launches, of which its counts choose one. The others must end quickly, so they let the
+// next start at once, and only one block stays until earlier kernels have ended. The whole block calls this.
+INLINE bool is_another_launchs_turn(const Product &p) {
+    if constexpr (!MASKED) return false;
+    wait_for_offsets(p);
+    let_next_kernel_start();
+    u32 rows = 0;
+#pragma unroll 1
+    for (int group = lane_index(); group < p.matrices; group += 32) rows += counted_rows(p.counts, group, p.m);
+    rows = __reduce_add_sync(~0u, rows);
+    if (rows >= p.least_rows && rows <= p.most_rows) return false;
+    if (blockIdx.x == 0) wait_for_earlier_kernels();
+    return true;
+}
+
 INLINE int row_of_token(const Product &p, int token) { return GATHER && p.sources ? p.sources[token] : token; }
 
 // Every lane of a warp makes the same calls. With groups they read `offsets`, and so come after wait_for_offsets().
@@ -41,7 +56,6 @@ class Scheduler {
                 tiles = add(tiles, tiles_of(lane_index() * groups_per_lane() + i));
             tiles_through_lane = running_sum(tiles);
             tiles_m = __shfl_sync(~0u, tiles_through_lane, 31);
-            if (MASKED && !is_own_range()) tiles_m = 0;
         }
     }
 
@@ -99,22 +113,13 @@ class Scheduler {
         return {begin, min(max(p.offsets[group + 1], begin), p.m)};
     }
 
-    // Whether this launch is the one for the masked product's counts.
-    INLINE bool is_own_range() const {
-        u32 rows = 0;
-#pragma unroll 1
-        for (int group = lane_index(); group < p.matrices; group += 32) rows += rows_of(group).y;
-        rows = __reduce_add_sync(~0u, rows);
-        return rows >= p.least_rows && rows <= p.most_rows;
-    }
-
     INLINE u32 tiles_of(int group) const {
         if (group >= p.matrices) return 0;
         const int2 rows = rows_of(group);
         return ceil_div(rows.y - rows.x, BLOCK_M);
     }
 
-    // Only such offsets, or counts that are another launch's, can reach the bound.
+    // Only such offsets can reach the bound.
     INLINE u32 add(u32 a, u32 b) const { return min(a + b, u32(p.tiles_m)); }
 
     INLINE u32 running_sum(u32 tiles) const {

@@ -29,7 +29,8 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
     }
     fill_magnitudes(pipe);
     __syncthreads();
-    wait_for_offsets(p);
+    if (is_another_launchs_turn(p)) return;
+    if constexpr (PACKED) wait_for_offsets(p);
 
     if (const int producer = warp_index() - WARPS; producer >= 0) {
         if constexpr (REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();

@@ -47,6 +47,13 @@ static exponent_range range_of(const tj_problem *problem, tilejit_format format)
     abort();
 }
 
+/* Sums must also be finite before int4's scale is applied. */
+static exponent_range range_of_a(const tj_problem *problem) {
+    exponent_range range = range_of(problem, problem->a);
+    if (tj_has_group_size(problem->b)) range.highest = (int)tj_min(range.highest, 112);
+    return range;
+}
+
 static int clamp(int value, int low, int high) { return (int)tj_max(tj_min(value, high), low); }
 
 typedef struct operand {
@@ -173,7 +180,7 @@ static int draw_levels(filler *fill, int unit_exponent) {
     static const int spreads[] = {0, 2, 9, 11, 12, 13, 14, 17, 26, 60, 254};
     product_data *data = fill->data;
     const tj_problem *problem = &data->spec.problem;
-    const int a_lowest = range_of(problem, problem->a).lowest, a_highest = range_of(problem, problem->a).highest;
+    const int a_lowest = range_of_a(problem).lowest, a_highest = range_of_a(problem).highest;
     if (data->spec.values != VALUES_EXTREME) {
         data->spread = draw_int(&fill->random, 0, 2);
         data->exponent = has_fp8_range(problem->b) ? 5 : -2;
@@ -181,8 +188,9 @@ static int draw_levels(filler *fill, int unit_exponent) {
     }
     /* A quantizer stretches each row over E4M3's range, and the sums of those elements must stay normal too. */
     const int limit = has_fp8_range(problem->quantize_a) ? 100 : 127;
+    const int room_for_sums = 121 + unit_exponent - a_lowest;
     const int lowest = clamp(range_of(problem, problem->b).lowest, -limit, 0),
-              highest = clamp(range_of(problem, problem->b).highest, 0, limit);
+              highest = clamp(range_of(problem, problem->b).highest, 0, (int)tj_min(limit, room_for_sums));
     data->spread = clamp(spreads[draw_int(&fill->random, 0, TJ_COUNT(spreads) - 1)], 0, highest - lowest);
     const int ends[] = {lowest + data->spread, highest, draw_int(&fill->random, lowest + data->spread, highest)};
     data->exponent = ends[clamp(draw_int(&fill->random, 0, 3), 0, 2)];
@@ -249,7 +257,7 @@ void product_data_fill(product_data *data, tj_random random) {
 
     /* Products of this size add up to about 1. */
     const int unit_exponent = -(int)(log2((double)problem->k + 1) / 2);
-    const int a_base = draw_levels(fill, unit_exponent), a_highest = range_of(problem, problem->a).highest;
+    const int a_base = draw_levels(fill, unit_exponent), a_highest = range_of_a(problem).highest;
     int below = 0;
     for (int64_t i = 0; i < stretches; ++i) {
         const bool shares_a_scale = problem->group_size && i * STRETCH % problem->group_size;

@@ -73,7 +73,7 @@ static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *li
         if (problem->epilogue) varied.epilogue = (tilejit_epilogue)epilogue;
         tj_tile tile = *listed;
         if (tj_problem_normalize(&varied) != TILEJIT_OK || !tj_tile_try(&varied, all->gpu, &tile)) continue;
-        if (varied.epilogue) tj_gather_if_possible(&varied, all->gpu, &tile); /* as an expert layer's gate_up does */
+        if (varied.epilogue) tj_gather_if_quicker(&varied, all->gpu, &tile); /* as an expert layer's gate_up does */
         *kernel = tj_main_kernel(&varied, all->gpu, &tile);
         return true;
     }

@@ -7,7 +7,8 @@ enum {
     ROWS = 16,       /* of b, to a block */
     STAGES = 4,      /* steps that a warp has in flight */
     MOST_WARPS = 16, /* of a block, and as many as an SM has registers for */
-    MOST_TOKENS = 4
+    MOST_TOKENS = 4,
+    MOST_WEIGHTS = 80000000 /* of all choices. These kernels start sooner than grouped products, but decode slower */
 };
 
 tj_tile tj_few_tokens_tile(void) {
@@ -34,7 +35,9 @@ int64_t tj_few_tokens(const tj_problem *layer, const tj_gpu *gpu) {
         if (!product.n || !tj_tile_try(&product, gpu, &tile) || !tj_takes_packed_operands(&product, &tile)) return 0;
     }
     /* With more choices than experts, too many would decode the same weights again. */
-    return tj_min(MOST_TOKENS, tj_max(layer->groups / layer->top_k, 1));
+    const int64_t distinct = tj_max(layer->groups / layer->top_k, 1);
+    const int64_t expert_weights = (layer->n + tj_out_columns(layer)) * layer->k;
+    return tj_min(tj_min(MOST_TOKENS, distinct), MOST_WEIGHTS / layer->top_k / expert_weights);
 }
 
 tj_kernel tj_few_tokens_kernel(const tj_problem *layer, const tj_gpu *gpu, tj_projection projection) {

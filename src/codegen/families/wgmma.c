@@ -37,8 +37,9 @@ static int stepwise_registers(const tj_problem *problem, const tj_tile *tile) {
     const int partial_sets = fragment_sets > 1 || tokens < tile->block_m ? 2 : 1;
     const int sums = rows * (tile->block_m / 2), partial_sums = partial_sets * tokens / 2;
     const int fragments = (fragment_sets + 1) * 2 * compute_bits(problem, tile);
-    const int for_wide_scales = problem->batch_invariant && tj_is_mxfp4(problem->b) ? 8 : 0;
-    return sums + partial_sums + fragments + for_wide_scales + factor_planes(problem, tile) * (tokens / 4 + 8) + OTHERS;
+    const bool has_more_paths = problem->batch_invariant || (tj_is_on(tile->stream_k) && tile->staged);
+    const int for_paths = has_more_paths && tj_is_mxfp4(problem->b) ? 8 : 0;
+    return sums + partial_sums + fragments + for_paths + factor_planes(problem, tile) * (tokens / 4 + 8) + OTHERS;
 }
 
 /* What a reader of fragments.cuh holds from one step's load to its last quarter. */
