@@ -43,6 +43,12 @@ tiles:
   - {<<: *staged, BLOCK_M: 144, BLOCK_N: 192}
   - {<<: *staged, BLOCK_M: 128, BLOCK_N: 256, arrange: false}
 
+  # Hopper, with FP8 tokens that a pass has reordered for FP4 weights.
+  - &reordered {<<: *medium, arrange: true, reorder: true}
+  - {<<: *reordered, BLOCK_M: [48, 64, 96, 128], BLOCK_N: 64, stream_k: false}
+  - {<<: *reordered, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_K: 128}
+  - {<<: *staged, BLOCK_M: [128, 144, 192], arrange: true, reorder: true}
+
   # Hopper, with precision=fast.
   - &fast {kernel: wgmma, fast: true, BLOCK_M: [32, 48, 64, 96, 128], BLOCK_N: 64, BLOCK_K: 256, warps: 8,
            split: [1, 2, 3, 4]}

@@ -31,7 +31,7 @@ static const struct {
     [TJ_KEY(expand)] = {"expand", NULL, SWITCH, "wgmma: a first pass rewrites FP4 weights for the FP8 tensor cores"},
     [TJ_KEY(fast)] = {"fast", NULL, SWITCH, "wgmma: rounds operands and sums as precision=fast allows"},
     [TJ_KEY(stream_k)] = {"stream_k", NULL, SWITCH, "wgmma: the blocks share the last tiles evenly, by steps of K"},
-    [TJ_KEY(reorder)] = {"reorder", NULL, SWITCH, "wgmma: reorders FP8 tokens in shared memory, to decode b sooner"},
+    [TJ_KEY(reorder)] = {"reorder", NULL, SWITCH, "wgmma: reorders FP8 tokens, to decode b sooner"},
     [TJ_KEY(gather)] = {"gather", NULL, SWITCH, "wgmma: reads an expert layer's tokens where they lie"},
 };
 _Static_assert(TJ_COUNT(keys) == TJ_TILE_KEY_COUNT, "each field of tj_tile needs a row");

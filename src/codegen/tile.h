@@ -30,7 +30,7 @@ typedef struct tj_tile {
     /* Resolving leaves these switches out where they are false. */
     int fast;     /* it rounds as precision=fast allows */
     int stream_k; /* the blocks share the steps of K of the last tiles evenly */
-    int reorder;  /* wgmma: the producers rewrite FP8 tokens in shared memory, in the order of b */
+    int reorder;  /* wgmma: FP8 tokens are rewritten in the order of b: in shared memory, or by `arrange` */
     int gather;   /* tokens are copied row by row, and so may be any rows of a */
 } tj_tile;
 

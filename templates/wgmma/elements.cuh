@@ -18,7 +18,7 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
         if constexpr (SCALES_BY_TMA) request_scales(p, tile, k_block, pipe, stage);
         const u32 tokens = is_short(tile) ? u32(p.m) % BLOCK_M : BLOCK_M;
         const u32 token_bytes = tokens * STEPS * TOKEN_BYTES;
-        if constexpr (REORDER && !GATHER) pipe.tokens_barrier(stage).expect(token_bytes);
+        if constexpr (REORDERS_IN_STAGE && !GATHER) pipe.tokens_barrier(stage).expect(token_bytes);
         pipe.full[stage].expect(sizeof pipe.weights[0] + (RELAYED ? 0 : token_bytes));
 #pragma unroll
         for (int i = 0; i < 2 * STEPS / BOX_STEPS; ++i) {

@@ -146,6 +146,9 @@ struct NaturalReader {
 // The eight magnitudes as E4M3, `drop` halvings below 64 times their size. A halving takes 8 from a byte.
 INLINE uint2 relative_magnitudes(u32 drop) { return {0x6C686000 - drop * 0x08080800, 0x7C787470 - drop * 0x08080808}; }
 
+// A step's four reference scales are one, unless it is wide.
+INLINE bool are_unequal(u32 references) { return references != permute(references, 0, 0); }
+
 // mxfp4 in f16 or E4M3, relative to the reference scales of relate_scales().
 struct RelativeReader {
     static_assert(!RELATIVE || same_type<Compute, F16> || same_type<Compute, E4M3>);
@@ -167,9 +170,6 @@ struct RelativeReader {
         }
     }
 
-    // Whether the row's blocks have references of their own. This comes before bring_first().
-    INLINE bool is_wide(int half) const { return related[half].x != permute(related[half].x, 0, 0); }
-
     // Makes a quarter the first, for a loop that is not unrolled.
     INLINE void bring_first(int quarter) {
 #pragma unroll
@@ -178,6 +178,13 @@ struct RelativeReader {
 #pragma unroll
             for (int i = 1; i < 4; ++i) words[half][0] = quarter == i ? words[half][i] : words[half][0];
         }
+    }
+
+    // The same for sums that must end only where they do in a stage with no wide scale, unless the row itself has one.
+    INLINE void bring_first_in_order(int quarter, bool (&ends)[2]) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) ends[half] = quarter == 3 || are_unequal(related[half].x);
+        bring_first(quarter);
     }
 
     // What the sums of a row's first quarter, or of all if none is wide, are multiplied by. A weight at the reference
@@ -205,7 +212,7 @@ struct RelativeReader {
     }
 };
 
-// The same in E4M3, for tokens that reorder.cuh has reordered: lane t takes all of chunk t, and so needs one scale.
+// The same in E4M3, for reordered tokens: lane t takes all of chunk t, and so needs one scale.
 struct ReorderedReader {
     uint4 chunks[2];
     uint2 magnitudes[2];
@@ -223,14 +230,22 @@ struct ReorderedReader {
     }
 
     // Every quarter has elements of all four blocks. To keep their sums apart, turn 4b + q is quarter q of block b.
+    // With IN_ORDER, a row that has no wide scale does all its blocks in the first four turns.
+    template <bool IN_ORDER = false>
     INLINE void bring_first(int turn) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
+            const int own_block = IN_ORDER && !are_unequal(references[half]) ? 0 : lane_index() % 4;
             references[half] >>= turn / 4 * 8;
 #pragma unroll
             for (int i = 1; i < 4; ++i) chunks[half].x = turn % 4 == i ? (&chunks[half].x)[i] : chunks[half].x;
-            if (lane_index() % 4 != turn / 4) chunks[half].x = 0;
+            if (own_block != turn / 4) chunks[half].x = 0;
         }
+    }
+
+    INLINE void bring_first_in_order(int turn, bool (&ends)[2]) {
+        ends[0] = ends[1] = turn % 4 == 3;
+        bring_first<true>(turn);
     }
 
     INLINE float factor(int half) const { return e8m0_to_float(references[half]) * 0x1p-6f; }

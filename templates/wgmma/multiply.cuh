@@ -177,6 +177,8 @@ INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int en
     }
 }
 
+enum : int { WIDE_TURNS = REORDER ? 16 : 4 }; // to a step: see ReorderedReader
+
 // The wgmma_address of the tokens in a quarter of a stage.
 INLINE u32 tokens_of_quarter(Pipeline &pipe, int stage, int quarter) {
     constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;
@@ -187,16 +189,15 @@ INLINE u32 tokens_of_quarter(Pipeline &pipe, int stage, int quarter) {
 // stage, its row tile and part, and the reader's factors. This is rare, so it keeps to few registers and instructions.
 template <class Reader, class Add>
 INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int tile_tokens, Add add) {
-    constexpr int TURNS = REORDER ? 16 : 4; // to a step: see ReorderedReader
 #pragma unroll 1
-    for (int turn = TURNS * share.first_step; turn < TURNS * (share.first_step + TEAM_STEPS); ++turn) {
-        const int quarter = turn / TURNS * 4 + turn % 4;
+    for (int turn = WIDE_TURNS * share.first_step; turn < WIDE_TURNS * (share.first_step + TEAM_STEPS); ++turn) {
+        const int quarter = turn / WIDE_TURNS * 4 + turn % 4;
         const u32 tokens = tokens_of_quarter(pipe, stage, quarter);
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r) {
             Reader reader;
             reader.load({pipe, stage, quarter / 4, share.pair + 8 * r});
-            reader.bring_first(turn % TURNS);
+            reader.bring_first(turn % WIDE_TURNS);
             Quarter fragments;
             reader.template read<false>(0, fragments);
             pin(fragments);
@@ -218,18 +219,19 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int til
     release(pipe, stage);
 }
 
-// One part of the tokens by one row tile, in a stage with a wide scale. Where a row's step has one, each quarter is
-// added by itself. Other steps are summed whole, as in any stage, so no bit depends on which rows and steps share a
-// stage.
+// One part of the tokens by one row tile, in a stage with a wide scale. Only where a row's step has one are its blocks
+// added apart. Other steps are summed as in any stage, so no bit depends on which rows and steps share one. That takes
+// more code than multiply_quarterwise.
 template <class Reader>
-INLINE void multiply_part_of_wide(Pipeline &pipe, int stage, Share share, int r, int part, float *sums) {
+INLINE void multiply_part_in_order(Pipeline &pipe, int stage, Share share, int r, int part, float *sums) {
     Partial partial = {};
 #pragma unroll 1
-    for (int quarter = 4 * share.first_step; quarter < 4 * (share.first_step + TEAM_STEPS); ++quarter) {
+    for (int turn = WIDE_TURNS * share.first_step; turn < WIDE_TURNS * (share.first_step + TEAM_STEPS); ++turn) {
+        const int quarter = turn / WIDE_TURNS * 4 + turn % 4;
         Reader reader;
         reader.load({pipe, stage, quarter / 4, share.pair + 8 * r});
-        const bool ends[2] = {quarter % 4 == 3 || reader.is_wide(0), quarter % 4 == 3 || reader.is_wide(1)};
-        reader.bring_first(quarter % 4);
+        bool ends[2];
+        reader.bring_first_in_order(turn % WIDE_TURNS, ends);
         Quarter fragments;
         reader.template read<false>(0, fragments);
         pin(fragments);
@@ -255,8 +257,8 @@ INLINE void multiply_wide(Pipeline &pipe, int stage, Share share, Sums &sums) {
     if constexpr (RELATIVE && BATCH_INVARIANT) {
 #pragma unroll
         for (int i = 0; i < ROW_TILES * PARTS; ++i)
-            multiply_part_of_wide<Reader>(pipe, stage, share, i / PARTS, i % PARTS,
-                                          sums[i / PARTS] + i % PARTS * WGMMA_M / 2);
+            multiply_part_in_order<Reader>(pipe, stage, share, i / PARTS, i % PARTS,
+                                           sums[i / PARTS] + i % PARTS * WGMMA_M / 2);
         release(pipe, stage);
     } else if constexpr (RELATIVE) {
         const auto add = [&](int quarter, int r, int part, Partial &partial, const float(&factors)[2]) {

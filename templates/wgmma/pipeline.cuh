@@ -61,7 +61,7 @@ enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N }; // of 16 rows, to a consumer 
 enum : int { OUT_BOX_BYTES = 32 * ROW_TILES * PAIR_BYTES < 128 ? 64 : 128 };
 
 // Tokens that the producers of scales pass on: to reorder them, or to put a fence between gathering them and wgmma.
-enum : bool { RELAYED = REORDER || GATHER };
+enum : bool { REORDERS_IN_STAGE = REORDER && !ARRANGE, RELAYED = REORDERS_IN_STAGE || GATHER };
 
 struct Maps {
     TensorMap tokens[2];  // in boxes of BLOCK_M rows, and of the rows that M leaves over

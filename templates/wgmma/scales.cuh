@@ -8,7 +8,7 @@
 // The warp has done its part of a stage. `part` is its own byte of the stage's flag.
 INLINE void announce_scales(Pipeline &pipe, Slot slot, int part, u32 wide) {
     if constexpr (RELAYED) pipe.tokens_barrier(slot.stage).wait(slot.parity);
-    if constexpr (REORDER) reorder_tokens(pipe, slot, part);
+    if constexpr (REORDERS_IN_STAGE) reorder_tokens(pipe, slot, part);
     if constexpr (SCALES_BY_TMA || RELAYED) fence_before_tma();
     if constexpr (MAY_BE_WIDE) reinterpret_cast<u8 *>(&pipe.wide[slot.stage])[part] = __any_sync(~0u, wide);
     __syncwarp();

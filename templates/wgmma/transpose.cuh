@@ -1,7 +1,7 @@
-// An exchange between lanes, for the passes that reorder tokens.
+// Exchanges of words between lanes, and of bytes between words, for reordering tokens.
 #pragma once
 
-#include "ptx/types.cuh"
+#include "ptx/bits.cuh"
 
 // Four lanes, STRIDE apart, hold the rows of a 4 × 4 matrix of words, and this one holds `row`. They swap halves and
 // then quarters, until each holds a column.
@@ -17,4 +17,22 @@ INLINE void transpose_words(u32 (&words)[4], u32 row) {
             words[low + bit] = row & bit ? words[low + bit] : swapped;
         }
     }
+}
+
+// Byte j of result i is byte i of word j.
+INLINE void transpose_bytes(u32 first, u32 second, u32 third, u32 fourth, u32 (&results)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; i += 2) {
+        const u32 selector = i == 0 ? 0x5140 : 0x7362;
+        const u32 front = permute(first, second, selector), back = permute(third, fourth, selector);
+        results[i] = permute(front, back, 0x5410);
+        results[i + 1] = permute(front, back, 0x7632);
+    }
+}
+
+// Half h of a chunk's prepared word q holds element 2q + h of each of its octets. So the FP8 tokens' elements i of the
+// octets of chunk t become word t of piece i. This gives those eight words.
+INLINE void words_of_chunk(const uint4 &front, const uint4 &back, u32 (&words)[2][4]) {
+    transpose_bytes(front.x, front.z, back.x, back.z, words[0]);
+    transpose_bytes(front.y, front.w, back.y, back.w, words[1]);
 }

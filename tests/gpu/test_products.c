@@ -97,7 +97,7 @@ END_TEST
 
 /* Tiles that have one of the switches `stream_k`, `reorder` and `gather`, at both precisions. */
 static void check_switched_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
-    static const int keys[] = {TJ_KEY(stream_k), TJ_KEY(reorder), TJ_KEY(stream_k), TJ_KEY(gather)};
+    static const int keys[] = {TJ_KEY(stream_k), TJ_KEY(reorder), TJ_KEY(reorder), TJ_KEY(gather)};
     const int key = keys[index % TJ_COUNT(keys)];
     const bool fast = index / TJ_COUNT(keys) % 2;
     tj_problem problem;
@@ -109,6 +109,7 @@ static void check_switched_tile(survey *whole, int64_t index, const char *name, 
         tj_tile_set(&tile, key, true);
         problem.precision = fast ? TILEJIT_PRECISION_FAST : TILEJIT_PRECISION_FULL;
         tile.fast = fast;
+        if (key == TJ_KEY(reorder)) tile.arrange = !fast && index % 2 == 0;
         if (fast) tile.decode_k = TJ_UNSET;
     } while (!tj_tile_try(&problem, gpu, &tile));
     check_tile(whole, name, random, &problem, &tile);

@@ -187,7 +187,7 @@ static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, t
 
 static tj_method method(const tj_problem *problem, const tj_tile *tile) {
     /* arrange.cu decodes tokens eight at a time. */
-    const bool reads_octets = tile->arrange && !tj_wgmma_arranges_in_fp8(problem, tile);
+    const bool reads_octets = tile->arrange && !tj_wgmma_arranges_in_fp8(problem, tile) && !tj_is_on(tile->reorder);
     return (tj_method){.compute = tj_wgmma_compute_type(problem, tile),
                        .split_step = tile->block_k,
                        .quantizing =

@@ -11,6 +11,7 @@
 static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
     if (tj_element_bits(problem->b) == 8)
         return compute_bits(problem, tile) == 8 ? costs->wgmma_decode_fp8_cycles : costs->wgmma_widen_fp8_cycles;
+    if (tj_wgmma_reorders_in_pass(tile)) return costs->wgmma_decode_after_reorder_pass_cycles;
     if (tj_is_on(tile->reorder))
         return costs->wgmma_decode_reordered_cycles + costs->wgmma_reorder_cycles * tile->block_m / tile->block_n;
     if (tj_is_fast_tile(tile))
@@ -109,6 +110,8 @@ static double passes_us(const tj_costs *costs, const tj_problem *problem, const 
     }
     if (tj_wgmma_rounds_tokens(tile))
         us += costs->wgmma_fast_tokens_us + costs->wgmma_fast_tokens_factor * tokens_us;
+    else if (tj_wgmma_reorders_in_pass(tile))
+        us += costs->wgmma_reorder_pass_us + costs->wgmma_reorder_pass_factor * tokens_us;
     else if (tj_wgmma_arranges_in_fp8(problem, tile))
         us += costs->wgmma_arrange_fp8_us + costs->wgmma_arrange_fp8_factor * tokens_us;
     else if (tile->arrange)

@@ -18,9 +18,12 @@ static bool check_switch(const tj_problem *problem, const tj_tile *tile, int key
 }
 
 static bool check_passes(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    return check_switch(problem, tile, TJ_KEY(fast), rounds(problem), refusal) &&
-           check_switch(problem, tile, TJ_KEY(expand), false, refusal) &&
-           check_switch(problem, tile, TJ_KEY(arrange), tj_wgmma_usually_arranges(problem, tile), refusal);
+    if (!check_switch(problem, tile, TJ_KEY(fast), rounds(problem), refusal) ||
+        !check_switch(problem, tile, TJ_KEY(expand), false, refusal))
+        return false;
+    /* Tokens are reordered alike with a pass and without. */
+    if (tj_is_on(tile->reorder) && !problem->masked) return true;
+    return check_switch(problem, tile, TJ_KEY(arrange), tj_wgmma_usually_arranges(problem, tile), refusal);
 }
 
 static bool check_order(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
@@ -30,8 +33,9 @@ static bool check_order(const tj_problem *problem, const tj_tile *tile, tj_refus
     if (has_token_factors(problem) && scale_rows > 1 && !folds_weight_scales(problem, tile))
         return tj_refuse(refusal, TJ_KEY(block_n),
                          "with batch_invariant a tile lies in one block of b. Use %d or less.", scale_rows);
+    const bool reorders = tj_wgmma_can_reorder(problem) && !problem->masked && !rounds(problem);
     return check_switch(problem, tile, TJ_KEY(stream_k), false, refusal) &&
-           check_switch(problem, tile, TJ_KEY(reorder), false, refusal);
+           check_switch(problem, tile, TJ_KEY(reorder), reorders, refusal);
 }
 
 bool tj_wgmma_check_one_method(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {

@@ -70,6 +70,7 @@ static bool check_fast(const tj_problem *given, const tj_tile *tile, tj_refusal 
 }
 
 static bool check_arrange(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
+    if (tj_is_on(tile->reorder)) return true; /* which has its own rules */
     const tilejit_format a = tj_product_a(problem);
     if (!tile->arrange) {
         if (!tj_needs_decoding(a)) return true;
@@ -84,11 +85,14 @@ static bool check_arrange(const tj_problem *problem, const tj_tile *tile, tj_ref
     return true;
 }
 
+bool tj_wgmma_can_reorder(const tj_problem *problem) {
+    return is_plain_fp8(tj_product_a(problem)) && problem->prepare && tj_is_mxfp4(problem->b);
+}
+
 static bool check_reorder(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    const bool reads_fp8 = is_plain_fp8(tj_product_a(problem)) && !tile->arrange;
-    if (!tj_is_on(tile->reorder) || (reads_fp8 && problem->prepare && tj_is_mxfp4(problem->b))) return true;
+    if (!tj_is_on(tile->reorder) || (tj_wgmma_can_reorder(problem) && !tj_wgmma_rounds_tokens(tile))) return true;
     return tj_refuse(refusal, TJ_KEY(reorder),
-                     "it is for FP8 tokens that are not arranged, and prepared FP4 weights that are not expanded. Use "
+                     "it is for FP8 tokens that no pass rounds, and prepared FP4 weights that are not expanded. Use "
                      "false.");
 }
 

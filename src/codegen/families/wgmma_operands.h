@@ -13,5 +13,8 @@ bool tj_wgmma_check_expand(const tj_problem *given, const tj_tile *tile, tj_refu
 /* The default of `arrange`. */
 bool tj_wgmma_usually_arranges(const tj_problem *given, const tj_tile *tile);
 
+/* Whether a tile may have `reorder`. */
+bool tj_wgmma_can_reorder(const tj_problem *problem);
+
 /* `arrange`, `reorder`, `gather`, and a BLOCK_N that must suit b's blocks. */
 bool tj_wgmma_check_operands(const tj_problem *given, const tj_tile *tile, tj_refusal *refusal);

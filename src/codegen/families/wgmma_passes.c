@@ -8,9 +8,10 @@
 enum {
     ARRANGE_THREADS = 256,
     ARRANGE_THREAD_BYTES = 16, /* that each of them writes */
-    ARRANGE_STEP = 128,        /* elements that an arranged row is padded to */
-    ROW_THREADS = 128,         /* of the passes that write FP8, in which a block takes a row */
-    FP8_ROWS_BLOCK = 32,       /* elements to a byte of a tj_fp8_rows' block_scales */
+    REORDER_THREAD_BYTES = 32,
+    ARRANGE_STEP = 128,  /* elements that an arranged row is padded to */
+    ROW_THREADS = 128,   /* of the passes that write FP8, in which a block takes a row */
+    FP8_ROWS_BLOCK = 32, /* elements to a byte of a tj_fp8_rows' block_scales */
     ROUNDING_WARPS = 8,
     PEAKS_WARPS = 8,
     ALIGNMENT = 256
@@ -18,7 +19,7 @@ enum {
 
 tj_type tj_wgmma_compute_type(const tj_problem *problem, const tj_tile *tile) {
     const tilejit_format a = tj_product_a(problem);
-    if (tj_is_fast_tile(tile)) return TJ_E4M3;
+    if (tj_is_fast_tile(tile) || tj_is_on(tile->reorder)) return TJ_E4M3;
     /* Unless they are arranged, tokens are multiplied as they are stored. */
     if (!tile->arrange) return tj_formats[a].element;
     /* With fewer tokens to a tile, FP8's speed does not pay for its pass over whole rows. */
@@ -79,6 +80,9 @@ void tj_wgmma_passes(const tj_problem *problem, const tj_gpu *gpu, const tj_tile
                      tj_kernel kernels[TJ_STEP_COUNT]) {
     if (tj_wgmma_rounds_tokens(tile))
         kernels[TJ_STEP_PASS_A] = round_tokens_kernel(problem, gpu);
+    else if (tj_wgmma_reorders_in_pass(tile))
+        kernels[TJ_STEP_PASS_A] =
+            tj_kernel_make("reorder_tokens", gpu, NULL, NULL, (tj_resources){.threads = ARRANGE_THREADS});
     else if (tile->arrange)
         kernels[TJ_STEP_PASS_A] = arrange_kernel(problem, gpu, tile);
     if (tj_wgmma_finds_peaks(problem, tile))
@@ -101,8 +105,8 @@ static fp8_rows_layout fp8_rows_layout_of(int64_t rows, int64_t k) {
     return layout;
 }
 
-static int64_t arranged_row_bytes(const tj_problem *problem) {
-    return tj_round_up(problem->k, ARRANGE_STEP) * (int64_t)sizeof(uint16_t);
+static int64_t arranged_row_bytes(const tj_problem *problem, const tj_tile *tile) {
+    return tj_round_up(problem->k, ARRANGE_STEP) * tj_types[tj_wgmma_compute_type(problem, tile)].bits / 8;
 }
 
 /* Where the scales of a tj_rounded_tokens lie, from its elements at 0. */
@@ -118,7 +122,7 @@ tj_passes tj_wgmma_pass_bytes(const tj_problem *problem, const tj_tile *tile, tj
     else if (tj_wgmma_arranges_in_fp8(problem, tile))
         bytes.a = fp8_rows_layout_of(rows.a, problem->k).bytes;
     else if (tile->arrange)
-        bytes.a = rows.a * arranged_row_bytes(problem) + ALIGNMENT;
+        bytes.a = rows.a * arranged_row_bytes(problem, tile) + ALIGNMENT;
     if (tile->expand) bytes.b = fp8_rows_layout_of(rows.b, problem->k).bytes;
     return bytes;
 }
@@ -130,10 +134,12 @@ static tj_grid grid_over_a(const tj_product_call *call, int64_t blocks) {
     return (tj_grid){.blocks = tj_min(blocks, tj_masked_blocks(call->sms, &call->kernels[TJ_STEP_PASS_A]))};
 }
 
-static tilejit_status arrange_in_16_bits(tj_product_call *call) {
+/* By arrange.cu or reorder_tokens.cu, which leave scales of more than a byte where they are. */
+static tilejit_status arrange(tj_product_call *call) {
     tj_product *product = &call->product;
-    const int64_t row_bytes = arranged_row_bytes(call->problem), matrix_bytes = product->m * row_bytes;
-    const int64_t blocks = tj_ceil_div(matrix_bytes / ARRANGE_THREAD_BYTES, ARRANGE_THREADS);
+    const int64_t row_bytes = arranged_row_bytes(call->problem, call->tile), matrix_bytes = product->m * row_bytes;
+    const int thread_bytes = tj_wgmma_reorders_in_pass(call->tile) ? REORDER_THREAD_BYTES : ARRANGE_THREAD_BYTES;
+    const int64_t blocks = tj_ceil_div(matrix_bytes / thread_bytes, ARRANGE_THREADS);
     unsigned blocks_per_matrix = (unsigned)blocks;
     TJ_TRY(call->launch(call, TJ_STEP_PASS_A, grid_over_a(call, blocks * call->problem->batch),
                         (void *[]){product, &call->pass_a, &blocks_per_matrix}));
@@ -212,7 +218,7 @@ tilejit_status tj_wgmma_launch_passes(tj_product_call *call) {
     else if (tj_wgmma_arranges_in_fp8(call->problem, call->tile))
         TJ_TRY(rewrite_in_fp8(call, TJ_STEP_PASS_A, call->pass_a, product->m, &product->a, &product->a_block_scales));
     else if (call->tile->arrange)
-        TJ_TRY(arrange_in_16_bits(call));
+        TJ_TRY(arrange(call));
     if (call->tile->expand) {
         TJ_TRY(rewrite_in_fp8(call, TJ_STEP_PASS_B, call->pass_b, product->n, &product->b, &product->b_block_scales));
         product->settled = false;

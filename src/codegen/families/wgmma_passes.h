@@ -9,11 +9,14 @@ tj_type tj_wgmma_compute_type(const tj_problem *problem, const tj_tile *tile);
 /* The problem with the operands that the main kernel reads, which `expand` and `fast` change. */
 tj_problem tj_wgmma_as_multiplied(const tj_problem *problem, const tj_tile *tile);
 
-/* The pass over a is round_tokens.cu, or else arrange_fp8.cu, or else arrange.cu. */
+/* The pass over a is round_tokens.cu, reorder_tokens.cu or arrange_fp8.cu, or else arrange.cu. */
 static inline bool tj_wgmma_rounds_tokens(const tj_tile *tile) { return tile->arrange && tj_is_fast_tile(tile); }
 
+static inline bool tj_wgmma_reorders_in_pass(const tj_tile *tile) { return tile->arrange && tj_is_on(tile->reorder); }
+
 static inline bool tj_wgmma_arranges_in_fp8(const tj_problem *problem, const tj_tile *tile) {
-    return tile->arrange && !tj_is_fast_tile(tile) && tj_wgmma_compute_type(problem, tile) == TJ_E4M3;
+    return tile->arrange && !tj_is_fast_tile(tile) && !tj_is_on(tile->reorder) &&
+           tj_wgmma_compute_type(problem, tile) == TJ_E4M3;
 }
 
 /* Whether the main kernel looks weights up in a table of rounded ones. */

@@ -66,7 +66,7 @@ static inline int step_scale_bytes(const tj_problem *problem, const tj_tile *til
 /* What a tile's sums cannot take the place of. Tokens that the producers pass on have a barrier of their own. */
 static inline int64_t state_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int64_t factors = (int64_t)factor_planes(problem, tile) * tile->block_m * (tile->block_k / STEP);
-    const bool relays = tj_is_on(tile->reorder) || tj_is_on(tile->gather);
+    const bool relays = (tj_is_on(tile->reorder) && !tile->arrange) || tj_is_on(tile->gather);
     return STAGE_STATE_BYTES + relays * (int64_t)sizeof(uint64_t) + factors * (int64_t)sizeof(float);
 }
 
