@@ -50,6 +50,14 @@ def test_rows_of_no_group_are_zero_and_bad_offsets_stay_in_bounds(run, device):
         assert run({**groups, "offsets": tensor("I32", [3], offsets)}, device=device)["out"].values() == expected
 
 
+def test_counts_mask_a_batch_and_a_residual_is_added(run, device):
+    batch = {"a": tensor("F16", [2, 2, 32], [1] * 32 + [math.nan] * 32 + [2] * 64), "b": B._replace(shape=[2, 1, 16])}
+    batch |= {"b_scale": B_SCALE._replace(shape=[2, 1, 1]), "counts": tensor("I32", [2], [1, 9])}
+    assert run(batch, device=device)["out"].values() == [32, 0, 128, 128]
+    batch["residual"] = tensor("F16", [2, 2, 1], [1, 2, 3, 4])
+    assert run(batch, "batch_invariant=yes", device=device)["out"].values() == [33, 0, 131, 132]
+
+
 def test_empty_tensors_give_empty_or_bias_only_results(run, device):
     no_k = {"a": zeros("F16", 1, 0), "b": zeros("U8", 2, 0), "b_scale": zeros("F8_E8M0", 2, 0)}
     assert run({**no_k, "bias": tensor("F32", [2], [3, 4])}, device=device)["out"].values() == [3, 4]
@@ -100,6 +108,11 @@ def test_dequantize_reads_what_quantize_wrote(run, device, format, scales, shape
         ({"b": zeros("U8", 2, 1, 16)}, "", "`offsets`"),
         ({"offsets": tensor("I32", [3], [0, 1, 2])}, "", "expected the shape [2]"),
         ({"offsets": tensor("I64", [2], [0, 2])}, "", "expected the type I32"),
+        ({"counts": tensor("I32", [1], [1])}, "", "both batches of matrices"),
+        ({}, "masked=yes", "counts: the file has no such tensor"),
+        ({"residual": zeros("F32", 2, 2, size=4)}, "", "expected the output's type, F16"),
+        ({"residual": zeros("F16", 2, size=2)}, "", "expected the shape [2, 2]"),
+        ({}, "residual=yes", "residual: the file has no such tensor"),
         ({"bias": tensor("F32", [1], [0])}, "", "each of b's 2 rows"),
         ({"bias": tensor("I32", [2], [0, 0])}, "", "floating-point"),
         ({"b_global_scale": tensor("F32", [3], [1] * 3)}, "", "does not broadcast"),

@@ -10,6 +10,8 @@
 
 enum { CALLS_TO_A_TILE = SHAPE_KINDS + 2 };
 
+bool has_budget(void) { return setting_or("TILEJIT_TEST_BUDGET", 0) > 0; }
+
 void count_call(survey *whole, bool passed) {
     ++whole->calls;
     whole->failures += !passed;

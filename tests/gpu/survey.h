@@ -19,6 +19,9 @@ typedef struct survey {
 /* Runs in a process of its own, and asserts that every call passed. */
 void run_survey(survey *whole, int64_t count);
 
+/* The emulator sets one, and then gets smaller problems. */
+bool has_budget(void);
+
 void count_call(survey *whole, bool passed);
 
 /* NULL, after a line that says why, if it cannot be made. `tile` may be NULL. */

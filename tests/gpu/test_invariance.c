@@ -12,7 +12,6 @@
 enum { OTHER_TILES = 3, JUDGED_ROWS = 9 };
 
 static tj_problem draw_invariant(const survey *whole, tj_random *random, int64_t index) {
-    const bool is_small = setting_or("TILEJIT_TEST_BUDGET", 0) > 0;
     tj_problem problem = draw_problem(random, pair_in_turn(index));
     problem.batch_invariant = true;
     problem.a_scales = TILEJIT_SCALES_ROWS; /* so that a call can start at any row */
@@ -21,10 +20,12 @@ static tj_problem draw_invariant(const survey *whole, tj_random *random, int64_t
         problem.out = TILEJIT_F32; /* which hides no bit */
     }
     problem.m_first = 1;
-    problem.m = is_small ? 20 : 1100;
-    /* K is divided in four, in two, or not at all. */
-    problem.n = is_small ? 128 : 128 * draw_int(random, 2, 11);
-    problem.k = tj_round_up(draw_int(random, 700, is_small ? 1300 : 2600), 2 * k_multiple_of(&problem));
+    problem.m = has_budget() ? 20 : 1100;
+    /* K is then divided in up to four parts. */
+    problem.n = has_budget() ? 128 : 128 * draw_int(random, 2, 11);
+    problem.k = tj_round_up(draw_int(random, 700, has_budget() ? 1300 : 2600), 2 * k_multiple_of(&problem));
+    problem.prepare |= one_in(random, 2);
+    ASSERT_OK(tj_problem_normalize(&problem));
     if (one_in(random, 3)) make_fast_if_tiles_are(whole, &problem);
     return problem;
 }
@@ -122,11 +123,15 @@ static void check_pair(survey *whole, int64_t index, const char *name, tj_random
     /* The bits must also be right. */
     const tj_problem few = tj_problem_at(&problem, JUDGED_ROWS), all = tj_problem_at(&problem, problem.m);
     count_call(whole, product_spec_passes(plan, name, draw_conditions(random, &few, true)));
-    for (values_kind values = VALUES_TYPICAL; values <= VALUES_EXTREME; ++values) {
+    /* Few draws of extreme values have both wide scales and others, which is where tiles could differ. */
+    for (int draw = 0; draw < (has_budget() ? 2 : 4); ++draw) {
         product_spec spec = draw_conditions(random, &all, false);
-        spec.values = values;
+        spec.values = draw ? VALUES_EXTREME : VALUES_TYPICAL;
         spec.routing = ROUTING_SKEWED;
         spec.workspace_bytes = tilejit_plan_workspace(plan, problem.m);
+        for (int i = 0; i < OTHER_TILES; ++i)
+            spec.workspace_bytes =
+                (size_t)tj_max((int64_t)spec.workspace_bytes, (int64_t)tilejit_plan_workspace(others[i], problem.m));
         compare_all(&(comparison){.whole = whole, .name = name}, plan, others, spec);
     }
     for (int i = 0; i < OTHER_TILES; ++i) tilejit_plan_destroy(others[i]);

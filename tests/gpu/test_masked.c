@@ -62,11 +62,10 @@ static void replay_counts(survey *whole, const char *name, tj_random *random, co
 
 static void check_graph(survey *whole, int64_t index, const char *name, tj_random *random) {
     tj_problem problem = draw_masked(random, index);
-    const bool is_small = setting_or("TILEJIT_TEST_BUDGET", 0) > 0;
-    problem.batch = is_small ? 2 : draw_int(random, 3, 9);
-    problem.m_first = problem.m = is_small ? 40 : draw_int(random, 130, 200);
-    problem.n = is_small ? 128 : 384;
-    problem.k = tj_round_up(is_small ? 192 : 448, 2 * k_multiple_of(&problem));
+    problem.batch = has_budget() ? 2 : draw_int(random, 3, 9);
+    problem.m_first = problem.m = has_budget() ? 40 : draw_int(random, 130, 200);
+    problem.n = has_budget() ? 128 : 384;
+    problem.k = tj_round_up(has_budget() ? 192 : 448, 2 * k_multiple_of(&problem));
     if (one_in(random, 3)) make_fast_if_tiles_are(whole, &problem);
     tilejit_plan *plan = plan_or_fail(whole, name, &problem, NULL);
     if (!plan) return;

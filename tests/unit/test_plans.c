@@ -154,7 +154,7 @@ START_TEST(cached_kernels_stand_in_for_missing_ones_with_one_warning) {
 END_TEST
 
 START_TEST(a_layer_that_was_warmed_for_more_tokens_serves_one_with_its_quick_kernels) {
-#define EXPERTS "op=moe a=bf16 b=nvfp4 prepare=yes groups=32 top_k=4 n=4096 k=4096 "
+#define EXPERTS "op=moe a=bf16 b=nvfp4 prepare=yes groups=64 top_k=4 n=2048 k=2048 "
     start(true, NULL);
     ASSERT_OK(plan_for(EXPERTS "m=200", 200, NULL, 0));
     start(false, NULL);
@@ -163,6 +163,60 @@ START_TEST(a_layer_that_was_warmed_for_more_tokens_serves_one_with_its_quick_ker
     ck_assert_ptr_nonnull(strstr(tilejit_plan_tile(plan, 1), "gather: true"));
     stop();
 #undef EXPERTS
+}
+END_TEST
+
+START_TEST(a_batch_invariant_plan_copies_a_misaligned_a_and_refuses_such_a_b) {
+    start(true, NULL);
+    ASSERT_OK(plan_for(LAYER " batch_invariant=yes", 4, NULL, 0));
+    tilejit_gemm_args args;
+    for (int i = 0; i < 2; ++i) {
+        misalign(i, &args);
+        const int launches = cuda->calls("cuLaunchKernelEx");
+        ck_assert_str_eq(launch_of(args).kernel, "tilejit_wgmma");
+        ck_assert_int_eq(cuda->calls("cuLaunchKernelEx"), launches + 2);
+    }
+    const int launches = cuda->calls("cuLaunchKernelEx");
+    args.workspace = NULL;
+    ASSERT_FAILS(tilejit_execute_gemm(plan, &args, NULL), TILEJIT_ERROR_INVALID, "workspace of 32768 bytes");
+    misalign(2, &args);
+    args.a = memory + 2;
+    ASSERT_FAILS(tilejit_execute_gemm(plan, &args, NULL), TILEJIT_ERROR_INVALID, "b: a wgmma tile needs");
+    ck_assert_int_eq(cuda->calls("cuLaunchKernelEx"), launches);
+
+    ASSERT_OK(plan_for(LAYER " batch_invariant=yes", 4, NULL, 1));
+    ck_assert_uint_eq(tilejit_plan_workspace(plan, 4), 0);
+    ck_assert_str_eq(launch_of(call_of(4)).kernel, "tilejit_wgmma");
+    stop();
+}
+END_TEST
+
+START_TEST(a_masked_call_quantizes_once_and_launches_only_the_rungs_that_its_capacity_allows) {
+    start(true, NULL);
+    ASSERT_OK(plan_for("a=bf16 quantize_a=fp8-row b=fp8-row masked=yes batch=16 n=4096 k=4096 m=1", 1024, NULL, 0));
+    ck_assert_int_ge(plan->count, 3);
+    for (int i = 0; i < plan->count; ++i) {
+        tilejit_gemm_args args = call_of(plan->rungs[i].m_last);
+        ASSERT_FAILS(tilejit_execute_gemm(plan, &args, NULL), TILEJIT_ERROR_INVALID, "counts: a masked product needs");
+        args.counts = (const int32_t *)memory;
+        const int launches = cuda->calls("cuLaunchKernelEx");
+        launch_of(args);
+        ck_assert_int_eq(cuda->calls("cuLaunchKernelEx"), launches + 2 + i);
+    }
+    stop();
+}
+END_TEST
+
+START_TEST(a_residual_or_counts_that_the_plan_does_not_expect_are_refused) {
+    start(true, NULL);
+    ASSERT_OK(plan_for(LAYER, 4, NULL, 0));
+    tilejit_gemm_args args = call_of(4);
+    args.residual = memory;
+    ASSERT_FAILS(tilejit_execute_gemm(plan, &args, NULL), TILEJIT_ERROR_INVALID, "planned without one");
+    args = call_of(4);
+    args.counts = (const int32_t *)memory;
+    ASSERT_FAILS(tilejit_execute_gemm(plan, &args, NULL), TILEJIT_ERROR_INVALID, "not masked");
+    stop();
 }
 END_TEST
 
@@ -304,6 +358,9 @@ Suite *test_suite(void) {
         a_gpu_with_fewer_sms_needs_the_same_kernels_and_launches_fewer_blocks,
         cached_kernels_stand_in_for_missing_ones_with_one_warning,
         a_layer_that_was_warmed_for_more_tokens_serves_one_with_its_quick_kernels,
+        a_batch_invariant_plan_copies_a_misaligned_a_and_refuses_such_a_b,
+        a_masked_call_quantizes_once_and_launches_only_the_rungs_that_its_capacity_allows,
+        a_residual_or_counts_that_the_plan_does_not_expect_are_refused,
         a_plan_whose_fallback_is_missing_serves_aligned_operands, a_miss_names_all_that_warm_has_to_be_given,
         the_workspace_never_shrinks_as_m_grows_and_always_suffices,
         a_call_without_a_workspace_takes_a_tile_that_needs_none,
