@@ -36,12 +36,12 @@ tiles:
   - {<<: *medium, BLOCK_M: [96, 128], BLOCK_K: 128}
   - &large {<<: *medium, BLOCK_M: [160, 192, 256], BLOCK_K: 128}
   - {<<: *large, BLOCK_M: [128, 160], BLOCK_N: 192, warps: 12}
-  - {<<: *large, BLOCK_M: 128, BLOCK_N: 256}
+  - {<<: *large, BLOCK_M: 128, BLOCK_N: 256, stream_k: false}
   - &staged {kernel: wgmma, BLOCK_M: [128, 144, 160, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true],
              stream_k: [false, true]}
   - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: [false, true], expand: true, stream_k: [false, true]}
   - {<<: *staged, BLOCK_M: 144, BLOCK_N: 192}
-  - {<<: *staged, BLOCK_M: 128, BLOCK_N: 256, arrange: false}
+  - {<<: *staged, BLOCK_M: 128, BLOCK_N: 256, arrange: false, stream_k: false}
 
   # Hopper, with FP8 tokens that a pass has reordered for FP4 weights.
   - &reordered {<<: *medium, arrange: true, reorder: true}
