@@ -6,7 +6,7 @@
 static tilejit_status print_key(const char *of, const char *key, const tj_buffer *help, bool json) {
     TJ_TRY(tj_buffer_status(help));
     if (json) return tj_print_json(json_pack("{ss ss ss}", "of", of, "key", key, "help", tj_buffer_text(help)));
-    tj_print("  %-14s%s\n", key, tj_buffer_text(help));
+    tj_print("  %-17s%s\n", key, tj_buffer_text(help));
     return TILEJIT_OK;
 }
 
