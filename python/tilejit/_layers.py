@@ -13,7 +13,18 @@ from ._checks import as_scale, as_tensor, check_switch, limit_words, switch_word
 from ._dialects import DEFAULT_DIALECTS, Layer, Source, with_input_scale
 from ._formats import PREPARED, QUANTIZED
 from ._gemm import multiply
-from ._library import FORMATS, OPERATIONS, PRECISIONS, QUANTIZERS, Gemm, GemmArgs, check, columns_per_output, enum
+from ._library import (
+    FORMATS,
+    OPERATIONS,
+    PRECISIONS,
+    QUANTIZERS,
+    Gemm,
+    GemmArgs,
+    check,
+    columns_per_output,
+    enum,
+    scale_rule_of,
+)
 from ._moe import check_routing, route
 from ._operands import expand, input_quantizer
 from ._qtensor import QTensor, check_qtensor, prepare, unprepare
@@ -93,6 +104,7 @@ class Projection(nn.Module):
     held_input_scale: Tensor  # in use only if `calibrated`
     scale_ub: Tensor | None
     bias: nn.Parameter | None
+    scale_rule = ""  # also of layers that were pickled without one
 
     def __init__(
         self,
@@ -102,6 +114,7 @@ class Projection(nn.Module):
         quantize_a: str | None = None,
         input_scale: Tensor | float | None = None,
         scale_ub: Tensor | float | None = None,
+        scale_rule: str | None = None,
     ) -> None:
         nn.Module.__init__(self)  # not nn.Linear's, which makes a weight
         check_qtensor("weight", weight)
@@ -112,7 +125,8 @@ class Projection(nn.Module):
             raise ValueError(f"bias: its shape is {list(bias.shape)}, and the weights need {list(weight.shape[:-1])}")
         self.format, self.dialect = weight.format, DEFAULT_DIALECTS[weight.format]
         self.sources: tuple[Source, ...] = ()
-        self.quantize_a = checked_quantizer(weight.format, quantize_a)
+        self.quantize_a, self.scale_rule = checked_quantizer(weight.format, quantize_a), scale_rule or ""
+        scale_rule_of(self.quantize_a, self.scale_rule)  # refuses one that the quantizer lacks
         self.register_parameter("bias", None if bias is None else nn.Parameter(bias.detach(), requires_grad=False))
         self.activation_dtype = self._likely_dtype()
         self._hold("scale_ub", as_scale("scale_ub", scale_ub, weight.device), weight.device)
@@ -290,11 +304,13 @@ class Projection(nn.Module):
         prepared, outline, global_scale, bias, input_scale, scale_ub = self._operands()
         tensors = x, None, input_scale, scale_ub, prepared, outline, global_scale, bias, None, None, None, None, None
         operands = "", "rows", self.format, "rows", PREPARED
-        return multiply(tensors, (*operands, "f32" if wide else "", self.quantize_a, "", epilogue, *modes, *limits))
+        quantizer = self.quantize_a, self.scale_rule
+        return multiply(tensors, (*operands, "f32" if wide else "", *quantizer, epilogue, *modes, *limits))
 
     def extra_repr(self) -> str:
         words = f"{self.format}, shape={list(self.weight.shape)}, bias={self.bias is not None}"
-        return f"{words}, quantize_a={self.quantize_a}" if self.quantize_a else words
+        words += f", quantize_a={self.quantize_a}" if self.quantize_a else ""
+        return f"{words}, scale_rule={self.scale_rule}" if self.scale_rule else words
 
 
 class Product(Projection, HasModes):
@@ -310,6 +326,7 @@ class Product(Projection, HasModes):
         quantize_a: str | None = None,
         input_scale: Tensor | float | None = None,
         scale_ub: Tensor | float | None = None,
+        scale_rule: str | None = None,
         epilogue: str | None = None,
         precision: str = "full",
         gate_limit: float | None = None,
@@ -323,7 +340,9 @@ class Product(Projection, HasModes):
         columns = columns_per_output(epilogue or "")
         if weight.shape[0] % columns:
             raise ValueError(f"weight: it has {weight.shape[0]} rows, and {epilogue} takes pairs of gate and up")
-        super().__init__(weight, bias, quantize_a=quantize_a, input_scale=input_scale, scale_ub=scale_ub)
+        super().__init__(
+            weight, bias, quantize_a=quantize_a, input_scale=input_scale, scale_ub=scale_ub, scale_rule=scale_rule
+        )
         self.epilogue, self.precision, self.batch_invariant = epilogue or "", precision, batch_invariant
         self.limits = limit_words(epilogue, gate_limit, up_limit)
         self.in_features, self.out_features = weight.shape[1], weight.shape[0] // columns
@@ -352,8 +371,8 @@ class Linear(Product, StandsForLinear, metaclass=abc.ABCMeta):  # type: ignore[m
     """nn.Linear with quantized weights, for inference.
 
     `input_scale` is the global scale for a `quantize_a` of nvfp4 or fp8-tensor, and `scale_ub` the bound for fp8-row.
-    A float32 input is rounded to bf16 and gives a float32 result, or under autocast takes autocast's type. `precision`
-    and `batch_invariant` are `gemm`'s, and may be changed at any time.
+    `scale_rule` is the quantizer's. A float32 input is rounded to bf16 and gives a float32 result, or under autocast
+    takes autocast's type. `precision` and `batch_invariant` are `gemm`'s, and may be changed at any time.
     """
 
     @classmethod
@@ -421,7 +440,8 @@ class Experts(nn.Module, HasModes):
         (x, wide), gate_up = as_16_bit(x), self.gate_up_proj
         check_routing(x, topk_ids, topk_weights)
         projections = *gate_up._operands(), None, *self.down_proj._operands(), None  # zero points are prepared
-        words = gate_up.format, "rows", PREPARED, gate_up.quantize_a, "", self.epilogue, *self._mode_words()
+        quantizer = gate_up.quantize_a, gate_up.scale_rule
+        words = gate_up.format, "rows", PREPARED, *quantizer, self.epilogue, *self._mode_words()
         result = route((x, topk_ids, topk_weights, *projections, None, None), (*words, *self.limits))
         return result.float() if wide else result
 

@@ -189,10 +189,12 @@ class _Loader:
                 f"{form.group_size}, which must divide the layer's {shape[-1]} inputs"
             )
         self._take(layer)
+        quantize_a = self._quantizer(form, layer.weight.format)
         module = kind(
             layer.weight.to(self.device),
             None if layer.bias is None else layer.bias.to(self.device, self.dtype, copy=True),
-            quantize_a=self._quantizer(form, layer.weight.format),
+            quantize_a=quantize_a,
+            scale_rule=self.scheme.scale_rule(quantize_a),
             input_scale=layer.input_scale,
             scale_ub=self.scheme.config.get("activation_scale_ub"),
             **options,

@@ -37,7 +37,7 @@ from ._schemes import (
     modelopt_kv_cache,
     quantization_config,
 )
-from ._tables import INPUTS
+from ._tables import INPUTS, SCHEMES
 from ._writing import respell, write_layer
 
 State = dict[str, Tensor]
@@ -220,6 +220,19 @@ def _activation_bound(model: nn.Module) -> dict[str, float]:
     return {} if bound is None else {"activation_scale_ub": bound}
 
 
+def _scale_format(model: nn.Module, method: str) -> dict[str, str]:
+    """The layers' `scale_rule` as DeepSeek's config gives it, which is once for them all."""
+    for name, row in SCHEMES[method].get("scale_formats", {}).items():
+        layers = quantized_modules(model).values()
+        rules = {layer.scale_rule for layer in layers if layer.quantize_a == row.get("inputs")}
+        if rules == {row.get("rule")}:
+            return {"scale_fmt": name}
+        if row.get("rule") in rules:
+            message = "scale_rule is not saved: the layers differ in it, and config.json holds one for them all"
+            warnings.warn(message, stacklevel=5)
+    return {}
+
+
 def _warn_of_unread_experts(model: Any, saved: _Saved) -> None:
     """transformers joins each expert's layers only for some architectures. For others it draws random weights."""
     experts = [name for name, module in model.named_modules() if isinstance(module, Experts) or expert_sizes(module)]
@@ -256,7 +269,8 @@ def _plan(model: Any, state: State, original_format: bool) -> _Saved:
         method = _spell_for_one_producer(model, state)
         if not earlier and origin is not None and MODELOPT_FILE in origin.files:
             earlier = modelopt_kv_cache(origin.files[MODELOPT_FILE])
-        scheme = describe(method, _contents(model, state, names), earlier) | _activation_bound(model)
+        scheme = describe(method, _contents(model, state, names), earlier)
+        scheme |= _activation_bound(model) | _scale_format(model, method)
         if method == "modelopt":
             files[MODELOPT_FILE] = json.dumps(modelopt_file(scheme), indent=2).encode()
     return _Saved(_as_stored(model, state, origin, names, scheme is not None), scheme, files)

@@ -107,6 +107,15 @@ def _covers(target: str, name: str) -> bool:
         raise ValueError(f"quantization_config: the target {target!r} is not a regular expression: {error}") from None
 
 
+def _scale_format(method: Section, config: Section) -> Section:
+    name = config.get("scale_fmt")
+    if name is None or "scale_formats" not in method:
+        return {}
+    if _word(name) not in list(rows := method["scale_formats"]):
+        raise ValueError(f"quantization_config: scale_fmt: {name} is neither {' nor '.join(rows)}")
+    return _row_named(rows, name)
+
+
 class Scheme:
     def __init__(self, config: Section) -> None:
         self.config = config
@@ -115,6 +124,11 @@ class Scheme:
         for target, form in _LAYOUTS[method["layout"]](method, config) if method else ():
             self._targets.setdefault(form.format, {})[target] = form
         self._forms = {format: set(targets.values()) for format, targets in self._targets.items()}
+        self._scale_format = _scale_format(method, config)
+
+    def scale_rule(self, quantize_a: str | None) -> str | None:
+        """For inputs that are quantized to this format. None is the format's default."""
+        return self._scale_format.get("rule") if quantize_a == self._scale_format.get("inputs") else None
 
     def dialects(self) -> list[Dialect]:
         """Those to try first, since the tensors of a small layer, or GPTQ's, may fit several."""

@@ -11,6 +11,12 @@ typedef struct tj_form {
     tilejit_format scale_type; /* for int4; none for the model's type */
 } tj_form;
 
+/* How a model picks the scales of inputs that it quantizes to one format. Zero leaves every format its default. */
+typedef struct tj_input_rule {
+    tilejit_format inputs;
+    tilejit_scale_rule rule;
+} tj_input_rule;
+
 static inline bool tj_same_form(tj_form a, tj_form b) { return memcmp(&a, &b, sizeof a) == 0; }
 
 /* Of weights that only a word describes. As in Python, those with row scales take quantized inputs unless told not to.

@@ -406,6 +406,7 @@ static tilejit_status read_config(const tj_json_section *root, const tj_model_op
     if (status == TILEJIT_OK) status = read_activations(root, r.config, model);
     if (status == TILEJIT_OK) status = tj_scheme_read(root, r.config, options->weights, &r.scheme);
     if (status == TILEJIT_OK) status = add_layers(&r);
+    model->input_rule = r.scheme.input_rule;
     tj_scheme_free(&r.scheme);
     tj_architecture_free(&r.architecture);
     return status;

@@ -23,6 +23,7 @@ typedef struct tj_model_shape {
 
 typedef struct tj_model {
     tilejit_format activations; /* the model's 16-bit type */
+    tj_input_rule input_rule;
     tj_model_shape *shapes;
     int count, capacity; /* at least one shape */
 } tj_model;

@@ -100,6 +100,21 @@ static bool is_wanted_b(const tj_model_shape *shape, const tj_pattern *words, ti
     return tj_pattern_has(words, TJ_PROBLEM_B) && b != asked->first && is_wanted(words, TJ_PROBLEM_B, b, b);
 }
 
+/* The config's scale rule holds for one format of inputs, whether the config or a word asks for that. */
+static tilejit_status add_each_quantizer(const tj_model *model, const tj_model_shape *shape, adder add,
+                                         tj_problem problem, const tj_pattern *words, tj_workload *workload) {
+    tj_pattern others = *words;
+    others.values[TJ_PROBLEM_QUANTIZE_A] = (tj_buffer){0};
+    const tilejit_format own = problem.quantize_a;
+    for (int inputs = 0; inputs < TJ_FORMAT_COUNT; inputs++) {
+        if (!is_wanted(words, TJ_PROBLEM_QUANTIZE_A, own, inputs)) continue;
+        problem.quantize_a = (tilejit_format)inputs;
+        problem.scale_rule = problem.quantize_a == model->input_rule.inputs ? model->input_rule.rule : 0;
+        TJ_TRY(add(shape, problem, &others, workload));
+    }
+    return TILEJIT_OK;
+}
+
 static tilejit_status add_shape(const tj_model *model, const tj_model_shape *shape, adder add, const tj_pattern *words,
                                 tj_workload *workload) {
     /* quantize_a depends on both formats, so their lists are expanded here. The copy borrows the other keys. */
@@ -109,7 +124,7 @@ static tilejit_status add_shape(const tj_model *model, const tj_model_shape *sha
     for (int b = 0; b < TJ_FORMAT_COUNT; b++)
         for (int a = 0; a < TJ_FORMAT_COUNT; a++)
             if (is_wanted(words, TJ_PROBLEM_A, model->activations, a) && is_wanted_b(shape, words, b))
-                TJ_TRY(add(shape, product_of(model, shape, a, b), &others, workload));
+                TJ_TRY(add_each_quantizer(model, shape, add, product_of(model, shape, a, b), &others, workload));
     return TILEJIT_OK;
 }
 

@@ -1,6 +1,7 @@
 #include "model/scheme.h"
 
 #include "codegen/values.h"
+#include "format/scale_rules.h"
 #include "model/table.h"
 #include "model/verdict.h"
 #include "support/buffer.h"
@@ -223,12 +224,26 @@ static const struct {
 static const char *const entry_styles[] = {
     [TJ_ENTRIES_NAMES] = "names", [TJ_ENTRIES_GLOBS] = "globs", [TJ_ENTRIES_REGEXES] = "regexes"};
 
+static tilejit_status read_scale_format(const tj_json_section *config, tj_scheme *scheme) {
+    json_t *rows = json_object_get(scheme->method, "scale_formats");
+    const char *name = NULL;
+    if (rows) TJ_TRY(tj_json_string(config, "scale_fmt", &name));
+    if (!name) return TILEJIT_OK;
+    const json_t *row = tj_row_named(rows, name);
+    if (!row) return TJ_JSON_INVALID(config, "scale_fmt", "%.40s is neither float nor ue8m0", name);
+    for (int rule = 0; rule < TJ_SCALE_RULE_COUNT; rule++)
+        if (tj_row_says(row, "rule", tj_scale_rules[rule].name))
+            scheme->input_rule = (tj_input_rule){tj_row_format_at(row, "inputs"), (tilejit_scale_rule)rule};
+    return TILEJIT_OK;
+}
+
 static tilejit_status read_method(const tj_json_section *config, const char *name, tj_scheme *scheme) {
     scheme->method = tj_row_named(scheme->table, name);
     for (int style = 0; style < TJ_COUNT(entry_styles); style++)
         if (tj_row_says(scheme->method, "entries", entry_styles[style]))
             scheme->excluded.style = scheme->targets.style = (tj_entry_style)style;
     TJ_TRY(read_exclusions(config, scheme));
+    TJ_TRY(read_scale_format(config, scheme));
     for (int i = 0; i < TJ_COUNT(layouts); i++)
         if (tj_row_says(scheme->method, "layout", layouts[i].name)) return layouts[i].read(config, scheme);
     return refuse_name(config, "quant_method", &scheme->fallback);

@@ -17,6 +17,7 @@ typedef struct tj_scheme {
     const json_t *method; /* its row for this producer; NULL if there is none */
     tj_module_set excluded, targets;
     bool lists_exclusions, says_lm_head;
+    tj_input_rule input_rule;
     json_t *verdicts;         /* under each target */
     json_t *fallback;         /* for layers that no target matches; NULL leaves them unquantized */
     json_t *experts_fallback; /* the same for routed experts, if theirs differs */

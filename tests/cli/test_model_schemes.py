@@ -129,6 +129,27 @@ def test_deepseek_v4_has_fp4_experts_unless_modelopt_has_quantized_them_again(mo
     assert experts({**FP8_BLOCKS, "quantized_layers": again}) == {("nvfp4", None)}
 
 
+@pytest.mark.parametrize(
+    ("scale_fmt", "words", "expected"),
+    [
+        ("ue8m0", "", {("fp8-group", "rceil")}),
+        ("UE8M0", "quantize_a=fp8-group,fp8-row,none", {("fp8-group", "rceil"), ("fp8-row", None), (None, None)}),
+        ("ue8m0", "b=mxfp4 quantize_a=mxfp4", {("mxfp4", None)}),
+        ("float", "", {("fp8-group", None)}),
+        (None, "", {("fp8-group", None)}),
+    ],
+)
+def test_ue8m0_rounds_up_the_scales_of_inputs_in_groups_and_no_others(model, scale_fmt, words, expected):
+    problems = model.problems(EXPERTS, *words.split(), quantization_config={**FP8_BLOCKS, "scale_fmt": scale_fmt})
+    assert {p["op"] for p in problems} == {"gemm", "moe"}
+    assert {(p.get("quantize_a"), p.get("scale_rule")) for p in problems} == expected
+
+
+def test_an_unknown_scale_fmt_is_named(model):
+    error = model.error(DENSE, quantization_config={**FP8_BLOCKS, "scale_fmt": "e5m2"})
+    assert "quantization_config.scale_fmt: e5m2 is neither float nor ue8m0" in error
+
+
 def test_fp4_inputs_are_only_for_the_fp4_layers_of_a_mixed_model(model):
     scheme = compressed(group(TENSOR, TENSOR), group(NVFP4, targets=["re:.*mlp"]))
     for word, attention, mlp in (("nvfp4", "fp8-tensor", "nvfp4"), ("none", None, None)):

@@ -1,8 +1,11 @@
 """Checkpoints for tests: edited copies of the producers', and new ones whose weights PyTorch alone decodes."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
+from pathlib import Path
 
 import tilejit
 import torch
@@ -10,6 +13,7 @@ import transformers
 from oracle import CHECKPOINTS, decode, error, raw
 from safetensors.torch import load_file, save_file
 
+COMMAND = os.environ.get("TILEJIT", Path(__file__).resolve().parents[2] / "build" / "tilejit")
 NAMES = sorted(path.parent.name for path in CHECKPOINTS.glob("*/config.json"))
 LLAMA, QWEN, MIXTRAL = "compressed-tensors-nvfp4-llama", "modelopt-nvfp4-qwen3", "modelopt-nvfp4-mixtral"
 GEMMA, MX_QWEN = "compressed-tensors-fp8-gemma", "compressed-tensors-mxfp4-qwen2"
@@ -44,6 +48,14 @@ def assert_same_tensors(found, expected):
 
 def read_json(path):
     return json.loads(path.read_text())
+
+
+def listed(folder, *words):
+    """The problems that the command lists for the model."""
+    command = [COMMAND, "shapes", "--model", folder, "--json", *words]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def edit_config(folder, **settings):

@@ -1,20 +1,17 @@
 """Every row of configs/architectures.json, through `shapes --model`, against the installed transformers."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 import tilejit
 import torch
 import transformers
+from folders import listed
 from oracle import EPILOGUES
 from tilejit._layers import Projection
 from tilejit._tables import read_table
 from transformers.activations import ACT2FN
 
-COMMAND = os.environ.get("TILEJIT", Path(__file__).resolve().parents[2] / "build" / "tilejit")
 TABLE = read_table("architectures")
 ARCHITECTURES = TABLE["architectures"]
 # Where transformers has no default, or one that is not a whole number of heads or blocks.
@@ -58,13 +55,6 @@ ALSO_FUSED = [
     ("in_proj_qkv", "in_proj_z"),
     ("in_proj_b", "in_proj_a"),
 ]
-
-
-def listed(folder, *words):
-    command = [COMMAND, "shapes", "--model", folder, "--json", *words]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 @pytest.fixture

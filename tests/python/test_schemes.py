@@ -1,5 +1,7 @@
 """FP8 and integer checkpoints in from_pretrained: their inputs, their fused scales, and what is refused."""
 
+import pickle
+
 import pytest
 import tilejit
 import torch
@@ -12,6 +14,7 @@ from folders import (
     converted,
     edit_config,
     edited,
+    listed,
     load,
     logit_error,
     logits,
@@ -165,6 +168,63 @@ def test_deepseek_v4_loads_with_its_own_names_and_fp4_experts(device, tmp_path):
     assert any(key.endswith("attn.wo_a.scale") for key in stored(tmp_path))
     assert_loads_and_saves(tmp_path, expected, device)
     assert {("mxfp4", "fp8-group"), ("fp8-block", "fp8-group")} <= forms(load(tmp_path))
+
+
+def ue8m0_folder(folder, scale_fmt="ue8m0"):
+    def encode(name, n, k):
+        data, scale, values = random_layer(n, k, 128, 128)
+        return {"weight": data, "weight_scale_inv": scale}, values
+
+    scheme = {"quant_method": "fp8", "weight_block_size": [128, 128], "scale_fmt": scale_fmt}
+    write(random_model("mixtral", **MOE, hidden_size=128, intermediate_size=128), folder, encode, scheme)
+    return folder
+
+
+def rules(model):
+    return {layer.scale_rule for layer in model.modules() if isinstance(layer, Projection)}
+
+
+def test_ue8m0_rounds_the_scales_of_inputs_up_to_powers_of_two(device, tmp_path):
+    model, x = load(ue8m0_folder(tmp_path), device), torch.randn(5, 128).bfloat16()
+    scale = 2 ** (x.float().abs().amax(1, keepdim=True) / 448).log2().ceil()
+    rounded = (x / scale).to(torch.float8_e4m3fn).float() * scale
+    whole, x = model.get_submodule(ATTENTION).qkv_proj, x.to(device)
+    assert error(whole(x.float()), rounded.double() @ decode(whole.weight).T) < 2**-8
+
+    experts, ids = model.model.layers[0].mlp.experts, torch.arange(5, device=device)[:, None] % 4
+    operands = x, experts.gate_up_proj.weight, experts.down_proj.weight, ids, torch.ones(5, 1, device=device)
+    assert torch.equal(experts(x, *operands[3:]), tilejit.moe(*operands, quantize_a="fp8-group", scale_rule="rceil"))
+    assert not torch.equal(experts(x, *operands[3:]), tilejit.moe(*operands, quantize_a="fp8-group"))
+
+
+def test_only_ue8m0_gives_a_rule_and_only_to_inputs_in_groups(tmp_path):
+    assert rules(load(ue8m0_folder(tmp_path), quantize_a="fp8-row")) == {""}
+    assert rules(load(ue8m0_folder(tmp_path, "float"))) == {""}
+    with pytest.raises(ValueError, match="scale_fmt: e5m2 is neither float nor ue8m0"):
+        load(ue8m0_folder(tmp_path, "e5m2"))
+
+
+@pytest.mark.parametrize("original_format", [True, False])
+def test_the_scale_rule_is_pickled_saved_and_listed_by_the_command(original_format, tmp_path):
+    model = load(ue8m0_folder(tmp_path))
+    model.save_pretrained(tmp_path / "saved", save_original_format=original_format)
+    for again in (load(tmp_path / "saved"), pickle.loads(pickle.dumps(model))):
+        assert rules(again) == {"rceil"}
+        assert torch.equal(run(again), run(model))
+    assert {problem["scale_rule"] for problem in listed(tmp_path / "saved")} == {"rceil"}
+
+
+def test_saving_warns_of_layers_that_differ_in_their_scale_rule(tmp_path):
+    model = load(ue8m0_folder(tmp_path))
+    model.get_submodule(ATTENTION).o_proj.scale_rule = ""
+    with pytest.warns(UserWarning, match="scale_rule is not saved"):
+        model.save_pretrained(tmp_path / "saved", save_original_format=False)
+
+
+def test_a_layer_refuses_a_scale_rule_that_its_quantizer_lacks():
+    w = tilejit.quantize(torch.randn(128, 128).bfloat16(), "fp8-block")
+    with pytest.raises(ValueError, match="scale_rule: fp8-group has no rule floor"):
+        tilejit.Linear(w, quantize_a="fp8-group", scale_rule="floor")
 
 
 @pytest.mark.parametrize("transposed", [False, True])
