@@ -84,6 +84,21 @@ static tilejit_status find_weights(reader *r, const block *where, const json_t *
     return TILEJIT_OK;
 }
 
+/* Whether any projection of a layer's experts has zero points. They then all get them. */
+static tilejit_status experts_have_zeros(reader *r, const block *where, int64_t layer, bool *zeros) {
+    *zeros = false;
+    for (size_t i = 0; i < json_array_size(where->products); i++) {
+        const json_t *product = json_array_get(where->products, i);
+        part one = {0};
+        json_t *formula = NULL;
+        json_object_foreach (json_object_get(product, "parts"), one.name, formula) {
+            TJ_TRY(find_weights(r, where, product, layer, &one));
+            *zeros = *zeros || one.weights.zeros;
+        }
+    }
+    return TILEJIT_OK;
+}
+
 /* ---- Products ---- */
 
 /* Unless it is unquantized or listed already. */
@@ -150,7 +165,7 @@ static tilejit_format with_scales_for_each_row(tilejit_format format) {
     return tj_find_format(tj_formats[format].element, tj_formats[format].scale, 1, tj_formats[format].scale_k);
 }
 
-/* Parts in one format run as one product, and otherwise each runs on its own. */
+/* Parts in one format run as one product, with zero points if any has them. Otherwise each runs on its own. */
 static tilejit_status add_parts(reader *r, const block *where, const json_t *product, const measured *found) {
     const part *parts = found->parts;
     tj_model_shape shape = {.k = found->k,
@@ -160,7 +175,9 @@ static tilejit_status add_parts(reader *r, const block *where, const json_t *pro
                             .weights = parts[0].weights};
     bool alike = true;
     for (int i = 0; i < found->count; i++) {
-        alike = alike && tj_same_form(parts[i].weights, shape.weights);
+        tj_form own = parts[i].weights;
+        own.zeros = shape.weights.zeros = own.zeros || shape.weights.zeros;
+        alike = alike && tj_same_form(own, shape.weights);
         shape.n += parts[i].n;
     }
     if (alike) {
@@ -196,6 +213,11 @@ static tilejit_status add_product(reader *r, const block *where, const json_t *p
         }
         for (int i = 0; i < found.count; i++)
             TJ_TRY(find_weights(r, where, product, where->outside_layers ? TJ_OUTSIDE_LAYERS : layer, &found.parts[i]));
+        if (where->groups && found.parts[0].weights.group_size) {
+            bool zeros = false;
+            TJ_TRY(experts_have_zeros(r, where, layer, &zeros));
+            found.parts[0].weights.zeros = zeros;
+        }
         TJ_TRY(add_parts(r, where, product, &found));
     }
     return TILEJIT_OK;

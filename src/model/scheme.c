@@ -120,6 +120,66 @@ static tilejit_status read_algorithm(const tj_json_section *config, tj_scheme *s
     return judge_algorithm(config, scheme->method, &scheme->fallback);
 }
 
+/* ---- GPTQ's `dynamic`: "-:PATTERN" excludes layers, and "+:PATTERN" or "PATTERN" replaces some keys for them ---- */
+
+static tilejit_status judge_dynamic(const tj_json_section *config, const tj_json_section *entry, const json_t *method,
+                                    json_t **verdict) {
+    if (!json_is_object(entry->object)) return TJ_JSON_INVALID(entry->parent, entry->key, "expected an object in { }");
+    const json_t *keys = json_object_get(method, "dynamic_keys");
+    tj_json_section merged = *entry;
+    merged.object = json_object();
+    tilejit_status status = TILEJIT_OK;
+    for (size_t i = 0; i < json_array_size(keys) && status == TILEJIT_OK; i++) {
+        const char *key = json_string_value(json_array_get(keys, i));
+        json_t *value = tj_json_get(tj_json_get(entry, key) ? entry : config, key);
+        if (value && json_object_set(merged.object, key, value) != 0) status = TJ_OUT_OF_MEMORY();
+    }
+    if (status == TILEJIT_OK)
+        status = tj_verdict_of_row(method, tj_matching_row(method, "weights", merged.object), &merged, verdict);
+    json_decref(merged.object);
+    return status;
+}
+
+/* An earlier verdict on the same pattern stands. */
+static tilejit_status add_dynamic_target(const tj_json_section *entry, json_t *verdict, tj_scheme *scheme) {
+    const bool has_sign = (entry->key[0] == '-' || entry->key[0] == '+') && entry->key[1] == ':';
+    tj_buffer target = {0};
+    tj_buffer_printf(&target, "re:%s", entry->key + (has_sign ? 2 : 0));
+    tilejit_status status = tj_buffer_status(&target);
+    if (status == TILEJIT_OK) status = tj_module_set_add(&scheme->targets, target.data);
+    if (status == TILEJIT_ERROR_INVALID) tj_json_set_error(entry->parent, entry->key, "%s", tilejit_last_error());
+    if (status == TILEJIT_OK && !json_object_get(scheme->verdicts, target.data))
+        status = set_verdict(scheme, target.data, verdict);
+    tj_buffer_free(&target);
+    return status;
+}
+
+/* Reads the entries that exclude layers, or the others. */
+static tilejit_status read_dynamic_entries(const tj_json_section *dynamic, bool exclusions, tj_scheme *scheme) {
+    tj_json_section entry = {.path = dynamic->path, .parent = dynamic};
+    json_object_foreach (dynamic->object, entry.key, entry.object) {
+        if ((strncmp(entry.key, "-:", 2) == 0) != exclusions) continue;
+        json_t *verdict = NULL;
+        TJ_TRY(exclusions ? tj_verdict_of_form((tj_form){0}, &verdict)
+                          : judge_dynamic(dynamic->parent, &entry, scheme->method, &verdict));
+        const tilejit_status status = add_dynamic_target(&entry, verdict, scheme);
+        json_decref(verdict);
+        TJ_TRY(status);
+    }
+    return TILEJIT_OK;
+}
+
+/* The first match counts, but GPTQModel tries exclusions first wherever they stand. */
+static tilejit_status read_dynamic(const tj_json_section *config, tj_scheme *scheme) {
+    tj_json_section dynamic;
+    TJ_TRY(tj_json_child(config, "dynamic", &dynamic));
+    scheme->targets.style = TJ_ENTRIES_GLOBS; /* among which "re:" is a plain re.match, and order decides */
+    TJ_TRY(read_dynamic_entries(&dynamic, true, scheme));
+    return read_dynamic_entries(&dynamic, false, scheme);
+}
+
+static bool has_dynamic(const tj_scheme *scheme) { return json_object_get(scheme->method, "dynamic_keys") != NULL; }
+
 /* ---- The layout "whole": the config itself describes the weights, as those of transformers' own methods do ---- */
 
 static tilejit_status read_whole(const tj_json_section *config, tj_scheme *scheme) {
@@ -128,6 +188,7 @@ static tilejit_status read_whole(const tj_json_section *config, tj_scheme *schem
     const json_t *for_experts = tj_matching_row(method, "experts", config->parent->object);
     if (for_experts) TJ_TRY(tj_verdict_of_row(method, for_experts, config, &scheme->experts_fallback));
     scheme->says_lm_head = json_is_true(tj_json_get(config, "lm_head"));
+    if (has_dynamic(scheme)) return read_dynamic(config, scheme);
     /* ModelOpt may have quantized some layers of such a checkpoint again. */
     const char *other = tj_row_text(method, "layers_as");
     if (!other) return TILEJIT_OK;
@@ -354,7 +415,8 @@ tilejit_status tj_scheme_head_weights(tj_scheme *scheme, const tj_module *head, 
 tilejit_status tj_scheme_embedding_weights(tj_scheme *scheme, const tj_module *embeddings, tj_form *form) {
     const char *target = NULL;
     bool excluded = false;
-    TJ_TRY(tj_module_set_find(&scheme->targets, embeddings, &target));
+    /* A pattern of GPTQ's only changes layers that would be quantized without it. */
+    if (!has_dynamic(scheme)) TJ_TRY(tj_module_set_find(&scheme->targets, embeddings, &target));
     if (!target || strcmp(target, "Linear") == 0) target = "Embedding";
     *form = tj_form_of_verdict(json_object_get(scheme->verdicts, target));
     if (form->format) TJ_TRY(tj_module_set_covers(&scheme->excluded, embeddings, &excluded));

@@ -113,6 +113,51 @@ def test_the_scheme_gives_the_groups_zero_points_and_scales_of_integers(model, s
     assert set(map(shape, found)) == ATTENTION | MLP
 
 
+def gptq(dynamic):
+    return {"quant_method": "gptq", "bits": 4, "group_size": 64, "sym": True, "dynamic": dynamic}
+
+
+def integers(model, dynamic, config=DENSE):
+    problems = model.problems(config, quantization_config=gptq(dynamic))
+    return {(shape(p), p["group_size"], p.get("zeros", False)) for p in problems}
+
+
+@pytest.mark.parametrize(
+    ("dynamic", "attention", "mlp"),
+    [
+        (None, (64, False), (64, False)),
+        ({r"+:.*\.mlp\.": {"group_size": 32, "desc_act": False}}, (64, False), (32, False)),
+        ({".*attn": {"sym": False}, ".*": {"group_size": 32}}, (64, True), (32, False)),
+        ({"+:.*": {"group_size": 32}, "-:.*attn": {}}, None, (32, False)),
+        ({"+:.*mlp": {"bits": 8}, "-:.*mlp": {}}, (64, False), None),
+        ({"-:down_proj": {}, "mlp": {"bits": 8}, "lm_head": {"bits": 4}}, (64, False), (64, False)),
+    ],
+    ids=["none", "override", "first match", "exclusions first", "same pattern", "from the start"],
+)
+def test_gptq_overrides_or_excludes_the_layers_that_dynamic_matches(model, dynamic, attention, mlp):
+    expected = {(each, *form) for shapes, form in ((ATTENTION, attention), (MLP, mlp)) if form for each in shapes}
+    assert integers(model, dynamic) == expected
+
+
+def test_a_product_has_zero_points_if_a_part_has_and_so_do_both_of_an_expert_layer(model):
+    expected = {(QKV, 64, True), (O_PROJ, 64, False)} | {(each, 64, True) for each in ROUTED}
+    assert integers(model, {".*(k|down)_proj": {"sym": False}}, EXPERTS) == expected
+
+
+@pytest.mark.parametrize(
+    ("dynamic", "message"),
+    [
+        ({"+:.*mlp": {"bits": 8}}, "quantization_config.dynamic.+:.*mlp: {bits 8} is not a scheme"),
+        ({".*mlp": {"group_size": 16}}, "dynamic..*mlp.group_size: 16 is not a multiple of 32"),
+        ({".*mlp": 4}, "dynamic..*mlp: expected an object"),
+        ({"-:(": {}}, "dynamic.-:(: missing closing parenthesis"),
+        (["-:.*mlp"], "dynamic: expected an object"),
+    ],
+)
+def test_a_dynamic_entry_that_cannot_be_run_or_read_is_named(model, dynamic, message):
+    assert message in model.error(DENSE, quantization_config=gptq(dynamic))
+
+
 def test_where_a_block_would_straddle_fused_layers_each_row_has_its_own_scales(model):
     found = formats(model, FP8_BLOCKS, {**EXPERTS, "num_key_value_heads": 1})
     assert found == {((640, 256, 0), "fp8-group"), (O_PROJ, "fp8-block")} | {(each, "fp8-group") for each in ROUTED}

@@ -112,6 +112,7 @@ def write(model, folder, encode, scheme):
             packed |= {f"{name}.{suffix}": each for suffix, each in tensors.items()}
     store(plain, folder / "model.safetensors")
     expected = run(type(model).from_pretrained(folder, dtype=torch.float32)).detach()
+    plain = {key: tensor for key, tensor in plain.items() if key.replace(".weight", ".qweight") not in packed}
     store(plain | packed, edit_config(folder, quantization_config=scheme) / "model.safetensors")
     return expected
 
@@ -254,10 +255,15 @@ def nibbles(words):
     return torch.stack([words >> 4 * place & 15 for place in range(8)], -1)
 
 
+def words(values):
+    """Packs the last dimension."""
+    return (values.unflatten(-1, (-1, 8)) << 4 * torch.arange(8)).sum(-1).int()
+
+
 def test_gptq_v2_stores_zero_points_as_they_are(tmp_path):
     def add_one(tensors):
         for key in [key for key in tensors if key.endswith("qzeros")]:
-            tensors[key] = (((nibbles(tensors[key]) + 1) & 15) << 4 * torch.arange(8)).sum(-1).int()
+            tensors[key] = words((nibbles(tensors[key]).flatten(-2) + 1) & 15)
 
     edit_config(edited("gptq", tmp_path, add_one), quantization_config=scheme_of("gptq") | {"format": "gptq_v2"})
     model, expected = load(tmp_path), logits(load(CHECKPOINTS / "gptq"), "gptq")
@@ -276,6 +282,26 @@ def test_symmetric_gptq_needs_no_zero_points_and_is_saved_with_them(tmp_path):
     assert tilejit.unprepare(model.get_submodule(ATTENTION).qkv_proj.weight).zero[:128].unique().tolist() == [8]
     model.save_pretrained(tmp_path / "saved")
     assert_same_tensors(stored(tmp_path / "saved"), stored(tmp_path))
+
+
+def test_gptqs_overrides_load_and_are_the_products_that_the_command_lists(tmp_path):
+    def encode(name, n, k):
+        if name.endswith("o_proj"):
+            return {}, torch.randn(n, k).bfloat16() / 16
+        size = 32 if name.endswith("up_proj") else 64
+        q, scales = torch.randint(16, (k, n)), 2.0 ** torch.randint(-7, -5, (k // size, n))
+        zeros = torch.randint(1, 16, scales.shape) if name.endswith("k_proj") else torch.full(scales.shape, 8)
+        values = (q - zeros.repeat_interleave(size, 0)) * scales.repeat_interleave(size, 0)
+        return {"qweight": words(q.T).T, "qzeros": words(zeros - 1), "scales": scales.half()}, values.T
+
+    dynamic = {"+:.*k_proj": {"sym": False}, ".*up_proj": {"group_size": 32}, "-:.*o_proj": {}}
+    scheme = {"quant_method": "gptq", "bits": 4, "group_size": 64, "sym": True, "dynamic": dynamic}
+    expected = write(random_model("llama", intermediate_size=128), tmp_path, encode, scheme)
+    model = assert_loads_and_saves(tmp_path, expected, "cpu")
+    weights = [tilejit.unprepare(layer.weight) for layer in model.modules() if isinstance(layer, Projection)]
+    held = {(*w.shape, w.group_size, w.zero is not None) for w in weights}
+    assert held == {(128, 64, 64, True), (128, 64, 64, False), (128, 64, 32, False), (64, 128, 64, False)}
+    assert held == {(p["n"], p["k"], p["group_size"], p.get("zeros", False)) for p in listed(tmp_path)}
 
 
 @pytest.mark.parametrize("factor", [1, 1 + 2**-14])
