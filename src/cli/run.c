@@ -54,10 +54,9 @@ static char *split_weight(char *text) {
 }
 
 static tilejit_status read_layers(state *run, const char *layer) {
-    static const char *const projections[TJ_PROJECTION_COUNT] = {
-        [TJ_GATE_UP] = "gate_up_proj", [TJ_DOWN] = "down_proj"};
+    _Static_assert(TJ_GATE_UP == 0 && TJ_DOWN == 1, "the order in which tj_experts_read gives them");
     if (run->job.problem.op != TJ_OP_MOE) return tj_layer_read(&run->checkpoint, layer, run->weights);
-    return tj_experts_read(&run->checkpoint, layer, projections, TJ_PROJECTION_COUNT, run->weights);
+    return tj_experts_read(&run->checkpoint, layer, tj_is_gated(run->job.problem.epilogue), run->weights);
 }
 
 static tilejit_status read_weights(const char *option, state *run) {

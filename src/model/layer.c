@@ -3,6 +3,7 @@
 #include "model/dialect.h"
 #include "model/neighbours.h"
 #include "model/packed.h"
+#include "model/stack.h"
 #include "model/table.h"
 #include "support/names.h"
 #include "support/numbers.h"
@@ -13,6 +14,7 @@ typedef struct reader {
     tj_checkpoint *checkpoint;
     json_t *table, *dialects;
     const char *layer;
+    tj_stack stack;
     tj_buffer name; /* of the tensor last asked for */
 } reader;
 
@@ -30,7 +32,9 @@ static const char *listed_name(reader *from, const char *suffix) {
 static tilejit_status find(reader *from, const char *suffix, tj_tensor *tensor) {
     *tensor = (tj_tensor){0};
     const char *name = suffix ? listed_name(from, suffix) : NULL;
-    return name ? tj_checkpoint_find(from->checkpoint, name, tensor) : tj_buffer_status(&from->name);
+    if (!name) return tj_buffer_status(&from->name);
+    TJ_TRY(tj_checkpoint_find(from->checkpoint, name, tensor));
+    return tj_stack_turn(&from->stack, from->checkpoint, tensor);
 }
 
 /* ---- Saying why a layer cannot be read ---- */
@@ -200,6 +204,7 @@ static tilejit_status choose_dialect(reader *from, tj_operand_tensors *weights, 
 
 static tilejit_status read_layer(reader *from, tj_operand_tensors *weights) {
     json_t *dialect = NULL;
+    TJ_TRY(tj_stack_open(from->checkpoint, from->layer, from->table, &from->stack));
     TJ_TRY(choose_dialect(from, weights, &dialect));
     TJ_TRY(refuse_other_schemes(from, &weights->scales));
     return dialect ? read_rest(from, dialect, weights) : refuse(from, weights);
@@ -212,26 +217,32 @@ tilejit_status tj_layer_read(tj_checkpoint *checkpoint, const char *layer, tj_op
     from.dialects = json_object_get(from.table, "dialects");
     const tilejit_status status = read_layer(&from, weights);
     tj_buffer_free(&from.name);
+    tj_stack_close(&from.stack);
     json_decref(from.table);
     return status;
 }
 
 /* ---- Experts ---- */
 
-/* Refuses a module that has tensors, but none of its first projection. */
-static tilejit_status expect_stacked(const tj_checkpoint *checkpoint, const char *module, const char *projection) {
+/* Names the first projection: transformers calls it up_proj in experts that have no gate. Refuses a module that has
+ * tensors, but none of that projection. */
+static tilejit_status find_first_projection(const tj_checkpoint *checkpoint, const char *module, bool gated,
+                                            const char **projection) {
     const char *tensor = NULL, *other = NULL;
+    const char *usual = gated ? "gate_up_proj" : "up_proj";
     json_t *entry = NULL;
     json_object_foreach (checkpoint->names, tensor, entry) {
         const char *suffix = tj_suffix_in_layer(tensor, module);
         if (!suffix || suffix[0] != '.') continue;
-        if (tj_suffix_in_layer(suffix + 1, projection)) return TILEJIT_OK;
+        *projection = tj_suffix_in_layer(suffix + 1, usual) ? usual : "gate_up_proj";
+        if (tj_suffix_in_layer(suffix + 1, *projection)) return TILEJIT_OK;
         if (!other) other = tensor;
     }
+    *projection = usual;
     if (!other) return TILEJIT_OK;
     return TJ_INVALID("%s: %s: this is a layout of experts that op=moe does not read. It needs a module that holds "
                       "them stacked, as %s.%s. tilejit.from_pretrained also reads a layer for each expert.",
-                      checkpoint->path, other, module, projection);
+                      checkpoint->path, other, module, usual);
 }
 
 static tilejit_status read_projection(tj_checkpoint *checkpoint, const char *module, const char *projection,
@@ -244,9 +255,10 @@ static tilejit_status read_projection(tj_checkpoint *checkpoint, const char *mod
     return status;
 }
 
-tilejit_status tj_experts_read(tj_checkpoint *checkpoint, const char *module, const char *const *projections, int count,
-                               tj_operand_tensors *weights) {
-    TJ_TRY(expect_stacked(checkpoint, module, projections[0]));
+tilejit_status tj_experts_read(tj_checkpoint *checkpoint, const char *module, bool gated, tj_operand_tensors *weights) {
+    const char *projections[] = {NULL, "down_proj"};
+    const int count = TJ_COUNT(projections);
+    TJ_TRY(find_first_projection(checkpoint, module, gated, &projections[0]));
     for (int i = 0; i < count; i++) TJ_TRY(read_projection(checkpoint, module, projections[i], &weights[i]));
     json_t *table = NULL;
     TJ_TRY(tj_table_read("configs/dialects.json", &table));

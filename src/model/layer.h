@@ -8,6 +8,5 @@
  * or refused. A missing layer gets the nearest names, and another scheme or layout is named. */
 tilejit_status tj_layer_read(tj_checkpoint *checkpoint, const char *layer, tj_operand_tensors *weights);
 
-/* The same for the `count` projections of a module of stacked experts, which may hold nothing else. */
-tilejit_status tj_experts_read(tj_checkpoint *checkpoint, const char *module, const char *const *projections, int count,
-                               tj_operand_tensors *weights);
+/* The same for both projections of a module of stacked experts, which may hold nothing else. Down comes second. */
+tilejit_status tj_experts_read(tj_checkpoint *checkpoint, const char *module, bool gated, tj_operand_tensors *weights);

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 from pathlib import Path
 
 import pytest
@@ -300,7 +301,7 @@ def test_an_empty_expert_does_no_harm_whatever_its_global_scale(run_layer, diale
 def run_experts(run, tmp_path):
     """Two tokens, each to its own expert, through rows of ones. `tensors` go into the module."""
 
-    def call(tensors, status=0, device="cpu", projections=(("gate_up_proj", 64), ("down_proj", 32))):
+    def call(tensors, status=0, device="cpu", projections=(("gate_up_proj", 64), ("down_proj", 32)), epilogue="swiglu"):
         module = {}
         for name, n in projections:
             module |= {name + key: value for key, value in layer_in(DIALECTS["modelopt-nvfp4"], [1] * n, [2]).items()}
@@ -310,7 +311,7 @@ def run_experts(run, tmp_path):
             "topk_ids": tensor("I32", [2, 1], [0, 1]),
             "topk_weights": tensor("F32", [2, 1], [1, 1]),
         }
-        words = ("op=moe", "epilogue=swiglu", "out=f32", "--weight", f"{path}:mlp.experts")
+        words = ("op=moe", f"epilogue={epilogue}", "out=f32", "--weight", f"{path}:mlp.experts")
         result = run(tokens, *words, status=status, device=device)
         return result if status else result["out"].values()
 
@@ -335,3 +336,87 @@ def test_any_other_tensor_within_experts_is_refused(run_experts, name):
 def test_a_layer_for_each_expert_is_named_as_a_layout(run_experts):
     error = run_experts({"0.gate_proj.weight": B}, status=2, projections=())
     assert "this is a layout of experts that op=moe does not read" in error
+
+
+def test_experts_without_a_gate_may_call_their_first_projection_up_proj(run_experts):
+    for first in ("up_proj", "gate_up_proj"):
+        assert run_experts({}, projections=((first, 32), ("down_proj", 32)), epilogue="relu2") == [32] * 64
+    assert "as mlp.experts.gate_up_proj" in run_experts({}, status=2, projections=(("up_proj", 64), ("down_proj", 32)))
+
+
+# ---- Stacks under the names of a model's parameters ----
+
+EXPERT_COUNT, HIDDEN = 2, 256
+# By producer: the elements' type and codes, the scales' suffix, type and codes, and the weights that one scale covers.
+STACKS = {
+    "modelopt-nvfp4": ("U8", range(256), "weight_scale", "F8_E4M3", (0x18, 0x20, 0x24), (1, 16)),
+    "transformers-fp8-block": ("F8_E4M3", (0x38, 0xB0, 0x44), "weight_scale_inv", "F32", (0.25, 0.125, 1), (128, 128)),
+}
+
+
+def random_stack(producer, n, k):
+    """By the suffixes that a layer has."""
+    dtype, codes, suffix, scale_type, scales, (rows, columns) = STACKS[producer]
+    draw = random.Random(n + 2 * k).choices
+
+    def drawn(dtype, choices, *shape):
+        return tensor(dtype, list(shape), draw(choices, k=math.prod(shape)))
+
+    layer = {
+        ".weight": drawn(dtype, codes, EXPERT_COUNT, n, k // 2 if dtype == "U8" else k),
+        f".{suffix}": drawn(scale_type, scales, EXPERT_COUNT, n // rows, k // columns),
+    }
+    if dtype == "U8":
+        return layer | {".weight_scale_2": tensor("F32", [2], [0.5, 2]), ".input_scale": tensor("F32", [], [3])}
+    return layer | {".activation_scale": tensor("F32", [2], [3, 3])}
+
+
+def turned(stack):
+    if len(stack.shape) < 3:
+        return stack
+    (count, n, k), values = stack.shape, stack.values()
+    order = [values[(each * n + row) * k + column] for each in range(count) for column in range(k) for row in range(n)]
+    return tensor(stack.dtype, [count, k, n], order)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("width", [128, 256], ids=["square gate_up", "square down"])
+@pytest.mark.parametrize("producer", STACKS)
+def test_a_stack_gives_the_same_under_its_producers_names_and_transposed(run, tmp_path, producer, width, transposed):
+    layers = {
+        "gate_up_proj": random_stack(producer, 2 * width, HIDDEN),
+        "down_proj": random_stack(producer, HIDDEN, width),
+    }
+    suffixes = {own: stored for stored, own in TABLE["stack_suffixes"].items()}
+
+    def results(rename, change):
+        tensors = {f"experts.{name}{rename(own)}": change(t) for name in layers for own, t in layers[name].items()}
+        path = save(tmp_path / "model", tensors)
+        tokens = {
+            "a": tensor("F16", [2, HIDDEN], [(i % 7 - 3) / 8 for i in range(2 * HIDDEN)]),
+            "topk_ids": tensor("I32", [2, 1], [1, 0]),
+            "topk_weights": tensor("F32", [2, 1], [1, 1]),
+        }
+        whole = run(tokens, "op=moe", "epilogue=swiglu", "out=f32", "--weight", f"{path}:experts")
+        rows = tensor("F16", [2, 1, width], [i % 5 for i in range(2 * width)])
+        return whole["out"], run({"a": rows}, "out=f32", "--weight", f"{path}:experts.down_proj")["out"]
+
+    expected, change = results(str, lambda t: t), turned if transposed else lambda t: t
+    assert all(len(set(out.values())) > 50 for out in expected)
+    assert results(suffixes.get, change) == results(str, change) == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"_weight_scale_2": None}, "down_proj_weight_scale_2: these nvfp4 weights lack this tensor"),
+        ({"_weight_scale": None}, "down_proj (U8 [2, 2, 16]): weights without scales"),
+        ({"_weight_scale": zeros("F8_E4M3", 2, 2, 3)}, "down_proj_weight_scale (F8_E4M3 [2, 2, 3]): FP4 weights with"),
+        ({"_rotation": A}, "down_proj_rotation: this tensor may change"),
+    ],
+)
+def test_a_stacks_tensor_that_is_missing_or_does_not_fit_is_named(run_layer, changes, message):
+    layer = layer_in(DIALECTS["modelopt-nvfp4"], experts=[2])
+    stack = {stored: layer[own] for stored, own in TABLE["stack_suffixes"].items() if own in layer}
+    assert run_layer(stack, a=rows_of(2)) == [32, 64, 32, 64]
+    assert message in run_layer({key: t for key, t in (stack | changes).items() if t}, a=rows_of(2), status=2)
