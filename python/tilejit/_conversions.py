@@ -4,6 +4,7 @@ transformers has the rules. Each rearrangement that loading makes is remembered 
 """
 
 import copy
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -187,6 +188,16 @@ class Rules:
             for rule, keys in groups
             if rule.rename_source_key(keys[0])[0].endswith(".weight")
         ]
+
+    def stacked_gates(self, tensors: Mapping[str, Tensor]) -> dict[str, str]:
+        """By module of experts, the quantized layer that holds all their gates, if a converter joins it to the ups."""
+        gates = [f"{name}.weight" for name in quantized_names(tensors) if re.search(r"\D\.gate_proj$", name)]
+        targets = {rule.rename_source_key(keys[0])[0]: keys[0] for rule, keys in self.groups(gates)}
+        return {
+            target.removesuffix(".gate_up_proj"): key.removesuffix(".weight")
+            for target, key in targets.items()
+            if target.endswith(".gate_up_proj")
+        }
 
     def move_rows(self, rule: Any, layers: Mapping[str, Layer]) -> tuple[dict[str, Tensor], MovedRows] | None:
         """The model's layers, or None unless the converter only moves whole rows. It is tried on their numbers."""

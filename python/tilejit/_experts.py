@@ -69,15 +69,18 @@ def holds_experts(name: str, module: nn.Module) -> bool:
 # ---- What experts compute. No name shows a clamp or a norm, so they are tried on numbers ----
 
 
+Limits = tuple[float | None, float | None]  # of gate and of up
+
+
 class Arithmetic(NamedTuple):
     """How `moe` computes what a module of experts does."""
 
     kind: type[Experts]
     epilogue: str
-    limit: float | None  # of gate and of up
+    limits: Limits
 
     def build(self, first: Projection, down: Projection) -> Experts:
-        return self.kind(first, down, self.epilogue, self.limit, self.limit)
+        return self.kind(first, down, self.epilogue, *self.limits)
 
 
 def _gate_and_up() -> Tensor:
@@ -85,13 +88,15 @@ def _gate_and_up() -> Tensor:
 
 
 @functools.cache
-def _activated(epilogue: str, limit: float | None) -> Tensor:
+def _activated(epilogue: str, gate_limit: float | None, up_limit: float | None) -> Tensor:
     """What one of the library's epilogues makes of those numbers, given as the bias of a product that is zero."""
     bias = _gate_and_up()[0].bfloat16()
     format, facts = next(iter(QUANTIZED.items()))
     x = bias.new_zeros(1, facts.k_multiple)
     w = QTensor(format, bias.new_zeros(len(bias), facts.k_multiple // facts.per_byte, dtype=torch.uint8))
-    y: Tensor = gemm(x, w, bias=bias, out_dtype=torch.float32, epilogue=epilogue, gate_limit=limit, up_limit=limit)
+    y: Tensor = gemm(
+        x, w, bias=bias, out_dtype=torch.float32, epilogue=epilogue, gate_limit=gate_limit, up_limit=up_limit
+    )
     return y.double()
 
 
@@ -104,15 +109,31 @@ def _activate(module: Any, sizes: Sizes, columns: Tensor) -> Any:
     return module.act_fn(gate) * up
 
 
-def _find_epilogue(module: Any, sizes: Sizes) -> tuple[str, float | None] | None:
-    found, own_limit = _activate(module, sizes, _gate_and_up()), getattr(module, "limit", None)
-    if not isinstance(own_limit, (int, float)) or not 0 < own_limit < math.inf:
-        own_limit = None
+def _before_silu(limit: float) -> float:
+    """The gate whose SiLU is `limit`. SiLU rises wherever it is positive, so to limit one is to limit the other."""
+    low, high = limit, limit + 1  # SiLU takes less than 1 from a positive number
+    for _ in range(64):
+        middle = (low + high) / 2
+        low, high = (middle, high) if middle / (1 + math.exp(-middle)) < limit else (low, middle)
+    return high
+
+
+def _likely_limits(module: Any, epilogue: str) -> list[Limits]:
+    """DeepSeek V4 limits the gate before its activation, and Step after it."""
+    limit = getattr(module, "limit", None)
+    if epilogue in LIMITED_EPILOGUES and isinstance(limit, (int, float)) and 0 < limit < math.inf:
+        return [(limit, limit), (_before_silu(limit), limit)]
+    return [(None, None)]
+
+
+def _find_epilogue(module: Any, sizes: Sizes) -> tuple[str, Limits] | None:
+    found = _activate(module, sizes, _gate_and_up())
     for epilogue in EPILOGUE_INFO:
-        limit = own_limit if epilogue in LIMITED_EPILOGUES else None
-        is_candidate = EPILOGUES[epilogue] and (epilogue in GATED_EPILOGUES) == sizes.gated
-        if is_candidate and torch.allclose(found, _activated(epilogue, limit)):
-            return epilogue, limit
+        if not EPILOGUES[epilogue] or (epilogue in GATED_EPILOGUES) != sizes.gated:
+            continue
+        for limits in _likely_limits(module, epilogue):
+            if torch.allclose(found, _activated(epilogue, *limits)):
+                return epilogue, limits
     return None
 
 

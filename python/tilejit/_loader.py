@@ -37,7 +37,7 @@ from ._origin import Origin
 from ._other_layers import Batch, Embedding, batch_size, embedding_factor
 from ._reading import find_dialect, read_layer
 from ._scheme_reading import Form, Scheme
-from ._stacks import Restacked, restack_batch, restack_experts
+from ._stacks import Restacked, restack_batch, restack_experts, unstack_experts
 from ._tables import SUPPORTED
 
 _MOST_COPIED_BYTES = 1 << 20  # a larger tensor that is only kept for saving stays mapped from its file
@@ -108,7 +108,10 @@ class _Loader:
         self._check_unlisted()
         for rule, names in self.rules.quantized_groups(self.tensors):
             self._move_rows(rule, names)
+        stacked_gates = self.rules.stacked_gates(self.tensors)
         for name, module in list(model.named_modules()):
+            if name in stacked_gates and (sizes := expert_sizes(module)):
+                self._unstack(name, stacked_gates[name], sizes)
             if expert_sizes(module) or holds_experts(name, module):
                 self._load_experts(name, module)
             for whole_name, parts in SHARED_INPUTS.items():
@@ -287,6 +290,12 @@ class _Loader:
         fusion.attach(parent)
 
     # ---- Experts ----
+
+    def _unstack(self, name: str, gate: str, sizes: Sizes) -> None:
+        for change in unstack_experts(self.tensors, name, gate, sizes.experts):
+            change.do(self.tensors)
+            self.restacked |= dict.fromkeys(change.keys, change.stored)
+            self.origin.rearrangements.append(change)
 
     def _expert_fusions(self, name: str, original: nn.Module, sizes: Sizes, epilogue: str | None) -> Sequence[Fusion]:
         """None if the checkpoint does not have layers for each expert."""

@@ -37,6 +37,7 @@ from ._schemes import (
     modelopt_kv_cache,
     quantization_config,
 )
+from ._stacks import Unstacked
 from ._tables import INPUTS, SCHEMES
 from ._writing import respell, write_layer
 
@@ -187,6 +188,8 @@ def _as_stored(model: Any, state: State, origin: Origin | None, names: _Names, n
         # Only the checkpoint's own config says how it cut such experts into layers.
         stay_stacked = _interleaving_experts(model) if new_scheme else []
         for rearrangement in origin.rearrangements if names.original_format else ():
+            if new_scheme and isinstance(rearrangement, Unstacked):  # a new config names each expert's layers
+                continue
             if not (isinstance(rearrangement, Stacked) and rearrangement.key.rpartition(".")[0] in stay_stacked):
                 rearrangement.undo(state, model)
         state |= {key: kept.restore() for key, kept in origin.unused.items()}

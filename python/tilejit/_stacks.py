@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ._checkpoint import Checkpoint
 from ._dialects import DIALECTS
-from ._experts import PROJECTIONS, Sizes
+from ._experts import PROJECTIONS, USUAL_NAMES, Sizes
 from ._tables import STACK_SUFFIXES
 
 
@@ -33,6 +34,45 @@ class Restacked(NamedTuple):
             tensor = state.pop(self.key)
             tensor = tensor.flatten(0, 1) if self.matrices else tensor
             state[self.stored] = tensor.mT.contiguous() if self.transposed else tensor
+
+
+class Unstacked(NamedTuple):
+    """A tensor of a stack of gates, ups or downs, which the model's experts know by one key for each."""
+
+    keys: tuple[str, ...]
+    stored: str
+    shared: bool  # it is one value for all experts
+
+    def do(self, tensors: Checkpoint) -> None:
+        tensor = tensors[self.stored]
+        tensors.discard([self.stored])
+        tensors.add({key: tensor if self.shared else tensor[expert] for expert, key in enumerate(self.keys)})
+
+    def undo(self, state: dict[str, Tensor], model: Any) -> None:
+        if not all(key in state for key in self.keys):
+            return
+        stack = torch.stack([state.pop(key) for key in self.keys])
+        state[self.stored] = stack[0].clone() if self.shared and bool((stack == stack[0]).all()) else stack
+
+
+def unstack_experts(tensors: Mapping[str, Tensor], name: str, gate: str, count: int) -> list[Unstacked]:
+    """What makes layers for each expert of three stacks, as Step has. `gate` names one, and the others are beside it.
+
+    transformers renames some tensors of down to those of the parameter `name`.down_proj, and leaves the rest.
+    """
+    changes = []
+    for projection in USUAL_NAMES:
+        keys = _as_layer(tensors, f"{gate.rpartition('.')[0]}.{projection}") | _as_layer(
+            tensors, f"{name}.{projection}"
+        )
+        for suffix, stored in keys.items():
+            shape = tensors[stored].shape
+            shared = shape[:1] != (count,)
+            if shared and shape.numel() != 1:
+                raise ValueError(f"{stored}: its shape is {list(shape)}, and config.json gives {count} experts")
+            own = tuple(f"{name}.{expert}.{projection}{suffix}" for expert in range(count))
+            changes.append(Unstacked(own, stored, shared))
+    return changes
 
 
 def _as_layer(tensors: Mapping[str, Tensor], stack: str) -> dict[str, str]:

@@ -149,6 +149,16 @@ tilejit_status tj_architecture_epilogue(const tj_architecture *architecture, con
     return TILEJIT_OK;
 }
 
+tilejit_status tj_architecture_clamp(const tj_architecture *architecture, const tj_json_section *text, int64_t layer,
+                                     tilejit_epilogue *epilogue) {
+    const json_t *clamp = json_object_get(architecture->row, "clamped_experts");
+    json_t *limits = NULL;
+    if (clamp) TJ_TRY(tj_json_list(text, tj_row_text(clamp, "limits"), &limits));
+    if (json_number_value(json_array_get(limits, (size_t)layer)) > 0)
+        *epilogue = epilogue_named(tj_row_text(clamp, "epilogue"));
+    return TILEJIT_OK;
+}
+
 void tj_architecture_free(tj_architecture *architecture) {
     json_decref(architecture->table);
     json_decref(architecture->blocks);

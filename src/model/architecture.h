@@ -28,4 +28,8 @@ const char *tj_architecture_key(const tj_architecture *architecture, const tj_js
 tilejit_status tj_architecture_epilogue(const tj_architecture *architecture, const tj_json_section *text,
                                         tilejit_epilogue *epilogue);
 
+/* Replaces `*epilogue` if the config gives the routed experts of this layer a limit. */
+tilejit_status tj_architecture_clamp(const tj_architecture *architecture, const tj_json_section *text, int64_t layer,
+                                     tilejit_epilogue *epilogue);
+
 void tj_architecture_free(tj_architecture *architecture);

@@ -107,7 +107,7 @@ static tilejit_status add_shape(tj_model *model, const char *label, const char *
     (void)snprintf(shape.name, sizeof shape.name, "%s%s", label, name);
     for (const tj_model_shape *old = model->shapes; old && old < model->shapes + model->count; old++)
         if (tj_same_form(old->weights, shape.weights) && old->n == shape.n && old->k == shape.k &&
-            strcmp(old->name, shape.name) == 0)
+            old->epilogue == shape.epilogue && strcmp(old->name, shape.name) == 0)
             return TILEJIT_OK;
     tj_model_shape *grown = tj_reserve(model->shapes, sizeof *grown, model->count + 1, &model->capacity);
     if (!grown) return TJ_OUT_OF_MEMORY();
@@ -166,7 +166,8 @@ static tilejit_format with_scales_for_each_row(tilejit_format format) {
 }
 
 /* Parts in one format run as one product, with zero points if any has them. Otherwise each runs on its own. */
-static tilejit_status add_parts(reader *r, const block *where, const json_t *product, const measured *found) {
+static tilejit_status add_parts(reader *r, const block *where, const json_t *product, int64_t layer,
+                                const measured *found) {
     const part *parts = found->parts;
     tj_model_shape shape = {.k = found->k,
                             .batch = found->batch,
@@ -184,6 +185,8 @@ static tilejit_status add_parts(reader *r, const block *where, const json_t *pro
         if (straddles(where, found)) shape.weights.format = with_scales_for_each_row(shape.weights.format);
         if (tj_row_says(product, "activation", tj_is_gated(r->epilogue) ? "gated" : "ungated"))
             shape.epilogue = r->epilogue;
+        if (shape.epilogue && where->groups)
+            TJ_TRY(tj_architecture_clamp(&r->architecture, r->config, layer, &shape.epilogue));
         return add_shape(r->model, where->label, tj_row_text(product, "name"), shape);
     }
     for (int i = 0; i < found->count; i++) {
@@ -218,7 +221,7 @@ static tilejit_status add_product(reader *r, const block *where, const json_t *p
             TJ_TRY(experts_have_zeros(r, where, layer, &zeros));
             found.parts[0].weights.zeros = zeros;
         }
-        TJ_TRY(add_parts(r, where, product, &found));
+        TJ_TRY(add_parts(r, where, product, layer, &found));
     }
     return TILEJIT_OK;
 }
