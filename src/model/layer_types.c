@@ -54,21 +54,39 @@ static tilejit_status count_layers(const json_t *rule, const tj_json_section *co
 static tilejit_status derive_names(const json_t *rule, const tj_json_section *config, tj_layer_types *layers) {
     const tj_sizes sizes = {.config = config, .tp = 1};
     const char *every = tj_row_text(rule, "every"), *usual = tj_row_text(rule, "usual");
+    const int64_t phase = tj_row_number(rule, "phase");
     int64_t period = 0;
     if (every) TJ_TRY(tj_size_evaluate(&sizes, every, &period));
     for (int64_t layer = 0; layer < layers->count; layer++) {
         const char *name = json_string_value(json_array_get(json_object_get(rule, "first"), (size_t)layer));
-        if (!name) name = period && (layer + 1) % period == 0 ? tj_row_text(rule, "nth") : usual;
+        if (!name) name = period && (layer + 1) % period == phase ? tj_row_text(rule, "nth") : usual;
         layers->each[layer].name = name ? name : "";
+    }
+    return TILEJIT_OK;
+}
+
+/* Kimi lists the layers of one type by their numbers, which start at 1. */
+static tilejit_status name_by_numbers(const json_t *rule, const tj_json_section *config, const char *key,
+                                      tj_layer_types *layers) {
+    json_t *numbers = NULL;
+    TJ_TRY(tj_json_list(config, key, &numbers));
+    for (int64_t layer = 0; layer < layers->count; layer++) layers->each[layer].name = tj_row_text(rule, "usual");
+    for (size_t i = 0; i < json_array_size(numbers); i++) {
+        const int64_t number = tj_json_whole_number(json_array_get(numbers, i));
+        if (number < 1) return TJ_JSON_INVALID(config, key, "expected a list of layer numbers, which start at 1");
+        if (number <= layers->count) layers->each[number - 1].name = tj_row_text(rule, "nth");
     }
     return TILEJIT_OK;
 }
 
 static tilejit_status read_names(const json_t *rule, const tj_json_section *config, tj_layer_types *layers) {
     const char *key = tj_first_given(json_object_get(rule, "keys"), config), *last = tj_row_text(rule, "last");
+    const char *numbers = tj_row_text(rule, "numbers");
     if (key) {
         for (int64_t layer = 0; layer < layers->count; layer++)
             TJ_TRY(read_entry(config, key, json_object_get(rule, "spellings"), layer, &layers->each[layer].name));
+    } else if (numbers && tj_json_get(config, numbers)) {
+        TJ_TRY(name_by_numbers(rule, config, numbers, layers));
     } else {
         TJ_TRY(derive_names(rule, config, layers));
     }

@@ -253,3 +253,17 @@ def test_a_file_that_is_no_config_is_named(model, data, message):
 
 def test_a_folder_without_a_config_is_named(tilejit, tmp_path):
     assert str(tmp_path / "config.json") in tilejit("shapes", "--model", tmp_path, status=2).stderr
+
+
+def test_kimi_k3_has_gates_on_its_attention_and_experts_in_a_latent_size(model):
+    linear = {"full_attn_layers": [2], "num_heads": 3, "head_dim": 64, "use_full_rank_gate": True}
+    keys = {"model_type": "kimi_linear", "num_hidden_layers": 2, "linear_attn_config": linear, "hidden_act": "situ"}
+    keys |= {"num_attention_heads": 5, "mla_use_output_gate": True, "routed_expert_hidden_size": 96}
+    keys |= {"num_experts": 8, "num_experts_per_token": 3, "moe_intermediate_size": 160}
+    plain = keys | {"linear_attn_config": linear | {"use_full_rank_gate": False}, "mla_use_output_gate": False}
+    plain["routed_expert_hidden_size"] = None
+    gates, around = {(192, 256, 0), (640, 256, 0)}, {(96, 256, 0), (256, 96, 0)}
+    assert model.shapes(DENSE | keys) - model.shapes(DENSE | plain) == gates | around | {(320, 96, 8), (96, 160, 8)}
+    assert {(p["k"], p["top_k"], p["epilogue"]) for p in model.problems(DENSE | keys, "op=moe")} == {(96, 3, "situ")}
+    linear["full_attn_layers"] = [0]
+    assert "full_attn_layers: expected a list of layer numbers, which start at 1" in model.error(DENSE | keys)

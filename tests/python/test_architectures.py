@@ -24,6 +24,7 @@ GIVEN = {
 # Keys that change which layers a model has, as its vendor's config.json spells them.
 GEMMA_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 96}
 M3_INDEXER = {"sparse_attention_freq": [0, 1, 0, 0], "sparse_num_index_heads": 3, "sparse_index_dim": 96}
+KIMI_LAYERS = {"full_attn_layers": [4], "kda_layers": [1, 2, 3]}
 STEP_LAYERS = ["full_attention", "sliding_attention"] * 2
 VARIANTS = [
     ("qwen3_5_text", {"full_attention_interval": 5, "linear_num_key_heads": 6, "linear_value_head_dim": 96}),
@@ -39,6 +40,9 @@ VARIANTS = [
     ("nemotron_h", {"hybrid_override_pattern": "M-M-"}),
     ("minimax_m3_vl_text", {"moe_layer_freq": [0, 1, 1, 1], "sparse_attention_config": M3_INDEXER}),
     ("mimo_v2_flash", {"layer_types": ["sliding_attention"] * 4}),
+    ("kimi_linear", {"num_hidden_layers": 5, "q_lora_rank": 96, "num_shared_experts": 2}),
+    ("kimi_linear", {"linear_attn_config": KIMI_LAYERS | {"num_heads": 12, "head_dim": 96}, "num_experts": 12}),
+    ("kimi_linear", {"linear_attn_config": {"full_attn_layers": [1, 2, 3, 4], "kda_layers": []}}),
     ("step3p5", {"layer_types": STEP_LAYERS, "attention_other_setting": {"num_attention_heads": 96}}),
     ("step3p5", {"moe_layers_enum": "0,1,2,3", "num_attention_groups": 4, "moe_num_experts": 12}),
 ]
