@@ -38,7 +38,7 @@ def test_a_producers_checkpoint_gives_its_logits(device, name):
 
 def record_problems(monkeypatch):
     problems = []
-    for calls in (_gemm._calls, _moe.calls):
+    for calls in (_gemm.multiply.calls, _moe.route.calls):
 
         def run(tensors, options, calls=calls, run=calls.run):
             problems.append(calls.describe(tensors, options).problem)
@@ -83,8 +83,9 @@ def test_shapes_lists_every_product_that_the_model_plans(name, monkeypatch):
         return *counts, *formats, _library.EPILOGUES[problem.get("epilogue", "")]
 
     lines = python("-m", "tilejit", "shapes", "--model", CHECKPOINTS / name, "--json").stdout.splitlines()
+    model = tilejit.from_pretrained(CHECKPOINTS / name, device="cpu")  # which tries epilogues on small products
     problems = record_problems(monkeypatch)
-    logits(tilejit.from_pretrained(CHECKPOINTS / name, device="cpu"), name)
+    logits(model, name)
     assert problems
     fields = "n", "k", "groups", "top_k", "prepared", "a", "b", "quantize_a", "epilogue"
     planned = {tuple(getattr(problem, field, 0) for field in fields) for problem in problems}
