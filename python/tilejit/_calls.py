@@ -26,7 +26,8 @@ def settle(prepared: Tensor) -> None:
     The mark lapses once PyTorch sees them change or move. A tensor made in inference mode counts no changes.
     """
     mark = None
-    if prepared.is_cuda and type(prepared) is Tensor and not prepared.is_inference():
+    is_real = type(prepared) is Tensor or issubclass(type(prepared), torch.nn.Parameter)  # and not a fake tensor
+    if prepared.is_cuda and is_real and not prepared.is_inference():
         with torch.cuda.device(prepared.device):
             if not torch.cuda.is_current_stream_capturing():
                 torch.cuda.current_stream().synchronize()
