@@ -117,7 +117,8 @@ static bool resolve_in_family(const tj_problem *problem, const tj_gpu *gpu, tj_t
                          tj_one_method_key(problem), tj_family_name(family));
     if (!problem->batch_invariant) return resolve_keys(problem, gpu, tile, refusal);
     if (tile->split == TJ_UNSET) tile->split = tj_invariant_split(problem, gpu);
-    return resolve_keys(problem, gpu, tile, refusal) && tj_check_invariant_split(problem, gpu, tile, refusal);
+    return resolve_keys(problem, gpu, tile, refusal) &&
+           tj_check_invariant_split(problem, gpu, tile, families[family]->serves_every_m, refusal);
 }
 
 /* The family whose refusal is most use for a tile that names none. */

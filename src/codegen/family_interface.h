@@ -58,6 +58,8 @@ typedef struct tj_family {
     void (*passes)(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, tj_kernel kernels[TJ_STEP_COUNT]);
     /* The workspace that they need, given the rows of all matrices of a and of b. */
     tj_passes (*pass_bytes)(const tj_problem *problem, const tj_tile *tile, tj_passes rows);
+    /* The workspace that its main kernel needs for `m` rows. */
+    int64_t (*main_bytes)(const tj_problem *problem, const tj_tile *tile, int64_t m);
     /* More workspace, without which a call of `m` rows is only slower. */
     int64_t (*spare_bytes)(const tj_problem *problem, const tj_tile *tile, int64_t m);
     /* Appends its part of its kernel's generated header. */

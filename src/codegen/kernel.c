@@ -46,6 +46,7 @@ void tj_kernel_describe(const tj_kernel *kernel, tj_buffer *text) {
         {"epilogue", problem->epilogue ? tj_epilogues[problem->epilogue].name : NULL},
     };
     tj_buffer_printf(text, "%s %s%s", kernel->template_name, kernel->arch, problem->groups ? " grouped" : "");
+    if (kernel->resources.in_parts) tj_buffer_printf(text, " in parts");
     for (size_t i = 0; i < sizeof words / sizeof words[0]; i++)
         if (words[i].value) tj_buffer_printf(text, " %s=%s", words[i].key, words[i].value);
     tj_tile tile = kernel->tile;

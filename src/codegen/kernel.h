@@ -26,6 +26,7 @@ typedef struct tj_resources {
     /* Of a computing thread and of a producer's, where they trade registers; else 0. */
     int registers, producer_registers;
     int early_scales; /* 1 if a computing thread has room to load the output's scales before its main loop */
+    int in_parts;     /* 1 if a block sums the parts of K apart, with the help of the workspace: see one_method.h */
 } tj_resources;
 
 enum { TJ_TEMPLATE_NAME_BYTES = 24 };

@@ -6,30 +6,30 @@ enum {
     REALIGN_THREADS = 256
 };
 
-int64_t tj_invariant_part(const tj_problem *problem, int split) {
-    return tj_round_up(tj_ceil_div(problem->k, split), PART_MULTIPLE);
+int64_t tj_invariant_part(const tj_problem *problem, int parts) {
+    return tj_round_up(tj_ceil_div(problem->k, parts), PART_MULTIPLE);
 }
 
-/* With few rows, a narrow product leaves most SMs idle unless K is divided. With many, two parts cost a quarter more
- * time, and four nearly twice the time. */
+/* With few rows, a narrow product leaves most SMs idle unless K is divided. With many, each part costs a little. */
 static int wanted_parts(int64_t n) {
-    if (n <= 1024) return 4;
+    if (n <= 2048) return 4;
     return n < 8192 ? 2 : 1;
 }
 
 /* Groups bring their own parallelism. */
-int tj_invariant_split(const tj_problem *problem, const tj_gpu *gpu) {
-    if (tj_is_routed(problem) || gpu->capability < 90 || problem->k < 2 * (int64_t)LEAST_PART) return 1;
+int tj_invariant_parts(const tj_problem *problem) {
+    if (!problem->batch_invariant || tj_is_routed(problem) || problem->k < 2 * (int64_t)LEAST_PART) return 1;
     const int most = (int)tj_min(wanted_parts(problem->n), problem->k / LEAST_PART);
     return (int)tj_ceil_div(problem->k, tj_invariant_part(problem, most));
 }
 
-bool tj_check_invariant_split(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal) {
-    const int split = tj_invariant_split(problem, gpu);
-    if (tile->split != split)
+bool tj_check_invariant_split(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, bool can_take_turns,
+                              tj_refusal *refusal) {
+    const int parts = tj_invariant_split(problem, gpu);
+    if (tile->split != parts && !(can_take_turns && tile->split == 1))
         return tj_refuse(refusal, TJ_KEY(split), "batch_invariant fixes it for this N and K. Use %d, or leave it out.",
-                         split);
-    if (split == 1 || tj_invariant_part(problem, split) % tile->block_k == 0) return true;
+                         parts);
+    if (parts == 1 || tj_invariant_part(problem, parts) % tile->block_k == 0) return true;
     return tj_refuse(refusal, TJ_KEY(block_k), "batch_invariant cuts K at multiples of %d. Use a divisor of that.",
                      PART_MULTIPLE);
 }

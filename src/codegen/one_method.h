@@ -18,14 +18,20 @@ static inline const char *tj_one_method_key(const tj_problem *problem) {
     return problem->batch_invariant ? "batch_invariant" : "masked";
 }
 
-/* K is cut into this many parts for the blocks of a cluster, at every M of a batch-invariant product. */
-int tj_invariant_split(const tj_problem *problem, const tj_gpu *gpu);
+/* On a GPU with clusters, a batch-invariant product cuts K into this many parts at every M. Each is summed from zero,
+ * and then they are added in their order. With few rows the blocks of a cluster take one each. */
+int tj_invariant_parts(const tj_problem *problem);
+
+static inline int tj_invariant_split(const tj_problem *problem, const tj_gpu *gpu) {
+    return gpu->capability < 90 ? 1 : tj_invariant_parts(problem);
+}
 
 /* The elements in each of those parts. The last may reach past K, where it adds zeros. */
-int64_t tj_invariant_part(const tj_problem *problem, int split);
+int64_t tj_invariant_part(const tj_problem *problem, int parts);
 
-/* Whether a resolved tile divides K so. */
-bool tj_check_invariant_split(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, tj_refusal *refusal);
+/* Whether a resolved tile divides K so. One block may take the parts in turn if its family `can_take_turns`. */
+bool tj_check_invariant_split(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, bool can_take_turns,
+                              tj_refusal *refusal);
 
 /* ---- A misaligned a is copied into the workspace, since the general family would add in another order ---- */
 

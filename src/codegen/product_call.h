@@ -50,12 +50,12 @@ typedef struct tj_tensor_map {
 typedef struct tj_product_call {
     const tj_problem *problem;
     const tj_tile *tile;
-    const tj_kernel *kernels;       /* one for each tj_step */
-    tj_product product;             /* the first parameter of every kernel. A pass changes it to name its result */
-    unsigned char *pass_a, *pass_b; /* the workspace that the family asked for */
-    unsigned char *spare;           /* and its `spare_bytes`, or NULL if the caller gave too few */
-    int a_rows;                     /* of each matrix: product.m, unless it has `sources` */
-    int sms;                        /* the device's real count, which may shape a grid but never a kernel */
+    const tj_kernel *kernels; /* one for each tj_step */
+    tj_product product;       /* the first parameter of every kernel. A pass changes it to name its result */
+    unsigned char *pass_a, *pass_b, *main; /* the workspace that the family asked for */
+    unsigned char *spare;                  /* and its `spare_bytes`, or NULL if the caller gave too few */
+    int a_rows;                            /* of each matrix: product.m, unless it has `sources` */
+    int sms;                               /* the device's real count, which may shape a grid but never a kernel */
 
     tilejit_status (*launch)(const struct tj_product_call *call, tj_step step, tj_grid grid, void **parameters);
     tilejit_status (*encode_map)(tj_tma_view view, tj_tensor_map *map);

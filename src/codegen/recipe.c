@@ -87,6 +87,7 @@ tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int
         workspace.pass_a = reserve(&workspace, bytes.a);
         workspace.pass_b = reserve(&workspace, bytes.b);
     }
+    workspace.main = reserve(&workspace, family->main_bytes ? family->main_bytes(problem, tile, m) : 0);
     workspace.spare = reserve(&workspace, family->spare_bytes ? family->spare_bytes(problem, tile, m) : 0);
     return workspace;
 }

@@ -20,7 +20,7 @@ tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_
 /* Where the steps keep their results, as offsets from the workspace's start. The amax's partial maxima are at 0. */
 typedef struct tj_workspace {
     int64_t global_scale, quantized, quantized_scales;
-    int64_t pass_a, pass_b;
+    int64_t pass_a, pass_b, main;
     int64_t spare; /* a call can do without what lies from here on */
     int64_t bytes;
 } tj_workspace;

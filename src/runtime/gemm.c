@@ -191,6 +191,7 @@ static tilejit_status launch_recipe(gemm_call *call) {
                                         tj_describe_product(problem, &recipe->tile, &recipe->method, &call->args),
                                     .pass_a = in_workspace(call, call->workspace.pass_a),
                                     .pass_b = in_workspace(call, call->workspace.pass_b),
+                                    .main = in_workspace(call, call->workspace.main),
                                     .a_rows = (int)a_rows(call),
                                     .sms = tj_context_sms(call->plan->context),
                                     .launch = launch_step,

@@ -29,8 +29,8 @@ static tilejit_status short_list(const tj_tiles **tiles) {
 }
 
 static bool resolve_candidate(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile) {
-    if (problem->batch_invariant)
-        tile->split = TJ_UNSET; /* the problem fixes it, perhaps at a value that is not listed */
+    /* Such a problem fixes the size of a cluster, perhaps at one that is not listed. */
+    if (problem->batch_invariant) tile->split = tile->split > 1 ? TJ_UNSET : 1;
     return tj_tile_try(problem, gpu, tile) && tj_takes_packed_operands(problem, tile);
 }
 

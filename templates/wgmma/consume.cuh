@@ -8,6 +8,7 @@
 #include "wgmma/parts.cuh"
 #include "wgmma/row_units.cuh"
 #include "wgmma/staged_output.cuh"
+#include "wgmma/turns.cuh"
 
 template <class Format = B>
 INLINE auto make_reader() {
@@ -105,7 +106,9 @@ INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, 
 
         const Jobs jobs(p, sharing, scheduler);
         const Job done = jobs.at(p, turn);
-        if (!done.is_part || add_parts(p, sharing, jobs, done.tile, sums)) {
+        const bool is_complete = IN_PARTS ? add_earlier_parts(sharing, turn, sums)
+                                          : !done.is_part || add_parts(p, sharing, jobs, done.tile, sums);
+        if (is_complete) {
             if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
             // Staging takes the whole warpgroup, and each of its warps may or may not have come last with its part.
             if (STAGED && p.staged && !(PACKED && tile.foreign) && !done.is_part)

@@ -63,6 +63,13 @@ class Jobs {
     u32 begin = 0, end = 0, last_tile = 0, shared_jobs = 0; // of the block's run
 };
 
+// With IN_PARTS, a block takes in turn the parts of K that the blocks of a cluster would take, and so gets their bits.
 INLINE Job find_job(const Product &p, const Sharing &sharing, const Scheduler &scheduler, u32 turn) {
+    if constexpr (IN_PARTS) {
+        Job job = Jobs(p, sharing, scheduler).at(p, turn / sharing.parts_in_turn);
+        job.steps = Steps(p, turn % sharing.parts_in_turn);
+        job.steps.end = min(job.steps.end, ceil_div(p.k, BLOCK_K));
+        return job;
+    }
     return Jobs(p, sharing, scheduler).at(p, turn);
 }

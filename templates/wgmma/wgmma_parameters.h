@@ -12,4 +12,5 @@ typedef struct tj_sharing {
     float *parts;                 /* for each block, room for two tiles' sums */
     unsigned most_left;           /* a last wave of more tiles than this is full enough */
     unsigned blocks_per_tile;     /* at most, on average */
+    unsigned parts_in_turn; /* with IN_PARTS, where `parts` has room for one tile to a block and the rest is unused */
 } tj_sharing;

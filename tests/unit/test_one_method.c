@@ -19,7 +19,7 @@ static void assert_one_method(const tj_problem *problem, const tj_gpu *gpu) {
         const tj_recipe next = tj_recipe_make(problem, gpu, &selection.rungs[i].tile);
         ck_assert_int_eq(next.tile.kernel, first.tile.kernel);
         ck_assert_int_eq(next.method.compute, first.method.compute);
-        if (problem->batch_invariant) ck_assert_int_eq(next.tile.split, first.tile.split);
+        ck_assert(next.tile.split == 1 || problem->masked || next.tile.split == tj_invariant_split(problem, gpu));
         if (problem->masked) ck_assert_mem_eq(next.kernels, first.kernels, TJ_STEP_MAIN * sizeof(tj_kernel));
     }
     tj_selection_free(&selection);
@@ -48,7 +48,7 @@ START_TEST(a_tile_that_would_give_other_bits_is_refused) {
         const char *tile, *cause;
     } cases[] = {
         {"{kernel: direct}", "kernel: batch_invariant allows one family for this problem. Use wgmma."},
-        {"{split: 1}", "split: batch_invariant fixes it for this N and K. Use 2"},
+        {"{split: 3}", "split: batch_invariant fixes it for this N and K. Use 2"},
         {"{arrange: true}", "arrange: batch_invariant fixes it"},
         {"{BLOCK_M: 8, BLOCK_N: 64, warps: 8}", "warps: with batch_invariant no teams"},
         {"{BLOCK_M: 8, BLOCK_K: 512}", "BLOCK_K: batch_invariant cuts K at multiples of 256"},

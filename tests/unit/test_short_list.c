@@ -72,6 +72,7 @@ static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *li
         const int epilogue = 1 + (all->turn + all->turn / TJ_COUNT(variants)) % (TJ_EPILOGUE_COUNT - 1);
         if (problem->epilogue) varied.epilogue = (tilejit_epilogue)epilogue;
         tj_tile tile = *listed;
+        if (varied.batch_invariant) tile.split = 1;
         if (tj_problem_normalize(&varied) != TILEJIT_OK || !tj_tile_try(&varied, all->gpu, &tile)) continue;
         if (varied.epilogue) tj_gather_if_quicker(&varied, all->gpu, &tile); /* as an expert layer's gate_up does */
         *kernel = tj_main_kernel(&varied, all->gpu, &tile);
@@ -88,7 +89,7 @@ static void add_kernels(sweep *all, const tj_tiles *list, tj_problem problem, bo
         if (tile->kernel == TJ_MMA && !own) continue;
         problem.precision = tj_is_fast_tile(tile) ? TILEJIT_PRECISION_FAST : TILEJIT_PRECISION_FULL;
         problem.m = tile->block_n == 1 ? 64 : 1;
-        problem.n = tile->block_n == 1 ? 1 : 8192;
+        problem.n = tile->block_n == 1 ? 1 : 4096 << all->turn % 2; /* batch_invariant cuts K only for the first */
         problem.k = 4096;
         tj_kernel kernel;
         if (!find_kernel(all, &problem, tile, true, &kernel) && !find_kernel(all, &problem, tile, false, &kernel))

@@ -159,6 +159,7 @@ static bool resolve_stages(const tj_problem *problem, const tj_gpu *gpu, tj_tile
 /* What a consumer needs however small its tile is, where that is more than the estimate gives. */
 static int least_registers(const tj_problem *problem, const tj_tile *tile) {
     if (has_token_factors(problem) && tj_needs_decoding(problem->b)) return 128;
+    if (tj_takes_parts_in_turn(problem, tile)) return 112;
     const bool has_switch = tj_is_on(tile->stream_k) || tj_is_on(tile->reorder) || tj_is_on(tile->gather);
     return has_token_factors(problem) || has_switch ? 104 : 0;
 }
@@ -219,6 +220,7 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
         needed.registers = traded;
         needed.producer_registers = producer_registers(problem, tile);
     }
+    needed.in_parts = tj_takes_parts_in_turn(problem, tile);
     needed.early_scales = has_spare_registers(problem, tile);
     return needed;
 }
@@ -260,6 +262,7 @@ static void write_header(const tj_kernel *made, tj_buffer *source) {
     tj_buffer_printf(source, "enum : int { REGISTERS = %d };\n", made->resources.registers);
     tj_buffer_printf(source, "enum : int { PRODUCER_REGISTERS = %d };\n", made->resources.producer_registers);
     tj_buffer_printf(source, "enum : int { EARLY_SCALES = %d };\n", made->resources.early_scales);
+    tj_buffer_printf(source, "enum : int { IN_PARTS = %d };\n", made->resources.in_parts);
     tj_buffer_printf(source, "enum : int { BATCH_INVARIANT = %d };\n", made->problem.batch_invariant);
     tj_buffer_printf(source, "enum : int { WGMMA_M = %d };\n", tokens);
     write_instruction(made->compute, tokens, source);
@@ -277,6 +280,7 @@ const tj_family tj_wgmma_family = {
     .accepts = tj_wgmma_accepts,
     .passes = tj_wgmma_passes,
     .pass_bytes = tj_wgmma_pass_bytes,
+    .main_bytes = tj_turns_bytes,
     .spare_bytes = tj_sharing_bytes,
     .write_header = write_header,
     .is_meant = is_meant,

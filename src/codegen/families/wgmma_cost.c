@@ -3,6 +3,7 @@
 #include "codegen/families/wgmma_launch.h"
 #include "codegen/families/wgmma_shape.h"
 #include "codegen/families/wgmma_sharing.h"
+#include "codegen/one_method.h"
 #include "codegen/product_work.h"
 
 #include <math.h>
@@ -76,6 +77,13 @@ static double ending_us(const tj_costs *costs, const tj_tile *tile) {
     return us;
 }
 
+/* Leaving a tile's sums in the workspace between the parts of K, and adding them again. */
+static double turns_us(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
+    if (!tj_takes_parts_in_turn(problem, tile)) return 0;
+    const double area = (double)tile->block_m * tile->block_n / (128 * 128);
+    return (tj_invariant_parts(problem) - 1) * (costs->wgmma_turn_us + costs->wgmma_turn_us_per_area * area);
+}
+
 /* The time of the busiest SM, if its stages are always full. */
 static double compute_us(const tj_costs *costs, const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile,
                          const tj_product_work *work) {
@@ -85,7 +93,7 @@ static double compute_us(const tj_costs *costs, const tj_problem *problem, const
     const double block_starts = tj_wgmma_persists(tile) ? 1 : work->waves;
 
     double us = turns * main_loop_cycles(costs, problem, tile, work) / tj_cycles_per_us(gpu);
-    us += work->waves * ending_us(costs, tile);
+    us += work->waves * (ending_us(costs, tile) + turns_us(costs, problem, tile));
     if (tile->staged) us -= costs->wgmma_staged_saving_us * (work->waves - 1);
     return us + costs->wgmma_block_start_us * block_starts;
 }

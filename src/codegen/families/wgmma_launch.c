@@ -99,6 +99,7 @@ tilejit_status tj_wgmma_launch(tj_product_call *call) {
     /* More tiles than an int counts are left as blocks, which the launch refuses. */
     if (tj_wgmma_persists(call->tile) && grid.blocks <= INT32_MAX)
         grid.blocks = tj_min(grid.blocks, (int64_t)call->sms * call->tile->resident);
-    tj_sharing sharing = tj_sharing_of(call, &grid);
+    tj_sharing sharing =
+        tj_takes_parts_in_turn(call->problem, call->tile) ? tj_turns_of(call, &grid) : tj_sharing_of(call, &grid);
     return call->launch(call, TJ_STEP_MAIN, grid, (void *[]){&call->product, &maps, &sharing});
 }

@@ -1,5 +1,6 @@
 #include "codegen/families/wgmma_sharing.h"
 
+#include "codegen/one_method.h"
 #include "codegen/product.h"
 
 enum {
@@ -31,13 +32,19 @@ static int64_t counter_bytes(const tj_tile *tile, int64_t blocks) {
     return tj_round_up(blocks * tile->warps * (int64_t)sizeof(uint64_t), ALIGNMENT);
 }
 
+/* The tiles of a call, or at least as many as there are places. */
+static int64_t tiles_up_to(const tj_problem *problem, const tj_tile *tile, int64_t m, int64_t places) {
+    return tj_min(tj_tiles_along_m(problem, tile, m), places) * tj_min(tj_ceil_div(problem->n, tile->block_n), places) *
+           tj_min(problem->batch, places);
+}
+
+static int64_t sums_bytes(const tj_tile *tile) { return (int64_t)sizeof(float) * tile->block_m * tile->block_n; }
+
 int64_t tj_sharing_bytes(const tj_problem *problem, const tj_tile *tile, int64_t m) {
     if (!tj_is_on(tile->stream_k)) return 0;
     const int64_t places = (int64_t)MOST_SMS * tile->resident;
-    const int64_t tiles = tj_min(tj_tiles_along_m(problem, tile, m), places) *
-                          tj_min(tj_ceil_div(problem->n, tile->block_n), places) * tj_min(problem->batch, places);
-    const int64_t blocks = tj_sharing_blocks(problem, tile, tiles, places);
-    return counter_bytes(tile, blocks) + 2 * blocks * tile->block_m * tile->block_n * (int64_t)sizeof(float);
+    const int64_t blocks = tj_sharing_blocks(problem, tile, tiles_up_to(problem, tile, m, places), places);
+    return counter_bytes(tile, blocks) + 2 * blocks * sums_bytes(tile);
 }
 
 tj_sharing tj_sharing_of(const tj_product_call *call, tj_grid *grid) {
@@ -53,4 +60,21 @@ tj_sharing tj_sharing_of(const tj_product_call *call, tj_grid *grid) {
                         .parts = (float *)(call->spare + counter_bytes(tile, blocks)),
                         .most_left = (unsigned)most_left,
                         .blocks_per_tile = (unsigned)blocks_per_tile(call->problem, tile)};
+}
+
+bool tj_takes_parts_in_turn(const tj_problem *problem, const tj_tile *tile) {
+    return tile->split == 1 && tj_invariant_parts(problem) > 1;
+}
+
+int64_t tj_turns_bytes(const tj_problem *problem, const tj_tile *tile, int64_t m) {
+    if (!tj_takes_parts_in_turn(problem, tile)) return 0;
+    const int64_t places = (int64_t)MOST_SMS * tile->resident;
+    return tj_min(tiles_up_to(problem, tile, m, places), places) * sums_bytes(tile);
+}
+
+tj_sharing tj_turns_of(tj_product_call *call, tj_grid *grid) {
+    const int parts = tj_invariant_parts(call->problem);
+    call->product.steps = (int)(tj_invariant_part(call->problem, parts) / call->tile->block_k);
+    if (grid->blocks <= INT32_MAX) grid->blocks = tj_min(grid->blocks, (int64_t)MOST_SMS * call->tile->resident);
+    return (tj_sharing){.parts = (float *)call->main, .parts_in_turn = (unsigned)parts};
 }
