@@ -33,13 +33,15 @@ need_packages() {
     install_packages "${missing[@]}"
 }
 
+# usage: [venv=DIR] pip_install PIP_ARGUMENT...
 pip_install() {
-    if [[ ! -x .deps/venv/bin/pip ]]; then
+    local folder=${venv:-.deps/venv}
+    if [[ ! -x $folder/bin/pip ]]; then
         python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv ca-certificates
-        python3 -m venv .deps/venv
+        python3 -m venv "$folder"
     fi
     heading "Installing ${*: -1} into .deps"
-    .deps/venv/bin/pip install --quiet --disable-pip-version-check "$@"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"
     hash -r
 }
 
@@ -47,6 +49,9 @@ need_python_tool() { "$1" --version >/dev/null 2>&1 || pip_install "$1"; }
 
 # PyTorch and its CUDA libraries take 5 GB, so only those who ask get them.
 need_pytorch() { pip_install --no-compile --requirement tests/python/requirements.txt; }
+
+# vLLM takes 9 GB, and another PyTorch than the other tests, so it has an environment of its own.
+need_vllm() { venv=.deps/vllm pip_install --no-compile --requirement tests/vllm/requirements.txt; }
 
 # usage: [build_target=NAME] build DIR [CMAKE_OPTION...]
 build() {

@@ -96,3 +96,8 @@ set_tests_properties(gpu_python PROPERTIES RESOURCE_LOCK gpu)
 set_tests_properties(gpu_python python_released PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped")
 set_property(TEST python gpu_python python_released APPEND PROPERTY ENVIRONMENT
              PYTHONPATH=${PROJECT_SOURCE_DIR}/python TILEJIT_BUILD_DIR=${PROJECT_BINARY_DIR})
+
+# Real engines, from an environment of their own. Some have two ranks.
+add_test(NAME vllm COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vllm/run)
+set_tests_properties(vllm PROPERTIES LABELS vllm SKIP_RETURN_CODE 77 PROCESSORS 2 TIMEOUT 1800
+                     ENVIRONMENT TILEJIT_BUILD_DIR=${PROJECT_BINARY_DIR})

@@ -1,0 +1,20 @@
+"""The vLLM releases that the plugin is tested with, and what to say of the others."""
+
+import importlib.metadata
+
+TESTED = "0.35"  # with any patch level. pyproject.toml's extra and tests/vllm/requirements.txt name it too
+_ADVICE = f"Install vLLM {TESTED}, as `pip install 'tilejit[vllm]'` does, or unset TILEJIT_VLLM."
+
+
+def installed() -> str:
+    return importlib.metadata.version("vllm")
+
+
+def warning() -> str | None:
+    if installed().split(".")[:2] == TESTED.split("."):
+        return None
+    return f"tilejit is tested with vLLM {TESTED}, and this is {installed()}. Check the model's output."
+
+
+def moved_hook(cause: Exception) -> str:
+    return f"TILEJIT_VLLM: vLLM {installed()} lacks something that tilejit's plugin needs ({cause}). {_ADVICE}"

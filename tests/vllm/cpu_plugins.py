@@ -1,0 +1,15 @@
+"""The entry points that put vLLM on the CPU, in each of its processes."""
+
+import gc
+
+
+def platform():
+    return "cpu_platform.Platform"
+
+
+def start_quickly():
+    """Each of these would take several times as long as all the rest of a small engine's life."""
+    from vllm.model_executor.models import registry
+
+    registry._run_in_subprocess = lambda inspect: inspect()  # a new Python, to import an architecture
+    gc.collect = lambda *_: 0  # ten full collections, to free a GPU's memory early

@@ -1,0 +1,92 @@
+"""vLLM's features and the plugin's setting, each in an engine of its own."""
+
+import json
+
+import pytest
+import torch
+from checkpoints import EXPERTS, VOCABULARY, stored, written
+from engines import assert_gives_its_logits, engine, error, log_probabilities, logit_error, summary
+from safetensors.torch import save_file
+from vllm import SamplingParams
+from vllm.compilation.counter import compilation_counter
+from vllm.lora.request import LoRARequest
+
+
+def test_decoding_follows_the_decoded_model(tmp_path):
+    checkpoint = written(tmp_path, "modelopt-nvfp4")
+    sampling = SamplingParams(temperature=0, max_tokens=4, logprobs=VOCABULARY, ignore_eos=True, detokenize=False)
+    prompt = checkpoint.ids[0].tolist()
+    with engine(checkpoint) as llm:
+        (answer,) = llm.generate({"prompt_token_ids": prompt}, sampling, use_tqdm=False)[0].outputs
+    got = torch.tensor([[step[token].logprob for token in range(VOCABULARY)] for step in answer.logprobs])
+    expected = checkpoint.decoded(torch.tensor([prompt + list(answer.token_ids)])).logits[0, len(prompt) - 1 : -1]
+    assert error(got, expected.detach()) < checkpoint.bound
+
+
+def test_fast_precision_rounds_linear_layers_and_experts(tmp_path, monkeypatch):
+    """On the CPU it always rounds, by up to 4.5% in each product."""
+    for pattern in (r".*self_attn\..*_proj", r".*experts\..*_proj"):
+        other = r".*experts\..*_proj" if "attn" in pattern else r".*self_attn\..*_proj"
+        checkpoint = written(tmp_path, {pattern: "compressed-nvfp4", other: "compressed-mxfp8"}, **EXPERTS)
+        errors = {}
+        for precision in ("full", "fast"):
+            monkeypatch.setenv("TILEJIT_PRECISION", precision)
+            with engine(checkpoint) as llm:
+                assert f"(precision={precision})" in summary(llm)
+                errors[precision] = logit_error(llm, checkpoint)
+        assert errors["full"] < checkpoint.bound
+        assert 2 * errors["full"] < errors["fast"] < 3 * 0.045
+
+
+@torch.no_grad()
+def write_adapter(folder, model, rank=8):
+    """A LoRA adapter on every projection, which is also merged into `model`."""
+    tensors = {}
+    for name, layer in model.named_modules():
+        if name.endswith("_proj"):
+            a, b = (
+                (0.1 * torch.randn(shape)).bfloat16()
+                for shape in ((rank, layer.in_features), (layer.out_features, rank))
+            )
+            tensors |= {f"base_model.model.{name}.lora_A.weight": a, f"base_model.model.{name}.lora_B.weight": b}
+            layer.weight += b.float() @ a.float()
+    folder.mkdir()
+    save_file(tensors, folder / "adapter_model.safetensors")
+    targets = sorted({key.split(".")[-3] for key in tensors})
+    config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize("name", ["modelopt-nvfp4", "gptq"])
+def test_lora(name, tmp_path):
+    checkpoint = written(tmp_path / "model", name)
+    write_adapter(tmp_path / "adapter", checkpoint.decoded)
+    adapted = checkpoint._replace(logits=checkpoint.decoded(checkpoint.ids).logits.detach())
+    with engine(checkpoint, enable_lora=True, max_lora_rank=8) as llm:
+        assert "runs 4 " in summary(llm)
+        assert logit_error(llm, adapted, lora_request=LoRARequest("one", 1, str(tmp_path / "adapter"))) < adapted.bound
+        assert logit_error(llm, adapted) > 0.2
+        assert_gives_its_logits(llm, checkpoint)
+
+
+def test_a_compiled_model_is_cached_for_its_settings_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
+    checkpoint = stored("modelopt-fp8-mixed", tmp_path)
+
+    def run():
+        """Whether it had to trace the model, and its log-probabilities."""
+        torch.compiler.reset()
+        before = compilation_counter.num_graphs_seen
+        with engine(checkpoint, enforce_eager=False) as llm:
+            assert_gives_its_logits(llm, checkpoint)
+            return compilation_counter.num_graphs_seen > before, log_probabilities(llm, checkpoint.ids)
+
+    traced, first = run()
+    assert traced
+    traced, second = run()
+    assert not traced
+    assert torch.equal(first, second)
+    monkeypatch.setenv("TILEJIT_PRECISION", "fast")
+    traced, fast = run()
+    assert traced
+    assert not torch.equal(first, fast)

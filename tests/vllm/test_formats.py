@@ -1,0 +1,70 @@
+"""Every format and dialect gives its logits in a real engine, and runs on tilejit."""
+
+import pytest
+from checkpoints import EXPERTS, PROJECTIONS, STORED, stored, written
+from dialects import DIALECTS
+from engines import assert_gives_its_logits, engine, summary
+
+# vLLM's Llama 4 reads neither that checkpoint's names for stacked experts nor its two experts to a token.
+NAMES = sorted(path.name for path in STORED.iterdir() if path.is_dir() and path.name != "modelopt-nvfp4-llama4")
+# vLLM has no way to load experts in the first two, and loads the third's only for Marlin.
+ONLY_LINEAR = ("modelopt-fp8-row", "compressed-fp8-row-a16", "compressed-int4-row")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_producers_checkpoint_gives_its_logits(name, tmp_path):
+    checkpoint = stored(name, tmp_path)
+    with engine(checkpoint) as llm:
+        assert "vLLM keeps no quantized layer" in summary(llm)
+        assert "runs no layer" not in summary(llm)
+        assert llm.log == [summary(llm)]
+        assert_gives_its_logits(llm, checkpoint)
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_linear_layers(name, tmp_path):
+    checkpoint = written(tmp_path, name, model_type="qwen2")  # which has biases
+    with engine(checkpoint) as llm:
+        assert f"runs 4 {DIALECTS[name].format} linear layers. vLLM keeps no " in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)
+
+
+@pytest.mark.parametrize("name", [name for name in DIALECTS if name not in ONLY_LINEAR])
+def test_experts(name, tmp_path):
+    checkpoint = written(tmp_path, name, **EXPERTS)
+    with engine(checkpoint) as llm:
+        assert f"1 {DIALECTS[name].format} expert layer. vLLM keeps no " in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)
+
+
+@pytest.mark.parametrize("name", ["compressed-nvfp4", "compressed-fp8-row", "compressed-int4"])
+def test_a_quantized_head(name, tmp_path):
+    checkpoint = written(tmp_path, {f"({PROJECTIONS}|lm_head)": name})
+    with engine(checkpoint) as llm:
+        assert "runs 5 " in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)
+
+
+def test_experts_whose_router_weights_multiply_their_input(tmp_path):
+    """Llama 4's, beside a shared expert."""
+    sizes = {"num_local_experts": 2, "num_experts_per_tok": 1}
+    checkpoint = written(tmp_path, "compressed-nvfp4", model_type="llama4_text", **sizes)
+    with engine(checkpoint) as llm:
+        assert "1 nvfp4 expert layer" in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)
+
+
+@pytest.mark.parametrize("name", ["compressed-fp8-block", "fp8-block"])
+def test_fused_parts_that_cut_a_block_keep_their_scales(name, tmp_path):
+    checkpoint = written(tmp_path, name, num_key_value_heads=1, intermediate_size=320)
+    with engine(checkpoint) as llm:
+        assert "2 fp8-group linear layers" in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)
+
+
+@pytest.mark.parametrize("name", ["compressed-nvfp4", "modelopt-fp8", "gptq-zeros"])
+def test_float16(name, tmp_path):
+    checkpoint = written(tmp_path, name, **EXPERTS)
+    with engine(checkpoint, dtype="float16") as llm:
+        assert "vLLM keeps no " in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)
