@@ -117,7 +117,8 @@ def written(folder, dialects, seed=0, model_type="llama", **sizes):
     kind = getattr(transformers, settings["architectures"][0])
     model = kind.from_pretrained(None, config=config, state_dict=values, dtype=torch.float32)
     ids = torch.randint(3, VOCABULARY, (2, 5))
-    tensors |= draw_clear_routers(model, ids, getattr(config, "num_experts_per_tok", 0))
+    for key, router in draw_clear_routers(model, ids, getattr(config, "num_experts_per_tok", 0)).items():
+        tensors[key if key in tensors else key.replace(".mlp.", ".block_sparse_moe.")] = router  # Mixtral's name
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(settings | {"quantization_config": quantization_config(by_pattern)}))
     bound = FP8_BOUND if any(dialect.fp8_inputs for dialect in by_pattern.values()) else BOUND

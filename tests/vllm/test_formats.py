@@ -68,3 +68,18 @@ def test_float16(name, tmp_path):
     with engine(checkpoint, dtype="float16") as llm:
         assert "vLLM keeps no " in summary(llm)
         assert_gives_its_logits(llm, checkpoint)
+
+
+@pytest.mark.parametrize("name", ["modelopt-nvfp4", "fp8-static", "fp8-block", "awq"])
+def test_parts_that_the_checkpoint_has_fused_already(name, tmp_path):
+    checkpoint = written(tmp_path, name, model_type="phi3", hidden_size=256, num_key_value_heads=1)
+    with engine(checkpoint) as llm:
+        assert "vLLM keeps no " in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)
+
+
+def test_a_model_that_vllm_takes_from_transformers(tmp_path):
+    checkpoint = written(tmp_path, "compressed-nvfp4")
+    with engine(checkpoint, model_impl="transformers") as llm:
+        assert "nvfp4 linear layers. vLLM keeps no " in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)

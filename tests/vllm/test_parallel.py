@@ -1,5 +1,8 @@
 """Two ranks, each a process of its own, give the logits of one."""
 
+import json
+
+import torch
 from checkpoints import EXPERTS, stored, written
 from engines import engine, error, log_probabilities
 
@@ -37,8 +40,22 @@ def test_tensor_parallel_fp8_blocks_whose_rows_the_shards_cut(tmp_path):
     assert_two_ranks_agree_with_one(written(tmp_path, "fp8-block", **EXPERTS), 3, tensor_parallel_size=2)
 
 
-def test_tensor_parallel_experts_with_biases(tmp_path):
-    assert_two_ranks_agree_with_one(stored("gpt-oss", tmp_path), 1, tensor_parallel_size=2)
+def add_an_idle_block(tensors):
+    """Widens gpt-oss's experts by 32 in front, with weights of zero."""
+    for key, tensor in tensors.items():
+        if "gate_up_proj" in key:
+            tensors[key] = torch.cat([torch.zeros_like(tensor[:, :64]), tensor], 1)
+        elif key.endswith(("down_proj_blocks", "down_proj_scales")):
+            tensors[key] = torch.cat([torch.zeros_like(tensor[:, :, :1]), tensor], 2)
+
+
+def test_tensor_parallel_experts_with_biases_and_unequal_shards(tmp_path):
+    """Of three blocks, the second rank gets one and padding."""
+    checkpoint = stored("gpt-oss", tmp_path)
+    checkpoint.edit(add_an_idle_block)
+    config = checkpoint.folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"intermediate_size": 96}))
+    assert_two_ranks_agree_with_one(checkpoint, 1, tensor_parallel_size=2)
 
 
 def test_expert_parallel(tmp_path):

@@ -70,8 +70,12 @@ def _check_k(scheme: Scheme, k: int) -> None:
 
 
 def _linear_method(source: Any, scheme: Scheme, layer: Any, name: str) -> TilejitLinearMethod:
-    if (backend := _hooks.get_current_vllm_config().kernel_config.linear_backend) != "auto":
+    config = _hooks.get_current_vllm_config()
+    if (backend := config.kernel_config.linear_backend) != "auto":
         raise Unsupported(f"--linear-backend is {backend}")
+    is_tied = getattr(config.model_config.hf_text_config, "tie_word_embeddings", False)
+    if is_tied and isinstance(layer, _hooks.ParallelLMHead):
+        raise Unsupported("they are tied to the embeddings")
     if name.rpartition(".")[2] in _LAYERS_THAT_ARE_READ:
         raise Unsupported("the model reads their weights")
     _check_k(scheme, getattr(layer, "input_size_per_partition", layer.input_size))

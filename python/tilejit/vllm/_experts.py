@@ -51,9 +51,17 @@ class TilejitExpertsMethod(_hooks.FusedMoEMethodBase):
         created = {name: p for name, p in layer.named_parameters(recurse=False) if name not in before}
         self.loaded = [name for name in created if not name.endswith("_bias")]
         _hooks.count_both_input_scales(layer)
-        if self.moe.hidden_dim != self.moe.hidden_dim_unpadded:  # no loader writes the padding
-            for parameter in created.values():
-                parameter.data.view(torch.uint8).zero_()
+        if self.moe.hidden_dim != self.moe.hidden_dim_unpadded:
+            self._fill_padding(created)
+
+    def _fill_padding(self, parameters: dict[str, Tensor]) -> None:
+        """No loader writes it. It only meets inputs of zero and gives outputs that are cut off, so it must be finite."""
+        for parameter in parameters.values():
+            parameter.data.view(torch.uint8).zero_()
+        for held in self.all_held():
+            if held.scheme.group_size:  # a code of 0 is not a weight of 0, so a scale of 0 would look like a fault
+                scale = parameters[held.name_of(held.scheme.dialect.scales)].data
+                scale.fill_(torch.finfo(scale.dtype).tiny)
 
     def process_weights_after_loading(self, layer: Any) -> None:
         self.gate_up.take_over(layer, self.loaded, epilogue=self.activation.epilogue)

@@ -1,13 +1,13 @@
 """The vLLM releases that the plugin is tested with, and what to say of the others."""
 
-import importlib.metadata
+import importlib
 
 TESTED = "0.35"  # with any patch level. pyproject.toml's extra and tests/vllm/requirements.txt name it too
 _ADVICE = f"Install vLLM {TESTED}, as `pip install 'tilejit[vllm]'` does, or unset TILEJIT_VLLM."
 
 
 def installed() -> str:
-    return importlib.metadata.version("vllm")
+    return str(importlib.import_module("vllm").__version__)
 
 
 def warning() -> str | None:
