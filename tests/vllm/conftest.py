@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -73,3 +74,10 @@ def pytest_configure(config):
     for name in ("TILEJIT_CACHE_DIR", "VLLM_CACHE_ROOT", "VLLM_CONFIG_ROOT", "TORCHINDUCTOR_CACHE_DIR", "HF_HOME"):
         os.environ[name] = str(Path(scratch.name, name.lower()))
     install_entry_points(Path(scratch.name, "site"))
+
+
+@pytest.fixture(autouse=True)
+def own_variables():
+    """An engine sets variables that the next one would obey."""
+    with mock.patch.dict(os.environ):
+        yield

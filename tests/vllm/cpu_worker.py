@@ -2,7 +2,7 @@
 
 import torch
 from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
-from vllm.v1.attention.backends.cpu_attn import ops
+from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend, ops
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 
@@ -47,5 +47,6 @@ def do_nothing(*_, **__):
 ops.cpu_attn_reshape_and_cache = store_keys_and_values
 ops.cpu_attention_with_kv_cache = attend
 ops.cpu_attn_get_scheduler_metadata = do_nothing
+CPUAttentionBackend.supports_batch_invariance = classmethod(lambda _: True)  # `attend` takes one sequence at a time
 torch.ops._C.init_cpu_memory_env = do_nothing
 FixFunctionalizationPass.__call__ = do_nothing  # it names compiled operators, to save copies around them

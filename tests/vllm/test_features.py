@@ -7,6 +7,7 @@ import torch
 from checkpoints import EXPERTS, VOCABULARY, stored, written
 from engines import assert_gives_its_logits, engine, error, log_probabilities, logit_error, summary
 from safetensors.torch import save_file
+from tilejit import _calls, _gemm, _moe
 from vllm import SamplingParams
 from vllm.compilation.counter import compilation_counter
 from vllm.lora.request import LoRARequest
@@ -36,6 +37,27 @@ def test_fast_precision_rounds_linear_layers_and_experts(tmp_path, monkeypatch):
                 errors[precision] = logit_error(llm, checkpoint)
         assert errors["full"] < checkpoint.bound
         assert 2 * errors["full"] < errors["fast"] < 3 * 0.045
+
+
+@pytest.mark.parametrize("name", ["modelopt-nvfp4", "fp8-static", "fp8-dynamic", "fp8-block", "awq", "gptq"])
+def test_the_invariant_mode_reaches_every_product(name, tmp_path, monkeypatch):
+    """The CPU's sums do not depend on the batch in any mode, so this looks at the problems that a GPU would plan."""
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    checkpoint, modes, describe = written(tmp_path, name, **EXPERTS), {}, _calls._Call.__init__
+
+    def note_mode(call, description, *more):
+        if description.operation in ("gemm", "moe"):
+            modes.setdefault(description.operation, set()).add(description.problem.batch_invariant)
+        describe(call, description, *more)
+
+    monkeypatch.setattr(_calls._Call, "__init__", note_mode)
+    for operator in (_gemm.multiply, _moe.route):
+        operator.calls.known.clear()
+    with engine(checkpoint) as llm:
+        assert "(precision=full, batch-invariant)" in summary(llm)
+        assert "vLLM keeps no " in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)
+    assert modes == {"gemm": {1}, "moe": {1}}
 
 
 @torch.no_grad()

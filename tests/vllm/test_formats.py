@@ -1,9 +1,12 @@
 """Every format and dialect gives its logits in a real engine, and runs on tilejit."""
 
+import contextlib
+
 import pytest
 from checkpoints import EXPERTS, PROJECTIONS, STORED, stored, written
 from dialects import DIALECTS
 from engines import assert_gives_its_logits, engine, summary
+from vllm.model_executor.layers.fused_moe.config import FusedMoEConfig
 
 # vLLM's Llama 4 reads neither that checkpoint's names for stacked experts nor its two experts to a token.
 NAMES = sorted(path.name for path in STORED.iterdir() if path.is_dir() and path.name != "modelopt-nvfp4-llama4")
@@ -82,4 +85,21 @@ def test_a_model_that_vllm_takes_from_transformers(tmp_path):
     checkpoint = written(tmp_path, "compressed-nvfp4")
     with engine(checkpoint, model_impl="transformers") as llm:
         assert "nvfp4 linear layers. vLLM keeps no " in summary(llm)
+        assert_gives_its_logits(llm, checkpoint)
+
+
+@pytest.mark.parametrize("name", ["modelopt-nvfp4", "modelopt-fp8"])
+def test_experts_without_a_gate(name, tmp_path, monkeypatch):
+    check = FusedMoEConfig.__post_init__
+
+    def allow_on_the_cpu(config):
+        with contextlib.suppress(NotImplementedError):  # its last check, that the platform has such kernels
+            check(config)
+
+    monkeypatch.setattr(FusedMoEConfig, "__post_init__", allow_on_the_cpu)
+    sizes = {"layers_block_type": ["attention", "moe"], "num_hidden_layers": 2, "n_routed_experts": 4}
+    sizes |= {"moe_intermediate_size": 96, "moe_shared_expert_intermediate_size": 64, "num_nextn_predict_layers": 0}
+    checkpoint = written(tmp_path, name, model_type="nemotron_h", **sizes)
+    with engine(checkpoint) as llm:
+        assert "expert layer" in summary(llm)
         assert_gives_its_logits(llm, checkpoint)

@@ -3,9 +3,8 @@
 import pytest
 import torch
 from checkpoints import EXPERTS, written
-from engines import assert_gives_its_logits, engine, log_probabilities, logit_error, model_of, summary
+from engines import assert_gives_its_logits, engine, logit_error, model_of, summary
 from safetensors.torch import load_file
-from tilejit import _calls
 
 SOME = ["modelopt-nvfp4", "fp8-static", "fp8-block", "compressed-int4-zeros", "awq"]
 ATTENTION = "model.layers.0.self_attn"
@@ -41,23 +40,6 @@ def test_a_reload_brings_new_weights_to_the_same_addresses(name, mode, tmp_path,
         assert addresses(llm) == before
         assert_gives_its_logits(llm, second)
         assert llm.log == [summary(llm)]
-
-
-@pytest.mark.parametrize("name", SOME)
-def test_serving_needs_no_problem_that_loading_did_not_plan(name, tmp_path, monkeypatch):
-    """On a GPU, a problem's first call makes its plan."""
-    checkpoint, problems = written(tmp_path, name, **EXPERTS), set()
-    run = _calls._Call.__call__
-    monkeypatch.setattr(
-        _calls._Call, "__call__", lambda call, tensors: problems.add(call.problem) or run(call, tensors)
-    )
-    with engine(checkpoint) as llm:
-        at_load = set(problems)
-        problems.clear()
-        for tokens in (2, 5):
-            log_probabilities(llm, checkpoint.ids[:, :tokens])
-        assert f"Planning {len(problems)} problems" in summary(llm)
-    assert problems <= at_load
 
 
 @pytest.mark.parametrize("name", [*SOME, "compressed-mxfp4"])

@@ -75,7 +75,7 @@ class TilejitExperts(_Experts):
 
     def run(self, output: Tensor, x: Tensor, ids: Tensor, routing: Tensor) -> None:
         layer, (gate_up_bias, down_bias) = self.layer, self.biases()
-        result = moe(
+        moe(
             x,
             self.gate_up.weights(layer),
             self.down.weights(layer),
@@ -86,10 +86,10 @@ class TilejitExperts(_Experts):
             quantize_a=self.gate_up.quantize_a or "none",
             gate_up_input_scale=self.gate_up.input_scale(layer),
             down_input_scale=self.down.input_scale(layer),
+            out=output,
             **self.epilogue,
             **self.options,
         )
-        output.copy_(result)
 
     def plan(self) -> None:
         config = self.moe_config

@@ -55,7 +55,7 @@ class TilejitExpertsMethod(_hooks.FusedMoEMethodBase):
             self._fill_padding(created)
 
     def _fill_padding(self, parameters: dict[str, Tensor]) -> None:
-        """No loader writes it. It only meets inputs of zero and gives outputs that are cut off, so it must be finite."""
+        """No loader writes it. It meets inputs of zero and gives outputs that are cut off, so any finite values do."""
         for parameter in parameters.values():
             parameter.data.view(torch.uint8).zero_()
         for held in self.all_held():

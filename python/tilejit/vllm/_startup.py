@@ -25,9 +25,16 @@ _NAMES_SHOWN = 4
 def _make_plans(layers: list[Any]) -> int:
     """Returns how many problems there are. The library compiles without the GIL."""
     one_of_each = {layer.quant_method.problem(layer): layer for layer in layers}
+    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+
+    def plan(layer: Any) -> None:
+        if gpu is not None:  # a new thread starts on GPU 0, which may be another rank's
+            torch.cuda.set_device(gpu)
+        layer.quant_method.plan(layer)
+
     _wait_for_gpu()  # the threads have other streams than the one that prepared the weights
     with ThreadPoolExecutor(_PLANNING_THREADS) as threads:
-        list(threads.map(lambda layer: layer.quant_method.plan(layer), one_of_each.values()))
+        list(threads.map(plan, one_of_each.values()))
     _wait_for_gpu()
     return len(one_of_each)
 

@@ -22,10 +22,7 @@ _DUMMY_SCALE, _DUMMY_POWER, _POWER_NAN = 2.0**-9, 118, 255  # the second is the 
 
 def product_options() -> dict[str, Any]:
     """Keywords for every call of `gemm` and `moe`."""
-    options: dict[str, Any] = {"precision": _settings.precision()}
-    if _hooks.envs.VLLM_BATCH_INVARIANT:
-        options["batch_invariant"] = True
-    return options
+    return {"precision": _settings.precision(), "batch_invariant": bool(_hooks.envs.VLLM_BATCH_INVARIANT)}
 
 
 def _usable_dummy(scale: Tensor) -> Tensor:
