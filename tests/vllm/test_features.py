@@ -43,6 +43,8 @@ def test_fast_precision_rounds_linear_layers_and_experts(tmp_path, monkeypatch):
 def test_the_invariant_mode_reaches_every_product(name, tmp_path, monkeypatch):
     """The CPU's sums do not depend on the batch in any mode, so this looks at the problems that a GPU would plan."""
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    # It would replace some of PyTorch's operators with kernels for a GPU, for the rest of this process.
+    monkeypatch.setattr("vllm.model_executor.determinism.batch_invariant.init_batch_invariance", lambda: None)
     checkpoint, modes, describe = written(tmp_path, name, **EXPERTS), {}, _calls._Call.__init__
 
     def note_mode(call, description, *more):
