@@ -185,7 +185,9 @@ static void draw_sizes(tj_random *random, const tj_gpu *gpu, const tj_tile *tile
 /* Rounds the sizes up to what the formats, layouts and family take. */
 static void round_sizes(const tj_tile *tile, tj_problem *problem) {
     const tj_weight_layout *layout = &tj_weight_layouts[tj_weights_of(problem).b_layout];
-    const int64_t piece = tile->kernel == TJ_DIRECT || tile->kernel == TJ_GEMV ? TJ_PIECE : 1;
+    /* K also decides the one family of a masked product. */
+    const bool needs_pieces = tile->kernel == TJ_DIRECT || tile->kernel == TJ_GEMV || problem->masked;
+    const int64_t piece = needs_pieces ? TJ_PIECE : 1;
     const int64_t k_multiple = tj_max(piece, layout->byte_multiple) * 8 / tj_element_bits(problem->b);
     problem->k = tj_round_up(tj_min(problem->k, MOST_K), tj_max(k_multiple, k_multiple_of(problem)));
     if (tj_is_on(tile->gather)) problem->k = tj_round_up(problem->k, TJ_PIECE);
