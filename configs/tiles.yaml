@@ -27,27 +27,33 @@ tiles:
   - {<<: *hopper, BLOCK_K: 256, warps: 4, resident: [2, 3], split: [1, 2, 4]}
   - {<<: *hopper, BLOCK_M: [8, 16], warps: 4, resident: 2, split: [1, 2, 4]}
   - {<<: *hopper, BLOCK_M: [8, 16, 24], BLOCK_N: 128}
-  - {<<: *hopper, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256, stream_k: [false, true]}
+  - {<<: *hopper, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256}
   - {<<: *hopper, BLOCK_M: [48, 64, 96, 128], BLOCK_K: 256, reorder: false}
-  - &medium {<<: *hopper, BLOCK_M: [80, 96], BLOCK_N: 128, BLOCK_K: 256, stream_k: [false, true], reorder: false}
+  - &medium {<<: *hopper, BLOCK_M: [80, 96], BLOCK_N: 128, BLOCK_K: 256, reorder: false}
   - {<<: *hopper, BLOCK_M: 8, BLOCK_N: 128, BLOCK_K: 256, resident: 2, arrange: false}
 
   # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
-  - {<<: *medium, BLOCK_M: [96, 128], BLOCK_K: 128}
-  - &large {<<: *medium, BLOCK_M: [160, 192, 256], BLOCK_K: 128}
+  - &large {<<: *medium, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_K: 128}
   - {<<: *large, BLOCK_M: [128, 160], BLOCK_N: 192, warps: 12}
-  - {<<: *large, BLOCK_M: 128, BLOCK_N: 256, stream_k: false}
-  - &staged {kernel: wgmma, BLOCK_M: [128, 144, 160, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true],
-             stream_k: [false, true]}
+  - {<<: *large, BLOCK_M: 128, BLOCK_N: 256}
+  - &staged {kernel: wgmma, BLOCK_M: [128, 144, 160, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: [false, true], expand: true, stream_k: [false, true]}
   - {<<: *staged, BLOCK_M: 144, BLOCK_N: 192}
-  - {<<: *staged, BLOCK_M: 128, BLOCK_N: 256, arrange: false, stream_k: false}
+  - {<<: *staged, BLOCK_M: 128, BLOCK_N: 256, arrange: false}
+
+  # Hopper, where the last wave would be mostly empty. These arrange only the tokens that need it.
+  - &shared {kernel: wgmma, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256, stream_k: true,
+             reorder: [false, true]}
+  - {<<: *shared, BLOCK_M: [80, 96], reorder: false}
+  - &shared_large {kernel: wgmma, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_N: 128, stream_k: true}
+  - {<<: *shared_large, BLOCK_M: [128, 160], BLOCK_N: 192}
+  - {<<: *shared_large, BLOCK_M: [128, 144, 160, 192, 256], staged: true}
 
   # Hopper, with FP8 tokens that a pass has reordered for FP4 weights.
-  - &reordered {<<: *medium, arrange: true, reorder: true}
+  - &reordered {<<: *medium, arrange: true, reorder: true, stream_k: [false, true]}
   - {<<: *reordered, BLOCK_M: [48, 64, 96, 128], BLOCK_N: 64, stream_k: false}
   - {<<: *reordered, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_K: 128}
-  - {<<: *staged, BLOCK_M: [128, 144, 192], arrange: true, reorder: true}
+  - {<<: *staged, BLOCK_M: [128, 144, 192], arrange: true, reorder: true, stream_k: [false, true]}
 
   # Hopper, with precision=fast.
   - &fast {kernel: wgmma, fast: true, BLOCK_M: [32, 48, 64, 96, 128], BLOCK_N: 64, BLOCK_K: 256, warps: 8,
