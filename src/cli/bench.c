@@ -43,8 +43,9 @@ static tilejit_status choose_and_order(benchmark *bench, const tj_problem *probl
                                   bench->has_tile ? &bench->origin : NULL, .gathers = gathers};
     tj_selection selection = {0};
     tilejit_status status = tj_select(&selector, problem, &selection);
-    if (status == TILEJIT_OK) {
-        *chosen = selection.rungs[0].tile;
+    /* Only a masked problem has more than one rung, and the last is that of its M. */
+    for (int i = 0; i < selection.count && status == TILEJIT_OK; i++) {
+        *chosen = selection.rungs[i].tile;
         status = order_tile(bench, problem, chosen);
     }
     if (status == TILEJIT_OK && selection.has_fallback) status = order_tile(bench, problem, &selection.fallback);

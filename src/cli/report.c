@@ -5,12 +5,12 @@
 
 #include <math.h>
 
-static tilejit_status add_each_m(tj_workload *workload, const tj_problem *problem) {
+static tilejit_status add_each_m(tj_workload *workload, const tj_problem *problem, bool for_records) {
     TJ_TRY(tj_check_timeable(problem));
     for (int64_t m = problem->m_first; m <= problem->m; m = tj_trial_m(problem, m) + 1) {
         if (m > problem->m_first && m > tj_ladder_top(problem)) break;
-        const int64_t last = tj_trial_m(problem, m);
-        const tj_problem single = tj_problem_at(problem, tj_min(last, tj_max(m, tj_ladder_top(problem))));
+        const int64_t last = tj_min(tj_trial_m(problem, m), tj_max(m, tj_ladder_top(problem)));
+        const tj_problem single = tj_problem_at(problem, for_records ? tj_recorded_m(problem, last) : last);
         TJ_TRY(tj_workload_add(workload, &single, NULL));
     }
     return TILEJIT_OK;
@@ -19,7 +19,7 @@ static tilejit_status add_each_m(tj_workload *workload, const tj_problem *proble
 static tilejit_status add_projections(tj_workload *workload, const tj_problem *layer) {
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; ++projection) {
         const tj_problem product = tj_projection_problem(layer, projection);
-        TJ_TRY(add_each_m(workload, &product));
+        TJ_TRY(add_each_m(workload, &product, true));
     }
     return TILEJIT_OK;
 }
@@ -37,7 +37,7 @@ static void warn_of_passing_over(const tj_problem *problem) {
     tj_buffer_free(&words);
 }
 
-tilejit_status tj_timed_work(const tj_invocation *invocation, bool split_layers, tj_workload *workload) {
+tilejit_status tj_timed_work(const tj_invocation *invocation, bool for_records, tj_workload *workload) {
     tj_workload written = {0};
     tilejit_status status = tj_work_read(invocation, &written);
     const bool some_can_be_timed = status == TILEJIT_OK && has_timeable(&written);
@@ -47,8 +47,8 @@ tilejit_status tj_timed_work(const tj_invocation *invocation, bool split_layers,
             warn_of_passing_over(problem);
             continue;
         }
-        status = split_layers && problem->op == TJ_OP_MOE ? add_projections(workload, problem)
-                                                          : add_each_m(workload, problem);
+        status = for_records && problem->op == TJ_OP_MOE ? add_projections(workload, problem)
+                                                         : add_each_m(workload, problem, for_records);
     }
     tj_workload_free(&written);
     return status;

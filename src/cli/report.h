@@ -5,9 +5,9 @@
 #include "tuning/trial.h"
 
 /* Reads WORK, with a range of M standing for the last M of each of the ladder's ranges in it. What cannot be timed
- * is passed over with a warning, or refused if there is nothing else. With `split_layers`, an expert layer stands for
- * its two products. The caller frees `workload` either way. */
-tilejit_status tj_timed_work(const tj_invocation *invocation, bool split_layers, tj_workload *workload);
+ * is passed over with a warning, or refused if there is nothing else. With `for_records`, an expert layer stands for
+ * its two products, and an M for its tj_recorded_m. The caller frees `workload` either way. */
+tilejit_status tj_timed_work(const tj_invocation *invocation, bool for_records, tj_workload *workload);
 
 /* Prints the finding and the keys of `more`, whose reference it takes, as one line. */
 tilejit_status tj_print_finding_json(const tj_finding *finding, json_t *more);

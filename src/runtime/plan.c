@@ -67,13 +67,14 @@ static tilejit_status substitute(tilejit_plan *plan, const tj_plan_request *requ
     const tj_gpu *gpu = tj_context_gpu(plan->context);
     tj_problem problem = plan->problem;
     problem.m_first = problem.m = rung->m_last;
+    const int64_t most_rows = problem.masked ? plan->problem.m : rung->m_last; /* of the calls that launch it */
     tj_tiles ranked = {0};
     tilejit_status status = tj_rank_tiles(&problem, gpu, NULL, &ranked);
     if (status == TILEJIT_OK && plan->has_fallback && !tj_needs_one_method(&problem))
         status = tj_tiles_add(&ranked, &plan->fallback.recipe.tile);
     if (status == TILEJIT_OK) status = TILEJIT_ERROR_NOT_CACHED;
     for (int i = 0; i < ranked.count && status == TILEJIT_ERROR_NOT_CACHED; i++) {
-        const int64_t workspace = tj_workspace_of(&problem, &ranked.tiles[i], problem.m).bytes;
+        const int64_t workspace = tj_workspace_of(&problem, &ranked.tiles[i], most_rows).bytes;
         if (request->max_workspace && workspace > request->max_workspace) continue;
         rung->loaded.recipe = tj_recipe_make(&plan->problem, gpu, &ranked.tiles[i]);
         status = load(plan->context, &rung->loaded, false);

@@ -28,6 +28,13 @@ int64_t tj_ladder_top(const tj_problem *problem) {
     return tj_ladder_last(tj_min(tj_max(1024 * groups, 8192), ladder[TJ_COUNT(ladder) - 2]));
 }
 
+tj_masked_range tj_masked_range_of(int64_t mean) {
+    static const tj_masked_range ranges[] = {{16, 16}, {32, 32}, {64, 64}, {128, 128}, {TJ_MAX_DIMENSION, 1024}};
+    int i = 0;
+    while (i < TJ_COUNT(ranges) - 1 && ranges[i].last < mean) i++;
+    return ranges[i];
+}
+
 static tj_problem with_shape(const tj_problem *problem, int64_t m, int64_t n, int64_t k) {
     tj_problem shaped = *problem;
     shaped.m_first = shaped.m = m;

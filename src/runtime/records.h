@@ -17,6 +17,19 @@ int64_t tj_ladder_last(int64_t m);
  * each has only a share of the rows. */
 int64_t tj_ladder_top(const tj_problem *problem);
 
+/* A masked product has few ranges, of mean counts, since a call launches the tile of each and all take a little time.
+ * The tile of a range is that for its `typical` count. */
+typedef struct tj_masked_range {
+    int64_t last, typical;
+} tj_masked_range;
+
+tj_masked_range tj_masked_range_of(int64_t mean);
+
+/* The M to tune at, so that calls of `m` rows find the record. */
+static inline int64_t tj_recorded_m(const tj_problem *problem, int64_t m) {
+    return problem->masked ? tj_masked_range_of(m).typical : m;
+}
+
 typedef struct tj_record {
     tj_problem problem; /* of one M */
     tj_tile tile;

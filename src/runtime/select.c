@@ -1,6 +1,7 @@
 #include "runtime/select.h"
 
 #include "codegen/few_tokens.h"
+#include "codegen/one_method.h"
 #include "support/array.h"
 #include "support/embedded.h"
 #include "support/numbers.h"
@@ -154,9 +155,11 @@ static bool is_tuned(const tj_selector *selector, const tj_problem *typical) {
     return tj_records_next_m(selector->records, &range, selector->gpu) != 0;
 }
 
-/* A record for a like shape, or for full precision, which is as fast wherever rounding does not pay. */
+/* A record for a like shape, or for full precision, which is as fast wherever rounding does not pay. But a problem
+ * that needs one method cannot round at some M and not at others. */
 static bool recorded_for_another(const tj_selector *selector, const tj_problem *typical, int64_t rows, tj_tile *tile) {
     if (recorded(selector, typical, false, rows, tile)) return true;
+    if (tj_needs_one_method(typical)) return false;
     tj_problem full = *typical;
     full.precision = TILEJIT_PRECISION_FULL;
     return typical->precision != full.precision && recorded(selector, &full, false, rows, tile);
@@ -257,19 +260,17 @@ static tilejit_status select_by_ranges(const tj_selector *selector, const tj_pro
 }
 
 /* Only the device knows the counts of masked matrices, so a call launches the rung of each mean count that its m
- * allows. All but one find nothing to do, but each takes a little time, and so the ranges are few. */
+ * allows. */
 static tilejit_status select_for_masked(const tj_selector *selector, const tj_problem *problem, int64_t last,
                                         tj_selection *selection) {
-    static const struct {
-        int64_t last, typical;
-    } ranges[] = {{16, 16}, {32, 32}, {64, 64}, {128, 128}, {TJ_MAX_DIMENSION, 1024}};
     candidates legal = {0};
     tilejit_status status = TILEJIT_OK;
-    for (int i = 0; status == TILEJIT_OK && (i == 0 || ranges[i - 1].last < last); i++) {
-        const tj_problem typical = tj_problem_at(problem, ranges[i].typical);
+    for (int64_t mean = 1; mean <= last && status == TILEJIT_OK; mean = tj_masked_range_of(mean).last + 1) {
+        const tj_masked_range range = tj_masked_range_of(mean);
+        const tj_problem typical = tj_problem_at(problem, range.typical);
         tj_tile tile = tj_tile_unset();
         status = usual_tile(selector, &typical, &legal, last, &tile);
-        if (status == TILEJIT_OK) status = add_rung(selection, tj_min(ranges[i].last, last), &tile);
+        if (status == TILEJIT_OK) status = add_rung(selection, tj_min(range.last, last), &tile);
     }
     tj_tiles_free(&legal.tiles);
     return status;

@@ -14,7 +14,7 @@ static const double margin = 0.015;
 tilejit_status tj_default_tile(const tj_selector *selector, const tj_problem *problem, tj_tile *tile) {
     tj_selection selection = {0};
     const tilejit_status status = tj_select(selector, problem, &selection);
-    if (status == TILEJIT_OK) *tile = selection.rungs[0].tile;
+    if (status == TILEJIT_OK) *tile = selection.rungs[selection.count - 1].tile;
     tj_selection_free(&selection);
     return status;
 }

@@ -111,12 +111,14 @@ static bool has_record(tilejit_context *context, const tj_problem *problem, int6
 tilejit_status tj_measure(tilejit_context *context, const tj_problem *problem, int64_t max_workspace) {
     if (tj_check_timeable(problem) != TILEJIT_OK) return TILEJIT_OK;
     const int64_t top = tj_ladder_top(problem); /* the time at this M stands for all above it */
+    int64_t done = 0;
     tj_rig rig = {0};
     tilejit_status status = TILEJIT_OK;
     for (int64_t m = problem->m_first; m <= problem->m && status == TILEJIT_OK; m = tj_trial_m(problem, m) + 1) {
         if (m > problem->m_first && m > top) break;
-        if (has_record(context, problem, tj_min(m, top))) continue;
-        const tj_problem single = tj_problem_at(problem, tj_min(tj_trial_m(problem, m), top));
+        const tj_problem single = tj_problem_at(problem, tj_recorded_m(problem, tj_min(tj_trial_m(problem, m), top)));
+        if (single.m == done || has_record(context, problem, single.m)) continue;
+        done = single.m;
         if (!rig.context) status = tj_rig_open(context, &rig);
         if (status == TILEJIT_OK) status = measure_at(&rig, &single, max_workspace);
     }

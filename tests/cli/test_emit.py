@@ -23,6 +23,11 @@ def test_cuda_is_one_file_that_needs_no_compiler(tilejit):
     assert not [line for line in source.splitlines() if line.startswith("#include")]
 
 
+def test_a_masked_product_gives_the_kernel_of_its_mean_count(tilejit):
+    words = ["a=bf16", "b=nvfp4", "masked=yes", "batch=16", "n=1024", "k=1536"]
+    assert tilejit("emit", *words, "m=256").stdout != tilejit("emit", *words, "m=16").stdout
+
+
 def test_ptx_is_for_the_architecture_asked_for(tilejit):
     assert ".target sm_80" in tilejit("emit", *PROBLEM, "--as", "ptx", "--arch", "sm_80").stdout
 

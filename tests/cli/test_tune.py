@@ -215,6 +215,23 @@ def test_tuning_an_expert_layer_tunes_its_two_products(tilejit, fake_gpu, tmp_pa
     )
 
 
+def test_a_masked_product_is_tuned_at_the_counts_that_plans_look_up(tilejit, fake_gpu, tmp_path):
+    shared = {"a": "bf16", "b": "mxfp4", "masked": True, "batch": 2, "n": 128, "k": 256}
+    counts = [16, 32, 64, 128, 1024]
+    tile = {"kernel": "wgmma", "BLOCK_M": 40}
+    records = [{"gpu": "h100", "problem": {**shared, "m": m}, "tile": tile, "us": 2.0, "kernels": 3} for m in counts]
+    (tmp_path / "tuning.yaml").write_text(json.dumps({"version": 1, "records": records}))
+    words = ["a=bf16", "b=mxfp4", "masked=yes", "batch=2", "n=128", "k=256"]
+    lines = tilejit.json("tune", *words, "m=1..300", "-o", tmp_path / "tuning.yaml")
+    assert rows_of(lines) == counts
+    assert all(line["resumed"] for line in lines)
+
+    (tmp_path / "tile.yaml").write_text(json.dumps(tile))
+    for m in ("m=8", "m=256"):
+        tuned = tilejit("emit", *words, m, env={"TILEJIT_TUNING": str(tmp_path / "tuning.yaml")}).stdout
+        assert tuned == tilejit("emit", *words, m, "--tile", tmp_path / "tile.yaml").stdout
+
+
 def test_bench_gives_an_expert_layer_that_routes_nothing_no_time(tilejit, fake_gpu, tmp_path):
     (tmp_path / "tile.yaml").write_text(json.dumps(TILE))
     [line] = tilejit.json("bench", *EXPERT_LAYER, "--tile", tmp_path / "tile.yaml", status=1)

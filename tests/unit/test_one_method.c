@@ -2,6 +2,7 @@
 #include "problems.h"
 
 #include "codegen/one_method.h"
+#include "runtime/records_file.h"
 #include "runtime/select.h"
 
 static const tj_gpu *gpu_named(const char *name) {
@@ -10,9 +11,9 @@ static const tj_gpu *gpu_named(const char *name) {
     return gpu;
 }
 
-static void assert_one_method(const tj_problem *problem, const tj_gpu *gpu) {
+static void assert_one_method(const tj_problem *problem, const tj_gpu *gpu, const tj_records *records) {
     tj_selection selection;
-    ASSERT_OK(tj_select(&(tj_selector){.gpu = gpu}, problem, &selection));
+    ASSERT_OK(tj_select(&(tj_selector){.gpu = gpu, .records = records}, problem, &selection));
     ck_assert(selection.has_fallback == !problem->batch_invariant);
     const tj_recipe first = tj_recipe_make(problem, gpu, &selection.rungs[0].tile);
     for (int i = 1; i < selection.count; ++i) {
@@ -38,7 +39,30 @@ START_TEST(every_pair_has_tiles_for_every_m) {
         problem.batch_invariant = _i & 1;
         problem.masked = _i >> 1;
         ASSERT_OK(tj_problem_normalize(&problem));
-        for (int i = 0; i < TJ_COUNT(gpus); ++i) assert_one_method(&problem, gpu_named(gpus[i]));
+        for (int i = 0; i < TJ_COUNT(gpus); ++i) assert_one_method(&problem, gpu_named(gpus[i]), NULL);
+    }
+}
+END_TEST
+
+START_TEST(a_record_for_full_precision_does_not_stop_a_fast_product_from_rounding) {
+    static const char *const keys[] = {"batch_invariant", "masked"};
+    for (int i = 0; i < TJ_COUNT(keys); ++i) {
+        tj_buffer text = {0}, words = {0};
+        tj_buffer_printf(&text,
+                         "version: 1\nrecords:\n"
+                         "- problem: {a: bf16, b: nvfp4, %s: yes, batch: 2, m: 16, n: 256, k: 512}\n"
+                         "  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64}\n",
+                         keys[i]);
+        tj_buffer_printf(&words, "a=bf16 b=nvfp4 %s=yes precision=fast batch=2 m=600 n=256 k=512", keys[i]);
+        tj_records *records = NULL;
+        ASSERT_OK(tj_records_create(NULL, &records));
+        ASSERT_OK(tj_records_parse(records, "records", text.data, text.size));
+        tj_problem problem = problem_of(words.data);
+        problem.m_first = 1;
+        assert_one_method(&problem, gpu_named("h100"), records);
+        tj_records_free(records);
+        tj_buffer_free(&words);
+        tj_buffer_free(&text);
     }
 }
 END_TEST
@@ -73,7 +97,8 @@ START_TEST(no_part_of_k_is_empty) {
 END_TEST
 
 Suite *test_suite(void) {
-    Suite *suite = SUITE_OF("one method", a_tile_that_would_give_other_bits_is_refused, no_part_of_k_is_empty);
+    Suite *suite = SUITE_OF("one method", a_tile_that_would_give_other_bits_is_refused, no_part_of_k_is_empty,
+                            a_record_for_full_precision_does_not_stop_a_fast_product_from_rounding);
     TCase *pairs = tcase_create("pairs");
     tcase_set_timeout(pairs, 300);
     tcase_add_loop_test(pairs, every_pair_has_tiles_for_every_m, 1, 4);
