@@ -26,7 +26,7 @@ typedef struct placed_operand {
 
 /* What the device reads besides the operands. */
 typedef struct constants {
-    float a_global_scale, b_global_scale;
+    float a_global_scale, b_global_scale, down_global_scale;
     int32_t offsets[TJ_MAX_GROUPS + 1], counts[TJ_MAX_GROUPS];
 } constants;
 
@@ -158,7 +158,9 @@ static tilejit_status set_up(tj_trial *trial) {
         TJ_TRY(TJ_CUDA(cuMemsetD8Async, address_of(trial, trial->residual, 0), 0, (size_t)operands->out_bytes,
                        trial->rig->stream));
 
-    constants values = {.a_global_scale = operands->a.global_scale, .b_global_scale = operands->b.global_scale};
+    constants values = {.a_global_scale = operands->a.global_scale,
+                        .b_global_scale = operands->b.global_scale,
+                        .down_global_scale = operands->down.global_scale};
     for (int i = 0; i < TJ_MAX_GROUPS; ++i) values.counts[i] = (int32_t)operands->problem.m; /* full matrices */
     memcpy(values.offsets, operands->offsets, sizeof values.offsets);
     TJ_TRY(
@@ -202,6 +204,8 @@ typedef struct planned_call {
 
 static tilejit_gemm_args product_arguments(const tj_trial *trial, const placed_operand *b, int copy) {
     const tj_operands *operands = &trial->operands;
+    const size_t b_global_scale =
+        b == &trial->down ? offsetof(constants, down_global_scale) : offsetof(constants, b_global_scale);
     return (tilejit_gemm_args){
         .size = sizeof(tilejit_gemm_args),
         .m = operands->problem.m,
@@ -211,7 +215,7 @@ static tilejit_gemm_args product_arguments(const tj_trial *trial, const placed_o
         .b = pointer_to(trial, b->prepared.stride ? b->prepared : b->elements, copy),
         .b_scale = pointer_to(trial, b->scales, copy),
         .b_zero = pointer_to(trial, b->zeros, copy),
-        .b_global_scale = constant_if(trial, operands->b.global_scale > 0, offsetof(constants, b_global_scale)),
+        .b_global_scale = constant_if(trial, operands->b.global_scale > 0, b_global_scale),
         .offsets = constant_if(trial, operands->problem.groups > 0, offsetof(constants, offsets)),
         .residual = pointer_to(trial, trial->residual, 0),
         .counts = constant_if(trial, operands->problem.masked, offsetof(constants, counts)),

@@ -179,7 +179,9 @@ def test_emit_gives_gate_ups_kernel(tilejit):
     assert tilejit("emit", *LAYER, "m=3").stdout == tilejit("emit", *PRODUCTS[0], "m=6").stdout
 
 
-def test_bench_checks_and_times_a_layer(gpu, tilejit):
-    for line in tilejit.json("bench", *LAYER, "m=1,100", "--no-cublas"):
+@pytest.mark.parametrize("formats", ["b=mxfp4", "b=nvfp4", "b=fp8-tensor quantize_a=fp8-tensor"])
+def test_bench_checks_and_times_a_layer(gpu, tilejit, formats):
+    layer = [word for word in LAYER if not word.startswith("b=")]
+    for line in tilejit.json("bench", *layer, *formats.split(), "m=1,100", "--no-cublas"):
         assert line["us"] > 0
         assert line["error"] < 2**-7
