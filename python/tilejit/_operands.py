@@ -26,6 +26,11 @@ def rows(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     return tensor.contiguous() if broadcasts(tensor) or tensor.stride(-1) != 1 else tensor
 
 
+def is_packed(tensor: Tensor) -> bool:
+    """Whether it is as well aligned as its `packed_copy`."""
+    return tensor.is_contiguous() and tensor.data_ptr() % 16 == 0
+
+
 def packed_copy(tensor: Tensor) -> Tensor:
     """In new memory, which is aligned for any kernel."""
     copied = tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._calls import Calls, Description, Options, Output, Tensors, define, needs_dispatcher, refuse_backward
 from ._checks import check_tensor
-from ._operands import packed_copy, rows
+from ._operands import is_packed, packed_copy, rows
 
 
 def _add_like_result(call: Description, field: str, tensor: Tensor, output: Output, shape: Sequence[int]) -> Tensor:
@@ -68,11 +68,11 @@ class Operator:
         try:
             return self.calls.run(tensors, options)
         except ValueError:
-            if not self.needs_alignment(options):
+            *inputs, out = tensors
+            if not self.needs_alignment(options) or all(t is None or is_packed(t) for t in inputs):
                 raise
         # A mistake of another kind fails again.
-        *inputs, out = tensors
-        return self.calls.run([*(t if t is None else packed_copy(t) for t in inputs), out], options)
+        return self.calls.run([*(t if t is None or is_packed(t) else packed_copy(t) for t in inputs), out], options)
 
     def __call__(self, tensors: Sequence[Any], options: Options) -> Tensor:
         x, residual = tensors[0], tensors[-2]

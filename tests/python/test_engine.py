@@ -53,6 +53,14 @@ def test_a_token_has_the_same_bits_whatever_the_others_choose(device):
     assert torch.equal(tilejit.moe(x, gate_up, down, ids, routing, batch_invariant=True)[7], whole[7])
 
 
+def test_a_mistake_does_not_copy_aligned_weights(device, monkeypatch):
+    monkeypatch.setattr("tilejit._results.packed_copy", lambda _: pytest.fail("a tensor was copied"))
+    with pytest.raises(ValueError, match="global_scale"):
+        tilejit.gemm(
+            randn(3, 64, device=device), weights(32, 64, device=device), quantize_a="nvfp4", batch_invariant=True
+        )
+
+
 def test_a_global_scale_that_the_batch_would_decide_is_refused(device):
     x, w = randn(3, 64, device=device), weights(32, 64, device=device)
     with pytest.raises(ValueError, match=r"global_scale: .*batch_invariant needs one"):
