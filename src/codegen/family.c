@@ -118,7 +118,7 @@ static bool resolve_in_family(const tj_problem *problem, const tj_gpu *gpu, tj_t
     if (!problem->batch_invariant) return resolve_keys(problem, gpu, tile, refusal);
     if (tile->split == TJ_UNSET) tile->split = tj_invariant_split(problem, gpu);
     return resolve_keys(problem, gpu, tile, refusal) &&
-           tj_check_invariant_split(problem, gpu, tile, families[family]->serves_every_m, refusal);
+           tj_check_invariant_split(problem, gpu, tile, families[family]->takes_turns, refusal);
 }
 
 /* The family whose refusal is most use for a tile that names none. */

@@ -36,6 +36,7 @@ typedef struct tj_passes {
 typedef struct tj_family {
     unsigned keys;       /* the TJ_KEY_BIT of each key that it has besides TJ_COMMON_KEYS. Others are refused */
     bool serves_every_m; /* well, and its `resolve` keeps to one_method.h. The general family needs no such claim */
+    bool takes_turns;    /* one block can add up the parts of a batch-invariant product's K in turn */
     /* Whether its kernels were written for a format, by the format's properties. Others are refused. */
     bool (*reads)(tilejit_format format);
     /* Gives its keys their defaults, unsets hints that it ignores, and says whether the tile can run. */

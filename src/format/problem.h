@@ -124,7 +124,8 @@ static inline void tj_spell_out_group_size(tj_problem *problem) {
     if (problem->group_size == TJ_WHOLE_ROW) problem->group_size = tj_max(problem->k, TJ_LEAST_GROUP);
 }
 
-/* Masked matrices of problem->m rows on average, as the groups of one matrix. Any other problem stays as it is. */
+/* Masked matrices of problem->m rows on average, as the groups of one matrix. Any other problem stays as it is.
+ * The result is still `masked`, since the same tiles are legal, so it is for pricing and cannot be normalized. */
 static inline tj_problem tj_as_packed(const tj_problem *problem) {
     tj_problem packed = *problem;
     if (!problem->masked) return packed;

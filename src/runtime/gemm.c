@@ -18,12 +18,13 @@ typedef struct gemm_call {
     tilejit_gemm_args args;
     tj_product_setting setting;
     tj_workspace workspace;
-    int64_t mean_above, mean_last; /* the mean counts of a masked product that `loaded` serves */
+    /* For a masked product, `loaded` serves the mean counts that are above the first and at most the second. */
+    int64_t earlier_mean, last_mean;
     void *stream;
 } gemm_call;
 
 /* The rungs of a masked product have the same passes, so only the first launches them. */
-static bool follows_another_rung(const gemm_call *call) { return call->mean_above > 0; }
+static bool follows_another_rung(const gemm_call *call) { return call->earlier_mean > 0; }
 
 static unsigned char *in_workspace(const gemm_call *call, int64_t offset) {
     return tj_at(call->args.workspace, offset);
@@ -175,9 +176,9 @@ static tilejit_status launch_step(const tj_product_call *product_call, tj_step s
 
 static void set_range_of_counts(const gemm_call *call, tj_product *product) {
     const int64_t matrices = call->problem->batch;
-    product->least_rows = (unsigned)(call->mean_above * matrices + 1);
-    product->most_rows = (unsigned)(call->mean_last * matrices);
-    product->tiles_m = (int)tj_tiles_along_m(call->problem, &call->loaded->recipe.tile, call->mean_last);
+    product->least_rows = (unsigned)(call->earlier_mean * matrices + 1);
+    product->most_rows = (unsigned)(call->last_mean * matrices);
+    product->tiles_m = (int)tj_tiles_along_m(call->problem, &call->loaded->recipe.tile, call->last_mean);
 }
 
 static tilejit_status launch_recipe(gemm_call *call) {
@@ -215,14 +216,14 @@ static tilejit_status launch_rungs(gemm_call *call) {
     if (call->problem->masked && call->loaded == &last->loaded) {
         for (const tj_plan_rung *rung = call->plan->rungs; rung < last; rung++) {
             call->loaded = &rung->loaded;
-            call->mean_last = rung->m_last;
+            call->last_mean = rung->m_last;
             TJ_TRY(launch_recipe(call));
-            call->mean_above = rung->m_last;
+            call->earlier_mean = rung->m_last;
             call->setting.offsets_settled = true;
         }
         call->loaded = &last->loaded;
     }
-    call->mean_last = call->args.m;
+    call->last_mean = call->args.m;
     return launch_recipe(call);
 }
 

@@ -7,8 +7,7 @@
 typedef struct tj_product_setting {
     const int32_t *sources; /* for a tile that gathers: on the device, the row of a that each of the m rows is */
     int64_t a_rows;         /* that a has, with `sources` */
-    bool
-        offsets_settled; /* the kernel before writes neither b nor offsets or counts, and all earlier ones have ended */
+    bool offsets_settled;   /* the kernel before writes none of b, offsets and counts, and earlier ones have ended */
 } tj_product_setting;
 
 tilejit_status tj_execute_product(const tilejit_plan *plan, const tilejit_gemm_args *args, tj_product_setting setting,

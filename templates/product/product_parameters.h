@@ -67,5 +67,5 @@ typedef struct tj_product {
 
     /* Within an expert layer. */
     const int *sources;  /* for a tile that gathers: the row of a that each token is; null for its own */
-    int offsets_settled; /* they, or the counts, may also be read before earlier kernels end */
+    int offsets_settled; /* offsets or counts may be read before earlier kernels end */
 } tj_product;

@@ -271,6 +271,7 @@ static void write_header(const tj_kernel *made, tj_buffer *source) {
 const tj_family tj_wgmma_family = {
     .keys = TJ_KEY_BIT(split) | TJ_KEY_BIT(warps_n) | OWN_KEYS,
     .serves_every_m = true,
+    .takes_turns = true,
     .reads = tj_wgmma_reads,
     .resolve = resolve,
     .cost = tj_wgmma_cost,
