@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 #define TILEJIT_VERSION_MAJOR 0
-#define TILEJIT_VERSION_MINOR 1
+#define TILEJIT_VERSION_MINOR 2
 #define TILEJIT_VERSION_PATCH 0
 
 #if defined(__GNUC__)

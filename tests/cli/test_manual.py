@@ -11,7 +11,6 @@ from tensors import load, save, tensor
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests" / "data"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(page, language):
@@ -33,7 +32,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_and_paths_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -83,6 +82,7 @@ def shell(tilejit, tmp_path, fakes, monkeypatch):
         shutil.copy(DATA / "models" / "llama-3.1-8b-nvfp4" / "config.json", folder / name)
     for name in ("llama/hf_quant_config.json", "hf_quant_config.json"):
         shutil.copy(DATA / "models" / "llama-3.1-8b-nvfp4" / "hf_quant_config.json", folder / name)
+    (folder / "tile.yaml").write_text(blocks(ROOT / "docs" / "walkthrough.md", "yaml")[0])
     for name in ("h100.yaml", "shard-0.yaml"):
         shutil.copy(DATA / "tuning-v1.yaml", folder / name)
 
@@ -131,6 +131,20 @@ def test_yaml_is_accepted(page, shell):
         Path("block.yaml").write_text(block)
         reader = next((reader for key, reader in readers.items() if key in block), f"emit {problem} --tile")
         shell(f"tilejit {reader} block.yaml")
+
+
+def test_the_walkthrough_quotes_what_the_command_prints(tilejit, tmp_path, monkeypatch):
+    page = ROOT / "docs" / "walkthrough.md"
+    [config] = blocks(page, "yaml")
+    emit = commands(page)[0].split()[1:]
+    monkeypatch.chdir(tmp_path)
+    Path("tile.yaml").write_text(config)
+    tilejit(*emit)
+    quoted = re.findall(r"^    ((?:using|enum) .*)$", page.read_text(), re.MULTILINE)
+    assert quoted
+    assert set(quoted) <= set(Path("kernel.cu").read_text().splitlines())
+    Path("tile.yaml").write_text(config.replace("stages: 4", "stages: 8"))
+    assert tilejit(*emit, status=2).stderr.removeprefix("tilejit: ") in page.read_text()
 
 
 each_language = pytest.mark.parametrize("language", [["-xc", "-std=c11"], ["-xc++", "-std=c++20"]], ids=["C", "C++"])
