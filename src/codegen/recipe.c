@@ -8,7 +8,6 @@
 #include <string.h>
 
 enum {
-    ALIGNMENT = 256,
     MOST_ROW_PADDING = 128, /* elements that a pass may add to a row */
     ROUTE_THREADS = 512,
     COMBINE_THREADS = 128
@@ -56,14 +55,14 @@ tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_
 
 static int64_t reserve(tj_workspace *workspace, int64_t bytes) {
     const int64_t offset = workspace->bytes;
-    workspace->bytes += tj_round_up(bytes, ALIGNMENT);
+    workspace->bytes += tj_round_up(bytes, TJ_WORKSPACE_ALIGNMENT);
     return offset;
 }
 
 tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int64_t m) {
     if (problem->op == TJ_OP_MOE) {
         const int64_t bytes = tj_moe_workspace_of(problem, m).bytes;
-        return (tj_workspace){.spare = bytes, .bytes = bytes};
+        return (tj_workspace){.required_bytes = bytes, .bytes = bytes};
     }
     /* A plan with no max_m asks about more rows than any memory holds. */
     const int64_t most_rows = INT64_MAX / 16 / (problem->k + MOST_ROW_PADDING);
@@ -88,6 +87,6 @@ tj_workspace tj_workspace_of(const tj_problem *problem, const tj_tile *tile, int
         workspace.pass_b = reserve(&workspace, bytes.b);
     }
     workspace.main = reserve(&workspace, family->main_bytes ? family->main_bytes(problem, tile, m) : 0);
-    workspace.spare = reserve(&workspace, family->spare_bytes ? family->spare_bytes(problem, tile, m) : 0);
+    workspace.required_bytes = reserve(&workspace, family->spare_bytes ? family->spare_bytes(problem, tile, m) : 0);
     return workspace;
 }

@@ -21,7 +21,7 @@ tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_
 typedef struct tj_workspace {
     int64_t global_scale, quantized, quantized_scales;
     int64_t pass_a, pass_b, main;
-    int64_t spare; /* a call can do without what lies from here on */
+    int64_t required_bytes; /* what lies from here on is spare: a call can do without it */
     int64_t bytes;
 } tj_workspace;
 

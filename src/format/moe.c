@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 256 };
-
 const char *const tj_projection_names[TJ_PROJECTION_COUNT] = {[TJ_GATE_UP] = "gate_up", [TJ_DOWN] = "down"};
 
 static int64_t rows_of(const tj_problem *layer, int64_t m) { return tj_min(m * layer->top_k, TJ_MAX_DIMENSION); }
@@ -31,7 +29,7 @@ tj_problem tj_projection_problem(const tj_problem *layer, tj_projection projecti
 
 static int64_t reserve(tj_moe_workspace *workspace, int64_t elements, int64_t element_bytes) {
     const int64_t offset = workspace->bytes;
-    workspace->bytes += tj_round_up(tj_min(elements, TJ_MAX_ELEMENTS) * element_bytes, ALIGNMENT);
+    workspace->bytes += tj_round_up(tj_min(elements, TJ_MAX_ELEMENTS) * element_bytes, TJ_WORKSPACE_ALIGNMENT);
     return offset;
 }
 

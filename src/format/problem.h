@@ -19,6 +19,7 @@ typedef enum tj_op {
 #define TJ_MAX_DIMENSION ((int64_t)0x7FF00000)
 #define TJ_MAX_ELEMENTS ((int64_t)1 << 48) /* of one operand */
 enum { TJ_MAX_GROUPS = 1024 };
+enum { TJ_WORKSPACE_ALIGNMENT = 256 }; /* bytes, of a workspace and of each array in it */
 enum { TJ_PRECISION_COUNT = TILEJIT_PRECISION_FAST + 1 };
 
 /* Once normalized, defaults are filled in and what does not apply is zero. There is no padding, so equal problems have

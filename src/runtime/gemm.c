@@ -199,7 +199,7 @@ static tilejit_status launch_recipe(gemm_call *call) {
                                     .encode_map = tj_encode_map,
                                     .runtime = call};
     if (tj_is_whole_workspace(call->workspace, call->args.workspace, call->args.workspace_bytes))
-        product_call.spare = in_workspace(call, call->workspace.spare);
+        product_call.spare = in_workspace(call, call->workspace.required_bytes);
     if (problem->masked) set_range_of_counts(call, &product_call.product);
     product_call.product.sources = call->setting.sources;
     product_call.product.offsets_settled = call->setting.offsets_settled;

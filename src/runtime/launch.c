@@ -5,8 +5,6 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
-enum { WORKSPACE_ALIGNMENT = 256 };
-
 static void warn_of_missing_workspace(int64_t m, int64_t needed) {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     if (atomic_flag_test_and_set(&warned)) return;
@@ -28,22 +26,22 @@ tilejit_status tj_execute_begin(const tilejit_plan *plan, tj_op op, int64_t m, c
     *loaded = &rung->loaded;
 
     const tj_workspace own = tj_workspace_of(&plan->problem, &rung->loaded.recipe.tile, m);
-    const int64_t needed = own.spare + tj_projections_workspace(plan, m);
+    const int64_t needed = own.required_bytes + tj_projections_workspace(plan, m);
     const size_t given = workspace ? workspace_bytes : 0;
     if (needed > 0 && !given && rung->without_workspace) {
         *loaded = rung->without_workspace;
     } else if (given < (size_t)needed) {
         return TJ_INVALID("workspace: %" PRId64 " rows need %" PRId64 " bytes, not %zu. Ask tilejit_plan_workspace.", m,
-                          needed + own.bytes - own.spare, given);
-    } else if (needed > 0 && (uintptr_t)workspace % WORKSPACE_ALIGNMENT) {
-        return TJ_INVALID("workspace: it must be aligned to %d bytes", WORKSPACE_ALIGNMENT);
+                          needed + own.bytes - own.required_bytes, given);
+    } else if (needed > 0 && (uintptr_t)workspace % TJ_WORKSPACE_ALIGNMENT) {
+        return TJ_INVALID("workspace: it must be aligned to %d bytes", TJ_WORKSPACE_ALIGNMENT);
     }
     if (own.bytes && !tj_is_whole_workspace(own, workspace, workspace_bytes)) warn_of_missing_workspace(m, own.bytes);
     return TILEJIT_OK;
 }
 
 bool tj_is_whole_workspace(tj_workspace wanted, const void *workspace, size_t workspace_bytes) {
-    return workspace && workspace_bytes >= (size_t)wanted.bytes && (uintptr_t)workspace % WORKSPACE_ALIGNMENT == 0;
+    return workspace && workspace_bytes >= (size_t)wanted.bytes && (uintptr_t)workspace % TJ_WORKSPACE_ALIGNMENT == 0;
 }
 
 tilejit_status tj_launch(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_step step, tj_grid grid,

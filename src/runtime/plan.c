@@ -179,7 +179,7 @@ static tilejit_status take_former_choices(tilejit_plan *plan, const tj_plan_requ
  * This is the cheapest of the plan's recipes that such a call can run in place of a rung's. */
 static const tj_loaded_recipe *without_workspace(tilejit_plan *plan, const tj_plan_rung *rung) {
     const tj_problem problem = tj_problem_at(&plan->problem, tj_min(rung->m_last, tj_ladder_top(&plan->problem)));
-    if (!tj_workspace_of(&problem, &rung->loaded.recipe.tile, problem.m).spare) return &rung->loaded;
+    if (!tj_workspace_of(&problem, &rung->loaded.recipe.tile, problem.m).required_bytes) return &rung->loaded;
     const tj_gpu *gpu = tj_context_gpu(plan->context);
     const tj_loaded_recipe *best = NULL;
     double least = INFINITY;

@@ -23,9 +23,9 @@ INLINE u64 describe_tokens(u32 address) {
     return descriptor;
 }
 
-// sums = 64 rows of weights, in registers, × 32 bytes of each of WGMMA_M tokens, + sums if ADD.
+// sums = 64 rows of weights, in registers, × 32 bytes of each of WGMMA_TOKENS tokens, + sums if ADD.
 template <bool ADD>
-INLINE void wgmma(float (&sums)[WGMMA_M / 2], const u32 (&weights)[4], u32 tokens) {
+INLINE void wgmma(float (&sums)[WGMMA_TOKENS / 2], const u32 (&weights)[4], u32 tokens) {
     const u64 descriptor = describe_tokens(tokens);
     asm volatile(WGMMA_INSTRUCTION
                  : WGMMA_SUMS(sums)

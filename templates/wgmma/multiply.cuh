@@ -10,10 +10,11 @@ enum : int { TEAMS = WARPS / WARPS_N, TEAM_STEPS = STEPS / TEAMS };
 using Sums = float[ROW_TILES][BLOCK_M / 2];
 
 // FP8 tensor cores keep too few bits for a long sum, and relative weights or fp32 scales change at every step. Then a
-// step's sums start from zero, WGMMA_M tokens at a time, and ordinary fp32 arithmetic adds them up. FAST does without.
+// step's sums start from zero, WGMMA_TOKENS tokens at a time, and ordinary fp32 arithmetic adds them up. FAST does
+// without.
 enum : bool { STEPWISE = RELATIVE || ROW_FACTORS || (same_type<Compute, E4M3> && !FAST) };
-enum : int { PARTS = BLOCK_M / WGMMA_M, PART_ADDRESS = WGMMA_M * 128 / 16 };
-using Partial = float[WGMMA_M / 2];
+enum : int { SLICES = BLOCK_M / WGMMA_TOKENS, SLICE_ADDRESS = WGMMA_TOKENS * 128 / 16 };
+using Partial = float[WGMMA_TOKENS / 2];
 
 // The first of a consumer thread's pairs of rows.
 INLINE int pair_of(int warp, int lane) {
@@ -93,53 +94,53 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share s
 INLINE void add_partial(Partial &partial, const float (&factors)[2], const TokenFactors &of_tokens, float *sums) {
     pin(partial);
 #pragma unroll
-    for (int i = 0; i < WGMMA_M / 2; ++i) sums[i] = of_tokens.add(sums[i], partial[i], i, factors[i / 2 % 2]);
+    for (int i = 0; i < WGMMA_TOKENS / 2; ++i) sums[i] = of_tokens.add(sums[i], partial[i], i, factors[i / 2 % 2]);
     pin(*reinterpret_cast<Partial *>(sums));
 }
 
-// A batch is one part of the tokens for one row tile in one step. Each is added up while the next is multiplied.
+// A batch is one slice of the tokens for one row tile in one step. Each is added up while the next is multiplied.
 // `first` comes loaded for the stage's first batch. It is left loaded for the next stage's, if this returns true.
 template <class Reader>
 INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &first, Sums &sums) {
-    constexpr int BATCHES = TEAM_STEPS * ROW_TILES * PARTS;
+    constexpr int BATCHES = TEAM_STEPS * ROW_TILES * SLICES;
     const int stage = slot.stage;
     const u32 tokens = share.tokens(stage);
     Partial partials[2];
 
     // An FP8Reader's registers are the very ones that wgmma reads, so no reader is loaded again before the last wait.
-    Reader readers[BATCHES / PARTS];
+    Reader readers[BATCHES / SLICES];
     readers[0] = first;
-    Quarter fragments[BATCHES / PARTS][4];
-    float factors[BATCHES / PARTS][2];
+    Quarter fragments[BATCHES / SLICES][4];
+    float factors[BATCHES / SLICES][2];
     const auto token_factors = [&](int batch) {
-        return TokenFactors(pipe, stage, share.first_step + batch / PARTS / ROW_TILES, batch % PARTS * WGMMA_M);
+        return TokenFactors(pipe, stage, share.first_step + batch / SLICES / ROW_TILES, batch % SLICES * WGMMA_TOKENS);
     };
     const auto add = [&](int batch, const TokenFactors &of_tokens) {
-        add_partial(partials[batch % 2], factors[batch / PARTS], of_tokens,
-                    sums[batch / PARTS % ROW_TILES] + batch % PARTS * WGMMA_M / 2);
+        add_partial(partials[batch % 2], factors[batch / SLICES], of_tokens,
+                    sums[batch / SLICES % ROW_TILES] + batch % SLICES * WGMMA_TOKENS / 2);
     };
 #pragma unroll
     for (int batch = 0; batch < BATCHES; ++batch) {
-        const int part = batch % PARTS, rows = batch / PARTS, step = rows / ROW_TILES;
-        const u32 address = tokens + step * sizeof pipe.tokens[0][0] / 16 + part * PART_ADDRESS;
+        const int slice = batch % SLICES, rows = batch / SLICES, step = rows / ROW_TILES;
+        const u32 address = tokens + step * sizeof pipe.tokens[0][0] / 16 + slice * SLICE_ADDRESS;
         Reader &reader = readers[rows];
-        if (part == 0 && batch > 0)
+        if (slice == 0 && batch > 0)
             reader.load({pipe, stage, share.first_step + step, share.pair + 8 * (rows % ROW_TILES)});
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            if (part == 0) {
+            if (slice == 0) {
                 reader.template read<false>(i, fragments[rows][i]);
                 pin(fragments[rows][i]);
             }
             // A fence must follow whatever writes the registers that wgmma reads.
-            if (i == 0 || ((RELATIVE || Compute::BITS == 16) && part == 0)) wgmma_fence();
+            if (i == 0 || ((RELATIVE || Compute::BITS == 16) && slice == 0)) wgmma_fence();
             if (i == 0)
                 multiply_quarter<false>(partials[batch % 2], fragments[rows][i], address, i);
             else
                 multiply_quarter<true>(partials[batch % 2], fragments[rows][i], address, i);
         }
         wgmma_commit();
-        if (part == 0) {
+        if (slice == 0) {
             factors[rows][0] = reader.factor(0);
             factors[rows][1] = reader.factor(1);
         }
@@ -186,7 +187,7 @@ INLINE u32 tokens_of_quarter(Pipeline &pipe, int stage, int quarter) {
 }
 
 // Multiplies the team's part of a stage one quarter at a time, and gives `add` each partial sum with its quarter of the
-// stage, its row tile and part, and the reader's factors. This is rare, so it keeps to few registers and instructions.
+// stage, its row tile and slice, and the reader's factors. This is rare, so it keeps to few registers and instructions.
 template <class Reader, class Add>
 INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int tile_tokens, Add add) {
 #pragma unroll 1
@@ -202,28 +203,28 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int til
             reader.template read<false>(0, fragments);
             pin(fragments);
 #pragma unroll
-            for (int part = 0; part < PARTS; ++part) {
+            for (int slice = 0; slice < SLICES; ++slice) {
                 // Leaving early also keeps ptxas to one set of partial sums.
-                if (part > 0 && part * WGMMA_M >= tile_tokens) break;
+                if (slice > 0 && slice * WGMMA_TOKENS >= tile_tokens) break;
                 Partial partial;
                 wgmma_fence();
-                multiply_quarter<false>(partial, fragments, tokens + part * PART_ADDRESS, 0);
+                multiply_quarter<false>(partial, fragments, tokens + slice * SLICE_ADDRESS, 0);
                 wgmma_commit();
                 wgmma_wait<0>();
                 pin(partial);
                 const float factors[2] = {reader.factor(0), reader.factor(1)};
-                add(quarter, r, part, partial, factors);
+                add(quarter, r, slice, partial, factors);
             }
         }
     }
     release(pipe, stage);
 }
 
-// One part of the tokens by one row tile, in a stage with a wide scale. Only where a row's step has one are its blocks
+// One slice of the tokens by one row tile, in a stage with a wide scale. Only where a row's step has one are its blocks
 // added apart. Other steps are summed as in any stage, so no bit depends on which rows and steps share one. That takes
 // more code than multiply_quarterwise.
 template <class Reader>
-INLINE void multiply_part_in_order(Pipeline &pipe, int stage, Share share, int r, int part, float *sums) {
+INLINE void multiply_slice_in_order(Pipeline &pipe, int stage, Share share, int r, int slice, float *sums) {
     Partial partial = {};
 #pragma unroll 1
     for (int turn = WIDE_TURNS * share.first_step; turn < WIDE_TURNS * (share.first_step + TEAM_STEPS); ++turn) {
@@ -237,13 +238,13 @@ INLINE void multiply_part_in_order(Pipeline &pipe, int stage, Share share, int r
         pin(fragments);
         pin(partial);
         wgmma_fence();
-        multiply_quarter<true>(partial, fragments, tokens_of_quarter(pipe, stage, quarter) + part * PART_ADDRESS, 0);
+        multiply_quarter<true>(partial, fragments, tokens_of_quarter(pipe, stage, quarter) + slice * SLICE_ADDRESS, 0);
         wgmma_commit();
         wgmma_wait<0>();
         pin(partial);
-        const TokenFactors of_tokens(pipe, stage, quarter / 4, part * WGMMA_M);
+        const TokenFactors of_tokens(pipe, stage, quarter / 4, slice * WGMMA_TOKENS);
 #pragma unroll
-        for (int i = 0; i < WGMMA_M / 2; ++i) {
+        for (int i = 0; i < WGMMA_TOKENS / 2; ++i) {
             if (!ends[i / 2 % 2]) continue;
             sums[i] = of_tokens.add(sums[i], partial[i], i, reader.factor(i / 2 % 2));
             partial[i] = 0;
@@ -256,14 +257,14 @@ template <class Reader>
 INLINE void multiply_wide(Pipeline &pipe, int stage, Share share, Sums &sums) {
     if constexpr (RELATIVE && BATCH_INVARIANT) {
 #pragma unroll
-        for (int i = 0; i < ROW_TILES * PARTS; ++i)
-            multiply_part_in_order<Reader>(pipe, stage, share, i / PARTS, i % PARTS,
-                                           sums[i / PARTS] + i % PARTS * WGMMA_M / 2);
+        for (int i = 0; i < ROW_TILES * SLICES; ++i)
+            multiply_slice_in_order<Reader>(pipe, stage, share, i / SLICES, i % SLICES,
+                                            sums[i / SLICES] + i % SLICES * WGMMA_TOKENS / 2);
         release(pipe, stage);
     } else if constexpr (RELATIVE) {
-        const auto add = [&](int quarter, int r, int part, Partial &partial, const float(&factors)[2]) {
-            const TokenFactors of_tokens(pipe, stage, quarter / 4, part * WGMMA_M);
-            add_partial(partial, factors, of_tokens, sums[r] + part * WGMMA_M / 2);
+        const auto add = [&](int quarter, int r, int slice, Partial &partial, const float(&factors)[2]) {
+            const TokenFactors of_tokens(pipe, stage, quarter / 4, slice * WGMMA_TOKENS);
+            add_partial(partial, factors, of_tokens, sums[r] + slice * WGMMA_TOKENS / 2);
         };
         multiply_quarterwise<Reader>(pipe, stage, share, BLOCK_M, add);
     } else {

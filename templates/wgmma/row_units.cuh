@@ -19,18 +19,18 @@ INLINE void apply_units(const Product &p, const Tile &tile, int pair, Sums &sums
 template <class Reader>
 INLINE void multiply_blockwise(const Product &p, const Tile &tile, Pipeline &pipe, int stage, int k_block, Share share,
                                Sums &sums) {
-    const auto add = [&](int quarter, int r, int part, Partial &partial, const float(&factors)[2]) {
+    const auto add = [&](int quarter, int r, int slice, Partial &partial, const float(&factors)[2]) {
         const int block = k_block * (BLOCK_K / 32) + quarter, pair = pair_again() + 8 * r;
         const auto weight = [&](int half) {
             return EXPAND ? unit_of_block(p, p.b_block_scales, weight_index(p, tile, pair, half), block)
                           : factors[half];
         };
         const auto token = [&](int index) {
-            return unit_of_block(p, p.a_block_scales, token_index(p, tile, part * WGMMA_M + index), block);
+            return unit_of_block(p, p.a_block_scales, token_index(p, tile, slice * WGMMA_TOKENS + index), block);
         };
         const float weights[2] = {weight(0), weight(1)};
-        float *own = sums[r] + part * WGMMA_M / 2;
-        with_token_units<WGMMA_M / 2>(
+        float *own = sums[r] + slice * WGMMA_TOKENS / 2;
+        with_token_units<WGMMA_TOKENS / 2>(
             token, [&](int i, float unit) { own[i] = add_scaled(own[i], partial[i], unit, weights[i / 2 % 2]); });
         pin(sums);
     };

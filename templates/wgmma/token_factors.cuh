@@ -83,6 +83,6 @@ class TokenFactors {
     }
 
   private:
-    enum : int { RUNS = WGMMA_M / 8 };
+    enum : int { RUNS = WGMMA_TOKENS / 8 };
     float2 factors[FACTOR_PLANES][RUNS];
 };

@@ -42,11 +42,11 @@ static void check_product(tilejit_context *context, const tj_problem *problem, c
     product_data data;
     product_data_draw(&spec, &data);
     ck_assert(product_passes(&run, &data));
-    check_what_is_left(&run, &data, workspace.spare);
+    check_what_is_left(&run, &data, workspace.required_bytes);
     product_data_free(&data);
 
     /* The judge would find a write past this. */
-    spec.workspace_bytes = (size_t)workspace.spare;
+    spec.workspace_bytes = (size_t)workspace.required_bytes;
     product_data_draw(&spec, &data);
     ck_assert(product_passes(&run, &data));
     product_data_free(&data);

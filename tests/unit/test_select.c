@@ -161,7 +161,7 @@ START_TEST(the_workspace_is_at_most_a_16_bit_copy_of_each_operand_and_has_room_f
         for (int j = 0; j < TJ_COUNT(counts_of_rows); ++j) {
             const int64_t m = counts_of_rows[j], bytes = tj_workspace_of(&problem, tile_at(&selection, m), m).bytes;
             const bool copies_b = m > 256 && tile_at(&selection, m)->expand == 1;
-            const int64_t needed = tj_workspace_of(&problem, tile_at(&selection, m), m).spare;
+            const int64_t needed = tj_workspace_of(&problem, tile_at(&selection, m), m).required_bytes;
             ck_assert_int_le(bytes - needed, 37 << 20);
             ck_assert_int_le(needed, m <= 256 ? 32 << 20 : INT64_MAX);
             ck_assert_int_le(needed, 2 * (m + (copies_b ? problem.n : 0)) * tj_round_up(problem.k, 128) + 2048);

@@ -264,7 +264,7 @@ static void write_header(const tj_kernel *made, tj_buffer *source) {
     tj_buffer_printf(source, "enum : int { EARLY_SCALES = %d };\n", made->resources.early_scales);
     tj_buffer_printf(source, "enum : int { IN_PARTS = %d };\n", made->resources.in_parts);
     tj_buffer_printf(source, "enum : int { BATCH_INVARIANT = %d };\n", made->problem.batch_invariant);
-    tj_buffer_printf(source, "enum : int { WGMMA_M = %d };\n", tokens);
+    tj_buffer_printf(source, "enum : int { WGMMA_TOKENS = %d };\n", tokens);
     write_instruction(made->compute, tokens, source);
 }
 

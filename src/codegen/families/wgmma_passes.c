@@ -13,8 +13,7 @@ enum {
     ROW_THREADS = 128,   /* of the passes that write FP8, in which a block takes a row */
     FP8_ROWS_BLOCK = 32, /* elements to a byte of a tj_fp8_rows' block_scales */
     ROUNDING_WARPS = 8,
-    PEAKS_WARPS = 8,
-    ALIGNMENT = 256
+    PEAKS_WARPS = 8
 };
 
 tj_type tj_wgmma_compute_type(const tj_problem *problem, const tj_tile *tile) {
@@ -99,7 +98,7 @@ typedef struct fp8_rows_layout {
 } fp8_rows_layout;
 
 static fp8_rows_layout fp8_rows_layout_of(int64_t rows, int64_t k) {
-    fp8_rows_layout layout = {.units = tj_round_up(rows * k, ALIGNMENT)};
+    fp8_rows_layout layout = {.units = tj_round_up(rows * k, TJ_WORKSPACE_ALIGNMENT)};
     layout.block_scales = layout.units + rows * (int64_t)sizeof(float);
     layout.bytes = layout.block_scales + rows * (k / FP8_ROWS_BLOCK);
     return layout;
@@ -111,7 +110,7 @@ static int64_t arranged_row_bytes(const tj_problem *problem, const tj_tile *tile
 
 /* Where the scales of a tj_rounded_tokens lie, from its elements at 0. */
 static int64_t rounded_scales_offset(int64_t rows, int64_t k) {
-    return tj_round_up(rows * tj_round_up(k, ARRANGE_STEP), ALIGNMENT);
+    return tj_round_up(rows * tj_round_up(k, ARRANGE_STEP), TJ_WORKSPACE_ALIGNMENT);
 }
 
 tj_passes tj_wgmma_pass_bytes(const tj_problem *problem, const tj_tile *tile, tj_passes rows) {
@@ -122,7 +121,7 @@ tj_passes tj_wgmma_pass_bytes(const tj_problem *problem, const tj_tile *tile, tj
     else if (tj_wgmma_arranges_in_fp8(problem, tile))
         bytes.a = fp8_rows_layout_of(rows.a, problem->k).bytes;
     else if (tile->arrange)
-        bytes.a = rows.a * arranged_row_bytes(problem, tile) + ALIGNMENT;
+        bytes.a = rows.a * arranged_row_bytes(problem, tile) + TJ_WORKSPACE_ALIGNMENT;
     if (tile->expand) bytes.b = fp8_rows_layout_of(rows.b, problem->k).bytes;
     return bytes;
 }

@@ -6,8 +6,7 @@
 enum {
     MOST_SMS = 144, /* of any Hopper. A workspace's size does not depend on the device */
     MOST_BLOCKS_PER_TILE = 8,
-    LEAST_SAVED_K = 384,
-    ALIGNMENT = 256
+    LEAST_SAVED_K = 384
 };
 
 static int64_t steps_of(const tj_problem *problem, const tj_tile *tile) {
@@ -29,7 +28,7 @@ int64_t tj_sharing_most_left(const tj_problem *problem, const tj_tile *tile, int
 }
 
 static int64_t counter_bytes(const tj_tile *tile, int64_t blocks) {
-    return tj_round_up(blocks * tile->warps * (int64_t)sizeof(uint64_t), ALIGNMENT);
+    return tj_round_up(blocks * tile->warps * (int64_t)sizeof(uint64_t), TJ_WORKSPACE_ALIGNMENT);
 }
 
 /* The tiles of a call, or at least as many as there are places. */

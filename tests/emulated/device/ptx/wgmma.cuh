@@ -12,8 +12,8 @@ void wgmma_wait() {
 inline u32 wgmma_address(const void *rows) { return __shfl_sync(~0u, shared_address(rows) / 16, 0); }
 
 template <bool ADD>
-void wgmma(float (&sums)[WGMMA_M / 2], const u32 (&weights)[4], u32 tokens) {
-    emulator::start_wgmma(WGMMA_INSTRUCTION, sums, WGMMA_M / 2, weights, tokens, ADD);
+void wgmma(float (&sums)[WGMMA_TOKENS / 2], const u32 (&weights)[4], u32 tokens) {
+    emulator::start_wgmma(WGMMA_INSTRUCTION, sums, WGMMA_TOKENS / 2, weights, tokens, ADD);
 }
 
 inline void wgmma_eight_e4m3(float (&sums)[4], const u32 (&weights)[4], u32 tokens) {
