@@ -1,4 +1,4 @@
-# The tools that refit the cost model; docs/tuning.md describes them.
+# The tools that refit the cost model; docs/developing.md describes them.
 add_executable(collect_timings collect.c draw.c timings_file.c)
 target_link_libraries(collect_timings PRIVATE tilejit_commands)
 

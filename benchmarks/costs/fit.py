@@ -67,7 +67,7 @@ def refit(files: Sequence[Path], table: Path, library: Path, only: str, write: b
     cards = [read_card(model, path) for path in files]
     problems = [problem for card in cards for problem in card.problems if not problem.held_back]
     if not problems:
-        raise ValueError("there are no timings to fit. docs/tuning.md says how to collect them.")
+        raise ValueError("there are no timings to fit. docs/developing.md says how to collect them.")
 
     timings = Timings(problems)
     free = [index for index in informed_constants(model, constants, timings) if only in constants[index].name]
