@@ -144,7 +144,7 @@ def test_the_walkthrough_quotes_what_the_command_prints(tilejit, tmp_path, monke
     assert quoted
     assert set(quoted) <= set(Path("kernel.cu").read_text().splitlines())
     Path("tile.yaml").write_text(config.replace("stages: 4", "stages: 8"))
-    assert tilejit(*emit, status=2).stderr.removeprefix("tilejit: ") in page.read_text()
+    assert tilejit(*emit, status=2).stderr in page.read_text()
 
 
 each_language = pytest.mark.parametrize("language", [["-xc", "-std=c11"], ["-xc++", "-std=c++20"]], ids=["C", "C++"])
