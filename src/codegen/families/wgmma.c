@@ -50,6 +50,12 @@ static int reader_registers(const tj_problem *problem, const tj_tile *tile) {
     return tile->arrange || (problem->prepare && tj_has_power_of_two_scales(problem->b)) ? 12 : 24;
 }
 
+/* ptxas keeps situ's two limits in registers through the main loop. Other readers' estimates have room for them. */
+static int limit_registers(const tj_problem *problem) {
+    const bool is_tight = problem->a == TILEJIT_F16 && problem->b == TILEJIT_NVFP4 && problem->prepare;
+    return is_tight && problem->epilogue == TILEJIT_EPILOGUE_SITU ? 8 : 0;
+}
+
 /* An estimate of what a consumer needs. */
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     if (is_stepwise(problem, tile)) return stepwise_registers(problem, tile);
@@ -57,7 +63,7 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     int per_row_tile = sums + fragments + reader_registers(problem, tile);
     if (tile->staged) per_row_tile += 8;
     if (tj_is_routed(problem) && row_tiles(tile) > 1) per_row_tile += 12;
-    return row_tiles(tile) * per_row_tile + OTHER_REGISTERS;
+    return row_tiles(tile) * per_row_tile + OTHER_REGISTERS + limit_registers(problem);
 }
 
 /* Loading scales or tokens takes more than driving TMA. */
