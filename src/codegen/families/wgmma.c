@@ -50,10 +50,11 @@ static int reader_registers(const tj_problem *problem, const tj_tile *tile) {
     return tile->arrange || (problem->prepare && tj_has_power_of_two_scales(problem->b)) ? 12 : 24;
 }
 
-/* ptxas keeps situ's two limits in registers through the main loop. Other readers' estimates have room for them. */
+/* ptxas may keep an epilogue's two limits in registers through the main loop. Other readers' estimates have room. */
 static int limit_registers(const tj_problem *problem) {
-    const bool is_tight = problem->a == TILEJIT_F16 && problem->b == TILEJIT_NVFP4 && problem->prepare;
-    return is_tight && problem->epilogue == TILEJIT_EPILOGUE_SITU ? 8 : 0;
+    const bool is_tight = problem->a == TILEJIT_F16 && problem->prepare && tj_has_fp4_elements(problem->b) &&
+                          !tj_has_power_of_two_scales(problem->b);
+    return is_tight && tj_epilogues[problem->epilogue].limits.gate > 0 ? 8 : 0;
 }
 
 /* An estimate of what a consumer needs. */
