@@ -213,7 +213,7 @@ static tilejit_status launch_recipe(gemm_call *call) {
 /* The host does not know a masked product's counts. So every rung up to that of m is launched, and each tests them. */
 static tilejit_status launch_rungs(gemm_call *call) {
     const tj_plan_rung *last = tj_plan_rung_for(call->plan, call->args.m);
-    if (call->problem->masked && call->loaded == &last->loaded) {
+    if (call->loaded == &last->loaded) {
         for (const tj_plan_rung *rung = call->plan->rungs; rung < last; rung++) {
             call->loaded = &rung->loaded;
             call->last_mean = rung->m_last;
@@ -264,7 +264,7 @@ static tilejit_status launch_all(gemm_call *call) {
     if (misaligned.array && !call->plan->has_fallback) return refuse_misaligned(call->plan, &recipe->tile, misaligned);
     if (misaligned.array) call->loaded = &call->plan->fallback;
     if (copies_a) TJ_TRY(copy_a(call, given_a));
-    return launch_rungs(call);
+    return call->problem->masked ? launch_rungs(call) : launch_recipe(call);
 }
 
 tilejit_status tj_execute_product(const tilejit_plan *plan, const tilejit_gemm_args *args, tj_product_setting setting,
