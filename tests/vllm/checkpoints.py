@@ -92,7 +92,7 @@ def draw_clear_routers(model, ids, top_k):
         while True:
             router.weight.copy_((0.08 * torch.randn_like(router.weight)).bfloat16())
             ranked = (inputs[0].flatten(0, -2) @ router.weight.T).sort(descending=True).values
-            if (ranked[:, top_k - 1] - ranked[:, top_k]).min() > 0.3 * ranked.std():
+            if top_k == ranked.shape[1] or (ranked[:, top_k - 1] - ranked[:, top_k]).min() > 0.3 * ranked.std():
                 break
     return {f"{name}.weight": router.weight.bfloat16() for name, router in routers.items()}
 

@@ -79,6 +79,23 @@ def model_of(llm):
     return llm.apply_model(lambda model: model)[0]
 
 
+def on_tilejit(model):
+    """How many of its layers."""
+    methods = [getattr(layer, "quant_method", None) for layer in model.modules()]
+    return sum(type(method).__module__.startswith("tilejit.") for method in methods)
+
+
+def decoding_error(llm, checkpoint, prompts=1):
+    """Of four new tokens for each prompt, against the decoded model."""
+    sampling = SamplingParams(temperature=0, max_tokens=4, logprobs=VOCABULARY, ignore_eos=True, detokenize=False)
+    rows = checkpoint.ids[:prompts].tolist()
+    outputs = llm.generate([{"prompt_token_ids": row} for row in rows], sampling, use_tqdm=False)
+    answers = [output.outputs[0] for output in outputs]
+    got = [[[step[token].logprob for token in range(VOCABULARY)] for step in answer.logprobs] for answer in answers]
+    whole = torch.tensor([row + list(answer.token_ids) for row, answer in zip(rows, answers, strict=True)])
+    return error(torch.tensor(got), checkpoint.decoded(whole).logits[:, len(rows[0]) - 1 : -1].detach())
+
+
 def summary(llm):
     """The line that says which layers run on tilejit."""
     (line,) = (line for line in llm.log if " runs " in line)

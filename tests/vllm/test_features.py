@@ -4,26 +4,21 @@ import json
 
 import pytest
 import torch
-from checkpoints import EXPERTS, VOCABULARY, stored, written
-from engines import assert_gives_its_logits, engine, error, log_probabilities, logit_error, summary
+from checkpoints import EXPERTS, stored, written
+from engines import assert_gives_its_logits, decoding_error, engine, log_probabilities, logit_error, summary
 from safetensors.torch import save_file
 from tilejit import _calls, _gemm, _moe
-from vllm import SamplingParams
 from vllm.compilation.counter import compilation_counter
 from vllm.lora.request import LoRARequest
 
 
 def test_decoding_follows_the_decoded_model(tmp_path):
     checkpoint = written(tmp_path, "modelopt-nvfp4")
-    sampling = SamplingParams(temperature=0, max_tokens=4, logprobs=VOCABULARY, ignore_eos=True, detokenize=False)
-    prompt = checkpoint.ids[0].tolist()
     with engine(checkpoint) as llm:
-        (answer,) = llm.generate({"prompt_token_ids": prompt}, sampling, use_tqdm=False)[0].outputs
-    got = torch.tensor([[step[token].logprob for token in range(VOCABULARY)] for step in answer.logprobs])
-    expected = checkpoint.decoded(torch.tensor([prompt + list(answer.token_ids)])).logits[0, len(prompt) - 1 : -1]
-    assert error(got, expected.detach()) < checkpoint.bound
+        assert decoding_error(llm, checkpoint) < checkpoint.bound
 
 
+@pytest.mark.cpu
 def test_fast_precision_rounds_linear_layers_and_experts(tmp_path, monkeypatch):
     """On the CPU it always rounds, by up to 4.5% in each product."""
     for pattern in (r".*self_attn\..*_proj", r".*experts\..*_proj"):
@@ -93,6 +88,7 @@ def test_lora(name, tmp_path):
         assert_gives_its_logits(llm, checkpoint)
 
 
+@pytest.mark.cpu
 def test_a_compiled_model_is_cached_for_its_settings_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
     checkpoint = stored("modelopt-fp8-mixed", tmp_path)

@@ -2,14 +2,12 @@
 
 import json
 
+import pytest
 import torch
 from checkpoints import EXPERTS, stored, written
-from engines import engine, error, log_probabilities
+from engines import engine, error, log_probabilities, on_tilejit
 
-
-def on_tilejit(model):
-    methods = [getattr(layer, "quant_method", None) for layer in model.modules()]
-    return sum(type(method).__module__.startswith("tilejit.") for method in methods)
+pytestmark = pytest.mark.cpu
 
 
 def assert_two_ranks_agree_with_one(checkpoint, layers, **options):

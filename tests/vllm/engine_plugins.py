@@ -1,9 +1,9 @@
-"""The entry points that put vLLM on the CPU, in each of its processes."""
+"""The entry points through which the tests reach each of vLLM's processes."""
 
 import gc
 
 
-def platform():
+def cpu_platform():
     return "cpu_platform.Platform"
 
 
