@@ -20,6 +20,7 @@ typedef struct tj_method {
     tj_quantizing quantizing; /* TJ_QUANTIZED_BY_QUANTIZER also without quantize_a */
     tj_alignments alignments; /* a call that lacks them runs the plan's fallback */
     bool copies_b;            /* into the workspace */
+    bool pass_gathers;        /* its pass over a can read any rows: see quantize/sources.cuh */
 } tj_method;
 
 /* A quantizer takes any a, and leaves an aligned one. */

@@ -21,6 +21,12 @@ static inline bool tj_can_gather(int64_t rows, int64_t row_stride) {
     return rows <= 1 || (row_stride >= 0 && row_stride <= UINT32_MAX);
 }
 
+/* The rows that a pass reads: see quantize/sources.cuh. */
+typedef struct tj_sources {
+    const int32_t *rows; /* on the device, a row of a for each of the product's; NULL for its own */
+    unsigned last;       /* of a's rows */
+} tj_sources;
+
 typedef struct tj_grid {
     int64_t blocks; /* along x; more than CUDA allows is an error */
     int cluster;    /* blocks to a cluster; 0 or 1 for none */
@@ -55,6 +61,7 @@ typedef struct tj_product_call {
     unsigned char *pass_a, *pass_b, *main; /* the workspace that the family asked for */
     unsigned char *spare;                  /* and its `spare_bytes`, or NULL if the caller gave too few */
     int a_rows;                            /* of each matrix: product.m, unless it has `sources` */
+    tj_sources pass_sources;               /* for a method with `pass_gathers` */
     int sms;                               /* the device's real count, which may shape a grid but never a kernel */
 
     tilejit_status (*launch)(const struct tj_product_call *call, tj_step step, tj_grid grid, void **parameters);

@@ -10,6 +10,7 @@ tj_problem tj_quantize_a_problem(const tj_problem *product) {
                         .m = product->m,
                         .k = product->k,
                         .batch = product->batch,
+                        .groups = product->groups,
                         .masked = product->masked,
                         .op = TJ_OP_QUANTIZE,
                         .a = product->a,
@@ -30,7 +31,11 @@ tj_kernel tj_amax_kernel(const tj_problem *problem, const tj_gpu *gpu) {
     tile.block_m = 64;
     tile.block_k = 256;
     tile.warps = 16;
-    const tj_problem formats = {.op = TJ_OP_QUANTIZE, .a = problem->a, .to = problem->to, .masked = problem->masked};
+    const tj_problem formats = {.op = TJ_OP_QUANTIZE,
+                                .a = problem->a,
+                                .to = problem->to,
+                                .groups = problem->groups > 0,
+                                .masked = problem->masked};
     return tj_kernel_make("amax", gpu, &formats, &tile, (tj_resources){.threads = 32 * tile.warps});
 }
 

@@ -61,8 +61,9 @@ bool tj_product_is_aligned(const tj_problem *problem, const tj_method *method, c
 
 bool tj_product_gathers(const tilejit_plan *plan, const tilejit_gemm_args *args) {
     const tj_recipe *recipe = &tj_plan_rung_for(plan, args->m)->loaded.recipe;
-    return tj_is_on(recipe->tile.gather) && tj_can_gather(args->m, args->a_row_stride) &&
-           tj_product_is_aligned(&plan->problem, &recipe->method, args);
+    if (!tj_product_is_aligned(&plan->problem, &recipe->method, args)) return false;
+    if (tj_is_on(recipe->tile.gather)) return tj_can_gather(args->m, args->a_row_stride);
+    return tj_recipe_has(recipe, TJ_STEP_QUANTIZE) || recipe->method.pass_gathers;
 }
 
 static tilejit_status refuse_misaligned(const tilejit_plan *plan, const tj_tile *tile, misalignment found) {
@@ -126,7 +127,17 @@ tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, c
     };
 }
 
-static int64_t a_rows(const gemm_call *call) { return call->setting.sources ? call->setting.a_rows : call->args.m; }
+/* A tile with `gather` follows the sources itself, after any passes over a as it lies. Else the first pass does. */
+static bool main_gathers(const gemm_call *call) {
+    return call->setting.sources && tj_is_on(call->loaded->recipe.tile.gather);
+}
+
+static tj_sources first_pass_sources(const gemm_call *call) {
+    if (!call->setting.sources || main_gathers(call)) return (tj_sources){0};
+    return (tj_sources){call->setting.sources, (unsigned)call->setting.a_rows - 1};
+}
+
+static int64_t a_rows(const gemm_call *call) { return main_gathers(call) ? call->setting.a_rows : call->args.m; }
 
 /* From here on the product's a is the quantized one in the workspace, unless the next kernel quantizes for itself. */
 static tilejit_status quantize_a(const gemm_call *call, tj_product *product) {
@@ -164,8 +175,10 @@ static tilejit_status quantize_a(const gemm_call *call, tj_product *product) {
     }
     if (follows_another_rung(call)) return TILEJIT_OK;
     quantize.valid_rows = args->counts;
-    return tj_launch_quantizer(call->plan->context, call->loaded, TJ_STEP_QUANTIZE, &quantizer, &quantize,
-                               args->offsets ? args->offsets + call->problem->groups : NULL, call->stream);
+    const tj_product_rows rows = {args->offsets ? args->offsets + call->problem->groups : NULL,
+                                  first_pass_sources(call)};
+    return tj_launch_quantizer(call->plan->context, call->loaded, TJ_STEP_QUANTIZE, &quantizer, &quantize, rows,
+                               call->stream);
 }
 
 static tilejit_status launch_step(const tj_product_call *product_call, tj_step step, tj_grid grid, void **parameters) {
@@ -201,7 +214,8 @@ static tilejit_status launch_recipe(gemm_call *call) {
     if (tj_is_whole_workspace(call->workspace, call->args.workspace, call->args.workspace_bytes))
         product_call.spare = in_workspace(call, call->workspace.required_bytes);
     if (problem->masked) set_range_of_counts(call, &product_call.product);
-    product_call.product.sources = call->setting.sources;
+    if (main_gathers(call)) product_call.product.sources = call->setting.sources;
+    if (!tj_recipe_has(recipe, TJ_STEP_QUANTIZE)) product_call.pass_sources = first_pass_sources(call);
     product_call.product.offsets_settled = call->setting.offsets_settled;
     product_call.product.settled |= call->setting.offsets_settled;
     /* Rows of no elements still have row scales, which the product reads. */

@@ -70,13 +70,15 @@ static tilejit_status launch_tiles(const tilejit_context *context, const tj_load
 }
 
 tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_step step,
-                                   const tj_problem *quantizer, const tilejit_quantize_args *args,
-                                   const int32_t *row_limit, void *stream) {
+                                   const tj_problem *quantizer, const tilejit_quantize_args *args, tj_product_rows rows,
+                                   void *stream) {
     tj_quantize_parameters parameters = parameters_of(quantizer, args);
+    parameters.sources = rows.sources.rows;
+    parameters.last_source = rows.sources.last;
     const tj_kernel *kernels = loaded->recipe.kernels;
     if (quantizer->op == TJ_OP_QUANTIZE && tj_formats[quantizer->to].global_scale && !args->global_scale) {
         parameters.partial_maxima = args->workspace;
-        parameters.row_limit = row_limit;
+        parameters.row_limit = rows.limit;
         TJ_TRY(launch_tiles(context, loaded, TJ_STEP_AMAX,
                             tj_quantize_tile_counts(quantizer, &kernels[TJ_STEP_AMAX].tile, args->m), TJ_AMAX_PARTIALS,
                             &parameters, stream));
@@ -99,7 +101,7 @@ static tilejit_status execute(const tilejit_plan *plan, tj_op op, const tilejit_
     bool pushed = false;
     TJ_TRY(tj_context_enter(plan->context, &pushed));
     const tilejit_status status =
-        tj_launch_quantizer(plan->context, loaded, TJ_STEP_MAIN, &plan->problem, &args, NULL, stream);
+        tj_launch_quantizer(plan->context, loaded, TJ_STEP_MAIN, &plan->problem, &args, (tj_product_rows){0}, stream);
     tj_context_leave(pushed);
     return status;
 }

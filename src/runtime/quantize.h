@@ -3,9 +3,15 @@
 
 #include "runtime/launch.h"
 
+/* What a grouped product tells its quantizer. All zeros is a quantizer on its own. */
+typedef struct tj_product_rows {
+    const int32_t *limit; /* on the device, the row from which the tensor amax skips */
+    tj_sources sources;
+} tj_product_rows;
+
 /* Launches TJ_STEP_AMAX if the global scale must be computed, and then `step` if the recipe has it, in the context that
  * the caller has entered. `args` has every stride spelled out, and its workspace has TJ_AMAX_WORKSPACE_BYTES aligned
- * to 16. `row_limit` is NULL, or on the device the row from which the tensor amax skips. */
+ * to 16. */
 tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_step step,
-                                   const tj_problem *quantizer, const tilejit_quantize_args *args,
-                                   const int32_t *row_limit, void *stream);
+                                   const tj_problem *quantizer, const tilejit_quantize_args *args, tj_product_rows rows,
+                                   void *stream);

@@ -27,6 +27,8 @@ typedef struct tj_rounded_tokens {
     unsigned rows;       /* of all matrices */
     unsigned pieces;     /* of 16 bytes, in a row that is padded with zeros to whole steps */
     unsigned team_warps; /* that take a row: a power of two */
+    unsigned last_source;
+    const int *sources; /* see quantize/sources.cuh */
 } tj_rounded_tokens;
 
 enum { TJ_HELD_PIECES = 4 }; /* that a thread of that kernel reads only once */

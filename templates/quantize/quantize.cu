@@ -61,7 +61,8 @@ struct RowQuantizer {
 #pragma unroll
         for (int j = 0; j < 8; ++j) {
             const u32 k = first + j * LANES;
-            const u32 bits = k < length ? *reinterpret_cast<const Element *>(pieces.x_row + k * p.x_element_stride) : 0;
+            const u32 bits =
+                k < length ? *reinterpret_cast<const Element *>(pieces.x_row_of(0) + k * p.x_element_stride) : 0;
             values[j] = element_of<A>(&bits, 0);
         }
     }

@@ -27,6 +27,8 @@ typedef struct tj_quantize_parameters {
     const void *valid_rows;    // with MASKED, the product's counts
     const unsigned char *zero; // int4's zero points, which only dequantizing reads
     long long zero_row_stride, zero_batch_stride;
+    const int *sources; // with GROUPED: see sources.cuh
+    unsigned last_source;
 
     unsigned m, k, padded_k;
     unsigned batch, tiles;

@@ -8,6 +8,7 @@
 #include "ptx/sync.cuh"
 #include "quantize/encode.cuh"
 #include "quantize/quantize_parameters.h"
+#include "quantize/sources.cuh"
 
 using Parameters = tj_quantize_parameters;
 
@@ -82,11 +83,16 @@ struct Share {
     INLINE bool within(int i, u32 rows, u32 length) const { return first_row + rows_to(i) < rows && k(i) < length; }
     INLINE bool exists(int i) const { return within(i, p.m, p.k); }
 
+    INLINE u8 *x_row_of(int i) const {
+        if constexpr (GROUPED) return p.x + source_of(p, first_row + rows_to(i)) * p.x_row_stride;
+        return x_row + rows_to(i) * p.x_row_stride;
+    }
+
     // Only where p.vectors is set.
-    INLINE u8 *x(int i) const { return x_row + u64(first_k) * BYTES + rows_to(i) * p.x_row_stride + k_to(i) * BYTES; }
+    INLINE u8 *x(int i) const { return x_row_of(i) + u64(first_k) * BYTES + k_to(i) * BYTES; }
 
     INLINE Element &element(int i, u32 j) const {
-        return *reinterpret_cast<Element *>(x_row + rows_to(i) * p.x_row_stride + (k(i) + j) * p.x_element_stride);
+        return *reinterpret_cast<Element *>(x_row_of(i) + (k(i) + j) * p.x_element_stride);
     }
 
     INLINE u8 *q(int i) const {

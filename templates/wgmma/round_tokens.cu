@@ -7,6 +7,7 @@
 #include "ptx/sync.cuh"
 #include "quantize/encode.cuh"
 #include "quantize/masked.cuh"
+#include "quantize/sources.cuh"
 #include "wgmma/transpose.cuh"
 
 static_assert(Unquantized::BITS == 16 && has_elements<A, E4M3> && A::ROW_SCALE);
@@ -61,8 +62,10 @@ INLINE void round_rows(const Product &p, const tj_rounded_tokens &out, u32 first
     const u32 team = 32 * out.team_warps, member = threadIdx.x & (team - 1);
     const u32 own_row = first_row + threadIdx.x / team;
     const u32 index = min(own_row, out.rows - 1); // teams past the last row keep the others company
-    const u8 *row = MatrixA(p.a, index / p.m).byte(index % p.m, 0);
+    const MatrixA a(p.a, index / p.m);
+    const u32 in_matrix = opaque(index % p.m);
     wait_for_earlier_kernels();
+    const u8 *row = a.byte(source_of(out, in_matrix), 0);
 
     // The first pieces stay in registers. Those of longer rows are read twice.
     Piece held[HELD];

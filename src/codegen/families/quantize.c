@@ -115,6 +115,7 @@ static tj_kernel kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_t
                              .a_scales = problem->a_scales,
                              .scale_rule = problem->scale_rule,
                              .b_scale_type = problem->b_scale_type,
+                             .groups = problem->groups > 0,
                              .masked = problem->masked};
     const char *template_name = problem->op == TJ_OP_QUANTIZE ? "quantize" : "dequantize";
     return tj_kernel_make(template_name, gpu, &code, tile, (tj_resources){.threads = 32 * tile->warps});

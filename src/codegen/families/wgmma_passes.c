@@ -64,6 +64,7 @@ static tj_kernel round_tokens_kernel(const tj_problem *problem, const tj_gpu *gp
     const tj_problem code = {.a = problem->a,
                              .quantize_a = tj_with_rounded_tokens(problem).quantize_a,
                              .b = problem->b,
+                             .groups = problem->groups > 0,
                              .masked = problem->masked,
                              .prepare = problem->prepare};
     return tj_kernel_make("round_tokens", gpu, &code, NULL, (tj_resources){.threads = 32 * ROUNDING_WARPS});
@@ -192,7 +193,9 @@ static tilejit_status round_tokens(tj_product_call *call) {
                                  .scales = (float *)(call->pass_a + rounded_scales_offset(rows, product->k)),
                                  .rows = (unsigned)rows,
                                  .pieces = (unsigned)(row_bytes / TJ_PIECE),
-                                 .team_warps = (unsigned)team_warps};
+                                 .team_warps = (unsigned)team_warps,
+                                 .last_source = call->pass_sources.last,
+                                 .sources = call->pass_sources.rows};
     const tj_grid grid = grid_over_a(call, tj_ceil_div(rows * team_warps, ROUNDING_WARPS));
     TJ_TRY(call->launch(call, TJ_STEP_PASS_A, grid, (void *[]){product, &rounded}));
     product->a = packed_fp8_operand(rounded.elements, rounded.scales, product->m, row_bytes);
