@@ -49,6 +49,12 @@ tiles:
   - {<<: *shared_large, BLOCK_M: [128, 160], BLOCK_N: 192}
   - {<<: *shared_large, BLOCK_M: [128, 144, 160, 192, 256], staged: true}
 
+  # Hopper, for groups, whose sizes differ.
+  - &groups {kernel: wgmma, shrink: true, BLOCK_M: [32, 48, 64, 96], BLOCK_N: 128, BLOCK_K: 256, fast: [false, true],
+             reorder: [false, true]}
+  - {<<: *groups, BLOCK_M: [16, 32], BLOCK_N: 64, warps: 4, resident: [2, 3], fast: false}
+  - {<<: *groups, BLOCK_M: [128, 144, 160, 192], BLOCK_K: 128, staged: [false, true], reorder: false}
+
   # Hopper, with FP8 tokens that a pass has reordered for FP4 weights.
   - &reordered {<<: *medium, arrange: true, reorder: true, stream_k: [false, true]}
   - {<<: *reordered, BLOCK_M: [48, 64, 96, 128], BLOCK_N: 64, stream_k: false}

@@ -33,6 +33,7 @@ static const struct {
     [TJ_KEY(stream_k)] = {"stream_k", NULL, SWITCH, "wgmma: the blocks share the last tiles evenly, by steps of K"},
     [TJ_KEY(reorder)] = {"reorder", NULL, SWITCH, "wgmma: reorders FP8 tokens, to decode b sooner"},
     [TJ_KEY(gather)] = {"gather", NULL, SWITCH, "wgmma: reads an expert layer's tokens where they lie"},
+    [TJ_KEY(shrink)] = {"shrink", NULL, SWITCH, "wgmma: a group's tile multiplies only the tokens that it has"},
 };
 _Static_assert(TJ_COUNT(keys) == TJ_TILE_KEY_COUNT, "each field of tj_tile needs a row");
 

@@ -32,6 +32,7 @@ typedef struct tj_tile {
     int stream_k; /* the blocks share the steps of K of the last tiles evenly */
     int reorder;  /* wgmma: FP8 tokens are rewritten in the order of b: in shared memory, or by `arrange` */
     int gather;   /* tokens are copied row by row, and so may be any rows of a */
+    int shrink;   /* a group's tile multiplies only about as many tokens as it has */
 } tj_tile;
 
 enum { TJ_TILE_KEY_COUNT = sizeof(tj_tile) / sizeof(int) };

@@ -67,6 +67,8 @@ class Scheduler {
         return true;
     }
 
+    // Where tiles can be lower than BLOCK_M, by multiples of GRAIN, those of a group are about equally high.
+    template <u32 GRAIN = BLOCK_M>
     INLINE Tile tile_at(u32 index) const {
         const u32 per_matrix = tiles_m * p.tiles_n;
         const u32 matrix = GROUPED || p.matrices == 1 ? 0 : index / per_matrix;
@@ -90,8 +92,11 @@ class Scheduler {
             if constexpr (MASKED) tile.a_matrix = tile.b_matrix;
             rows = rows_of(tile.b_matrix);
         }
-        tile.first_token = rows.x + tile_m * BLOCK_M;
-        tile.tokens = min(BLOCK_M, rows.y - tile.first_token);
+        int height = BLOCK_M;
+        if (const u32 count = rows.y - rows.x; GRAIN < BLOCK_M && count > BLOCK_M)
+            height = min(ceil_div(count, ceil_div(count, u32(BLOCK_M)) * GRAIN) * GRAIN, u32(BLOCK_M));
+        tile.first_token = rows.x + tile_m * height;
+        tile.tokens = min(height, rows.y - tile.first_token);
         tile.foreign = 0;
         return tile;
     }

@@ -23,13 +23,18 @@ INLINE u64 describe_tokens(u32 address) {
     return descriptor;
 }
 
-// sums = 64 rows of weights, in registers, × 32 bytes of each of WGMMA_TOKENS tokens, + sums if ADD.
-template <bool ADD>
-INLINE void wgmma(float (&sums)[WGMMA_TOKENS / 2], const u32 (&weights)[4], u32 tokens) {
+// sums = 64 rows of weights, in registers, × 32 bytes of each of 2 · COUNT tokens, + sums if ADD. config.cuh spells the
+// instruction for each number of tokens that the kernel uses.
+template <bool ADD, int COUNT>
+INLINE void wgmma(float (&sums)[COUNT], const u32 (&weights)[4], u32 tokens) {
     const u64 descriptor = describe_tokens(tokens);
-    asm volatile(WGMMA_INSTRUCTION
-                 : WGMMA_SUMS(sums)
-                 : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(descriptor), "n"(int(ADD)));
+#define ISSUE(TOKENS, INSTRUCTION, ...)                                                                                \
+    if constexpr (TOKENS == 2 * COUNT)                                                                                 \
+        asm volatile(INSTRUCTION:__VA_ARGS__                                                                           \
+                     : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(descriptor),            \
+                       "n"(int(ADD)));
+    EACH_WGMMA(ISSUE, sums)
+#undef ISSUE
 }
 
 // The same for eight tokens in E4M3, whatever the tile. It never adds.

@@ -38,38 +38,35 @@ INLINE auto make_reader() {
         return NaturalReader<Format>();
 }
 
-template <class Reader>
-INLINE void multiply_tile_overlapped(Pipeline &pipe, Slot &slot, Steps steps, Share share, Sums &sums) {
-    int busy = -1; // the stage that wgmmas still read
-    const auto finish_stage = [&] {
-        wgmma_wait<0>();
-        pin(sums);
-        if (busy >= 0) release(pipe, busy);
-        busy = -1;
-    };
-    pin(sums);
-#pragma unroll 1
-    for (int i = steps.first; i < steps.end; ++i, slot.advance()) {
-        // When memory is behind, it needs the last stage's room now, not once the next has arrived.
-        if (!pipe.full[slot.stage].has_ended(slot.parity)) {
-            finish_stage();
-            pipe.full[slot.stage].wait(slot.parity);
-        }
-        if (has_wide_scales(pipe, slot.stage)) {
-            finish_stage();
-            if constexpr (MAY_BE_WIDE) multiply_wide<Reader>(pipe, slot.stage, share, sums);
-        } else {
-            multiply_overlapped<Reader>(pipe, slot.stage, busy, share, sums);
-            busy = slot.stage;
-        }
-    }
-    finish_stage();
+// The main loop of a tile that is lower than BLOCK_M. ptxas serializes instructions that take the same registers in
+// different numbers. So the loop has sums of its own, and a factor that ptxas cannot see through keeps them apart.
+template <class Reader, int HEIGHT = HEIGHT_GRAIN>
+INLINE void multiply_low_tile(int height, Pipeline &pipe, Slot &slot, int &k_block, int end, Share share, Sums &sums) {
+    if constexpr (HEIGHT + HEIGHT_GRAIN < BLOCK_M)
+        if (height > HEIGHT)
+            return multiply_low_tile<Reader, HEIGHT + HEIGHT_GRAIN>(height, pipe, slot, k_block, end, share, sums);
+    float low[ROW_TILES][HEIGHT / 2] = {};
+    multiply_until_wide<Reader>(pipe, slot, k_block, end, share, low);
+    const float one = end >= 0;
+#pragma unroll
+    for (int r = 0; r < ROW_TILES; ++r)
+#pragma unroll
+        for (int i = 0; i < BLOCK_M / 2; ++i) sums[r][i] = i < HEIGHT / 2 ? low[r][i] * one : 0;
 }
 
+// `sums` comes as zeros. From its first wide scale on, a tile is multiplied at full height.
 template <class Reader>
-INLINE void multiply_tile_stepwise(Pipeline &pipe, Slot &slot, Steps steps, Share share, Sums &sums) {
+INLINE void multiply_tile(const Tile &tile, Pipeline &pipe, Slot &slot, Steps steps, Share share, Sums &sums) {
+    int k_block = steps.first;
+    if constexpr (SHRINK) {
+        // The shuffle tells ptxas that the whole warp takes one branch.
+        if (const int height = __shfl_sync(~0u, height_for(tile.tokens), 0); height < BLOCK_M) {
+            multiply_low_tile<Reader>(height, pipe, slot, k_block, steps.end, share, sums);
+            if (!MAY_BE_WIDE || k_block == steps.end) return;
+        }
+    }
 #pragma unroll 1
-    for (int k_block = steps.first;; ++k_block, slot.advance()) {
+    for (;; ++k_block, slot.advance()) {
         multiply_until_wide<Reader>(pipe, slot, k_block, steps.end, share, sums);
         if (!MAY_BE_WIDE || k_block == steps.end) return;
         if constexpr (MAY_BE_WIDE) multiply_wide<Reader>(pipe, slot.stage, share, sums);
@@ -98,10 +95,8 @@ INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, 
         if constexpr (TOKEN_UNITS || EXPAND) {
             multiply_tile_in_units<Reader>(p, tile, wide_rows, pipe, slot, job.steps, share, sums);
             pair = pair_again();
-        } else if constexpr (STEPWISE) {
-            multiply_tile_stepwise<Reader>(pipe, slot, job.steps, share, sums);
         } else {
-            multiply_tile_overlapped<Reader>(pipe, slot, job.steps, share, sums);
+            multiply_tile<Reader>(tile, pipe, slot, job.steps, share, sums);
         }
 
         const Jobs jobs(p, sharing, scheduler);

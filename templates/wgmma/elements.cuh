@@ -11,13 +11,9 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
     const bool weights_once =
         whole_lines && (MASKED ? p.most_rows : p.m) <= i64(GROUPED ? p.matrices : 1) * 2 * BLOCK_M;
 
-    // A short tile leaves the rest of its stage's tokens as they are. They reach only sums that are never stored.
-    const auto is_short = [&](const Tile &tile) { return p.m - (PACKED ? 0 : tile.first_token) < BLOCK_M; };
-
     const auto load_weights = [&](const Tile &tile, int stage, int k_block) {
         if constexpr (SCALES_BY_TMA) request_scales(p, tile, k_block, pipe, stage);
-        const u32 tokens = is_short(tile) ? u32(p.m) % BLOCK_M : BLOCK_M;
-        const u32 token_bytes = tokens * STEPS * TOKEN_BYTES;
+        const u32 token_bytes = TokenBox(p, tile).rows * STEPS * TOKEN_BYTES;
         if constexpr (REORDERS_IN_STAGE && !GATHER) pipe.tokens_barrier(stage).expect(token_bytes);
         pipe.full[stage].expect(sizeof pipe.weights[0] + (RELAYED ? 0 : token_bytes));
 #pragma unroll
@@ -33,7 +29,7 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
         if constexpr (GATHER) return;
 #pragma unroll
         for (int i = 0; i < STEPS * BOXES; ++i)
-            load_box(pipe.tokens[stage][i / BOXES][i % BOXES], maps.tokens[is_short(tile)],
+            load_box(pipe.tokens[stage][i / BOXES][i % BOXES], maps.tokens[TokenBox(p, tile).map],
                      k_block * BLOCK_K + i * (STEP / BOXES), tile.first_token, tile.a_matrix,
                      pipe.tokens_barrier(stage));
     };

@@ -61,8 +61,8 @@ INLINE void multiply_quarter(float (&sums)[COUNT], const Quarter &fragments, u32
 
 // Decodes a batch of quarters while the tensor cores work on the batch before. Stage `previous` is released as soon as
 // the last wgmma that reads it has ended.
-template <class Reader>
-INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share share, Sums &sums) {
+template <class Reader, int COUNT>
+INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share share, float (&sums)[ROW_TILES][COUNT]) {
     constexpr int BATCH = DECODE_K / 32;
     static_assert(STEPWISE || BATCH < 4 * TEAM_STEPS,
                   "a lone batch would decode into registers that wgmma still reads");
@@ -100,9 +100,9 @@ INLINE void add_partial(Partial &partial, const float (&factors)[2], const Token
 
 // A batch is one slice of the tokens for one row tile in one step. Each is added up while the next is multiplied.
 // `first` comes loaded for the stage's first batch. It is left loaded for the next stage's, if this returns true.
-template <class Reader>
-INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &first, Sums &sums) {
-    constexpr int BATCHES = TEAM_STEPS * ROW_TILES * SLICES;
+template <class Reader, int COUNT>
+INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &first, float (&sums)[ROW_TILES][COUNT]) {
+    constexpr int SLICES = 2 * COUNT / WGMMA_TOKENS, BATCHES = TEAM_STEPS * ROW_TILES * SLICES;
     const int stage = slot.stage;
     const u32 tokens = share.tokens(stage);
     Partial partials[2];
@@ -163,9 +163,32 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
     return ready;
 }
 
-// Multiplies stages from `k_block` on, up to `end` or to one with a wide scale, which has then arrived.
-template <class Reader>
-INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int end, Share share, Sums &sums) {
+template <class Reader, class TileSums>
+INLINE void overlapped_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int end, Share share, TileSums &sums) {
+    int busy = -1; // the stage that wgmmas still read
+    const auto finish_stage = [&] {
+        wgmma_wait<0>();
+        pin(sums);
+        if (busy >= 0) release(pipe, busy);
+        busy = -1;
+    };
+    pin(sums);
+#pragma unroll 1
+    for (; k_block < end; ++k_block, slot.advance()) {
+        // When memory is behind, it needs the last stage's room now, not once the next has arrived.
+        if (!pipe.full[slot.stage].has_ended(slot.parity)) {
+            finish_stage();
+            pipe.full[slot.stage].wait(slot.parity);
+        }
+        if (has_wide_scales(pipe, slot.stage)) break;
+        multiply_overlapped<Reader>(pipe, slot.stage, busy, share, sums);
+        busy = slot.stage;
+    }
+    finish_stage();
+}
+
+template <class Reader, class TileSums>
+INLINE void stepwise_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int end, Share share, TileSums &sums) {
     Reader reader;
 #pragma unroll 1
     for (bool loaded = false; k_block < end; ++k_block) {
@@ -176,6 +199,16 @@ INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int en
         }
         loaded = multiply_stepwise(pipe, slot, share, reader, sums);
     }
+}
+
+// Multiplies stages from `k_block` on, up to `end` or to one with a wide scale, which has then arrived. It takes as
+// many tokens as there are sums for.
+template <class Reader, class TileSums>
+INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int end, Share share, TileSums &sums) {
+    if constexpr (STEPWISE)
+        stepwise_until_wide<Reader>(pipe, slot, k_block, end, share, sums);
+    else
+        overlapped_until_wide<Reader>(pipe, slot, k_block, end, share, sums);
 }
 
 enum : int { WIDE_TURNS = REORDER ? 16 : 4 }; // to a step: see ReorderedReader

@@ -3,6 +3,7 @@
 
 #include "product/epilogue.cuh"
 #include "ptx/tma.cuh"
+#include "wgmma/heights.cuh"
 #include "wgmma/jobs.cuh"
 
 enum : int { STEP = 128 };             // elements of K
@@ -64,9 +65,26 @@ enum : int { OUT_BOX_BYTES = 32 * ROW_TILES * PAIR_BYTES < 128 ? 64 : 128 };
 enum : bool { REORDERS_IN_STAGE = REORDER && !ARRANGE, RELAYED = REORDERS_IN_STAGE || GATHER };
 
 struct Maps {
-    TensorMap tokens[2];  // in boxes of BLOCK_M rows, and of the rows that M leaves over
     TensorMap weights[2]; // the first rows of all pairs, and the second
     TensorMap out;
+    TensorMap tokens[SHRINK ? HEIGHTS : 2]; // see TokenBox
+};
+
+// The tokens that TMA copies for a tile, and the map that has a box of as many. With SHRINK there is one for each
+// height. Otherwise there is one for BLOCK_M rows, and one for the rows that M leaves over. The rest of a stage's
+// tokens stay as they are, and reach only sums that are never stored.
+struct TokenBox {
+    int map, rows;
+
+    INLINE TokenBox(const Product &p, const Tile &tile) {
+        if constexpr (SHRINK) {
+            map = height_index(tile.tokens);
+            rows = min(height_for(tile.tokens), p.m);
+        } else {
+            map = p.m - (PACKED ? 0 : tile.first_token) < BLOCK_M;
+            rows = map ? u32(p.m) % BLOCK_M : BLOCK_M;
+        }
+    }
 };
 
 // An array that a kernel does not need keeps one element, since C++ has no empty ones.
@@ -98,9 +116,9 @@ enum : int { PRODUCER_ARRIVALS = 1 + SCALE_ARRIVALS };
 
 // TMA is slow to fetch rows past M, so a group's tile that would reach there starts earlier.
 INLINE Tile find_tile(const Product &p, const Scheduler &scheduler, u32 index) {
-    Tile tile = scheduler.tile_at(index);
+    Tile tile = scheduler.tile_at<HEIGHT_GRAIN>(index);
     if constexpr (PACKED && !GATHER) {
-        tile.foreign = max(tile.first_token - max(p.m - BLOCK_M, 0), 0);
+        tile.foreign = max(tile.first_token - max(p.m - height_for(tile.tokens), 0), 0);
         tile.first_token -= tile.foreign;
         tile.tokens += tile.foreign;
     }

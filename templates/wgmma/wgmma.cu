@@ -12,7 +12,10 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
     extern __shared__ __align__(1024) u8 shared[];
     Pipeline &pipe = *reinterpret_cast<Pipeline *>(shared);
     if (threadIdx.x == 32) {
-        if constexpr (!GATHER) prefetch_map(maps.tokens[p.m < BLOCK_M]);
+        if constexpr (!GATHER && !SHRINK) prefetch_map(maps.tokens[p.m < BLOCK_M]);
+#pragma unroll
+        for (int i = 0; !GATHER && SHRINK && i < HEIGHTS; ++i)
+            if (i * HEIGHT_GRAIN < p.m) prefetch_map(maps.tokens[i]);
         prefetch_map(maps.weights[0]);
         prefetch_map(maps.weights[1]);
     }

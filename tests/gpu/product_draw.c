@@ -64,6 +64,7 @@ static tj_tile draw_tile(tj_random *random, tj_family_id family) {
         {TJ_KEY(resident), 1, 3, 1, 4},  {TJ_KEY(arrange), 0, 1, 1, 4},      {TJ_KEY(staged), 0, 1, 1, 4},
         {TJ_KEY(warps_n), 1, 8, 1, 4},   {TJ_KEY(decode_k), 32, 128, 32, 4}, {TJ_KEY(expand), 0, 1, 1, 2},
         {TJ_KEY(stream_k), 0, 1, 1, 1},  {TJ_KEY(reorder), 0, 1, 1, 1},      {TJ_KEY(gather), 0, 1, 1, 1},
+        {TJ_KEY(shrink), 0, 1, 1, 1},
     };
     tj_tile tile = tj_tile_unset();
     tile.kernel = (int)family;

@@ -95,9 +95,10 @@ START_TEST(fast_tiles_round_as_the_reference_does) {
 }
 END_TEST
 
-/* Tiles that have one of the switches `stream_k`, `reorder` and `gather`, at both precisions. */
+/* Tiles that have one of the switches `stream_k`, `reorder`, `gather` and `shrink`, at both precisions. */
 static void check_switched_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
-    static const int keys[] = {TJ_KEY(stream_k), TJ_KEY(reorder), TJ_KEY(reorder), TJ_KEY(gather)};
+    static const int keys[] = {TJ_KEY(stream_k), TJ_KEY(reorder), TJ_KEY(reorder),
+                               TJ_KEY(gather),   TJ_KEY(shrink),  TJ_KEY(shrink)};
     const int key = keys[index % TJ_COUNT(keys)];
     const bool fast = index / TJ_COUNT(keys) % 2;
     tj_problem problem;
@@ -115,7 +116,7 @@ static void check_switched_tile(survey *whole, int64_t index, const char *name, 
     check_tile(whole, name, random, &problem, &tile);
 }
 
-START_TEST(tiles_that_share_reorder_or_gather_are_within_the_bound) {
+START_TEST(tiles_with_an_optional_switch_are_within_the_bound) {
     survey whole = {.name = "switches", .check = check_switched_tile};
     run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
 }
@@ -266,7 +267,7 @@ Suite *test_suite(void) {
     if (first_device().capability == 90) {
         tcase_add_test(add_case(suite, "fp8"), mxfp4_in_fp8_is_within_the_bound_for_any_scales);
         tcase_add_test(add_case(suite, "fast"), fast_tiles_round_as_the_reference_does);
-        tcase_add_test(add_case(suite, "switches"), tiles_that_share_reorder_or_gather_are_within_the_bound);
+        tcase_add_test(add_case(suite, "switches"), tiles_with_an_optional_switch_are_within_the_bound);
         tcase_add_test(add_case(suite, "no_workspace"), a_call_that_gives_no_workspace_is_still_right);
     }
     tcase_add_test(add_case(suite, "quantizing"), direct_tiles_quantize_as_the_two_steps_do);

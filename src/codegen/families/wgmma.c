@@ -17,7 +17,7 @@ enum {
 /* The keys that no other family has. */
 #define OWN_KEYS                                                                                                       \
     (TJ_KEY_BIT(arrange) | TJ_KEY_BIT(staged) | TJ_KEY_BIT(decode_k) | TJ_KEY_BIT(expand) | TJ_KEY_BIT(fast) |         \
-     TJ_KEY_BIT(stream_k) | TJ_KEY_BIT(reorder) | TJ_KEY_BIT(gather))
+     TJ_KEY_BIT(stream_k) | TJ_KEY_BIT(reorder) | TJ_KEY_BIT(gather) | TJ_KEY_BIT(shrink))
 
 /* ---- A tile's resources. `problem` is the problem as multiplied ---- */
 
@@ -59,12 +59,13 @@ static int limit_registers(const tj_problem *problem) {
 
 /* An estimate of what a consumer needs. */
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
-    if (is_stepwise(problem, tile)) return stepwise_registers(problem, tile);
+    const int for_heights = tj_is_on(tile->shrink) ? 12 : 0;
+    if (is_stepwise(problem, tile)) return stepwise_registers(problem, tile) + for_heights;
     const int sums = tile->block_m / 2, fragments = tile->decode_k * compute_bits(problem, tile) / 32;
     int per_row_tile = sums + fragments + reader_registers(problem, tile);
     if (tile->staged) per_row_tile += 8;
     if (tj_is_routed(problem) && row_tiles(tile) > 1) per_row_tile += 12;
-    return row_tiles(tile) * per_row_tile + OTHER_REGISTERS + limit_registers(problem);
+    return row_tiles(tile) * per_row_tile + OTHER_REGISTERS + limit_registers(problem) + for_heights;
 }
 
 /* Loading scales or tokens takes more than driving TMA. */
@@ -107,6 +108,16 @@ static bool check_teams(const tj_problem *problem, const tj_tile *tile, tj_refus
 static bool check_stream_k(const tj_tile *tile, tj_refusal *refusal) {
     if (!tj_is_on(tile->stream_k) || tj_wgmma_persists(tile)) return true;
     return tj_refuse(refusal, TJ_KEY(stream_k), "teams or `split` divide K already. Use false.");
+}
+
+static bool check_shrink(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
+    if (!tj_is_on(tile->shrink)) return true;
+    if (!tj_is_routed(problem)) return tj_refuse(refusal, TJ_KEY(shrink), "it is for groups. Use false.");
+    if (tj_wgmma_arranges_in_fp8(problem, tile))
+        return tj_refuse(refusal, TJ_KEY(shrink), "it is not for FP4 tokens that a pass rewrites as FP8. Use false.");
+    if (height_grain(problem, tile) < tile->block_m) return true;
+    return tj_refuse(refusal, TJ_KEY(shrink), "a tile of %d tokens has only one height for this pair. Use false.",
+                     tile->block_m);
 }
 
 static int usual_warps(const tj_tile *tile) {
@@ -167,15 +178,25 @@ static bool resolve_stages(const tj_problem *problem, const tj_gpu *gpu, tj_tile
 static int least_registers(const tj_problem *problem, const tj_tile *tile) {
     if (has_token_factors(problem) && tj_needs_decoding(problem->b)) return 128;
     if (tj_takes_parts_in_turn(problem, tile)) return 112;
-    const bool has_switch = tj_is_on(tile->stream_k) || tj_is_on(tile->reorder) || tj_is_on(tile->gather);
+    const bool has_switch =
+        tj_is_on(tile->stream_k) || tj_is_on(tile->reorder) || tj_is_on(tile->gather) || tj_is_on(tile->shrink);
     return has_token_factors(problem) || has_switch ? 104 : 0;
 }
 
-static bool check_registers(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    /* ptxas holds each wgmma to the count that the kernel starts with. */
+/* ptxas holds each wgmma to the count that the kernel starts with, and also two heights whose sums are copied from one
+ * to the other. */
+static int starting_registers(const tj_problem *problem, const tj_tile *tile) {
+    enum { BESIDE_TWO_HEIGHTS = 24 };
     const int of_one_instruction = wgmma_m(problem, tile) / 2 + OTHER_REGISTERS;
+    if (!tj_is_on(tile->shrink) || is_stepwise(problem, tile)) return of_one_instruction;
+    const int grain = height_grain(problem, tile), second_height = (tile->block_m - 1) / grain * grain;
+    return row_tiles(tile) * (tile->block_m + second_height) / 2 + BESIDE_TWO_HEIGHTS;
+}
+
+static bool check_registers(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
     const int needed = (int)tj_max(registers_needed(problem, tile), least_registers(problem, tile));
-    return tj_check_registers(tile, of_one_instruction, tj_register_limit(threads(tile), tile->resident), refusal) &&
+    return tj_check_registers(tile, starting_registers(problem, tile), tj_register_limit(threads(tile), tile->resident),
+                              refusal) &&
            tj_check_registers(tile, needed, registers_after_trade(problem, tile), refusal);
 }
 
@@ -187,8 +208,8 @@ static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, t
     set_defaults(&seen, tile);
     return tj_wgmma_check_operands(given, tile, refusal) && check_staged(&seen, tile, refusal) &&
            check_stream_k(tile, refusal) && check_shape(&seen, gpu, tile, refusal) &&
-           tj_wgmma_check_one_method(given, tile, refusal) && resolve_stages(&seen, gpu, tile, refusal) &&
-           check_registers(&seen, tile, refusal);
+           check_shrink(&seen, tile, refusal) && tj_wgmma_check_one_method(given, tile, refusal) &&
+           resolve_stages(&seen, gpu, tile, refusal) && check_registers(&seen, tile, refusal);
 }
 
 /* ---- The kernel ---- */
@@ -204,7 +225,8 @@ static tj_method method(const tj_problem *problem, const tj_tile *tile) {
                                       .a_scale = 1,
                                       .b = TJ_PIECE,
                                       .b_scale = 1},
-                       .copies_b = tile->expand};
+                       .copies_b = tile->expand,
+                       .pass_gathers = tj_wgmma_rounds_tokens(tile)};
 }
 
 /* Whether a consumer can hold the output's scales through its main loop, which saves waiting for them after it. Large
@@ -251,28 +273,30 @@ static tj_kernel kernel(const tj_problem *given, const tj_gpu *gpu, const tj_til
 static void write_instruction(tj_type compute, int tokens, tj_buffer *source) {
     const char *type = tj_types[compute].name;
     const int sums = tokens / 2, k = 256 / tj_types[compute].bits;
-    tj_buffer_printf(source, "#define WGMMA_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", tokens,
-                     k, type, type);
+    tj_buffer_printf(source, " \\\n    X(%d, \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", tokens, tokens, k,
+                     type, type);
     for (int i = 0; i < sums; i++) tj_buffer_printf(source, "%s%%%d", i ? ", " : "", i);
     tj_buffer_printf(source, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, %%%d", sums, sums + 1, sums + 2, sums + 3, sums + 4,
                      sums + 5);
     /* Neither operand is negated. Only the 16-bit forms can transpose the tokens, and they do not. */
-    tj_buffer_printf(source, ", 1, 1%s;\"\n", tj_types[compute].bits == 16 ? ", 0" : "");
-
-    tj_buffer_printf(source, "#define WGMMA_SUMS(d) ");
-    for (int i = 0; i < sums; i++) tj_buffer_printf(source, "%s\"+f\"(d[%d])", i ? ", " : "", i);
-    tj_buffer_printf(source, "\n");
+    tj_buffer_printf(source, ", 1, 1%s;\"", tj_types[compute].bits == 16 ? ", 0" : "");
+    for (int i = 0; i < sums; i++) tj_buffer_printf(source, ", \"+f\"(d[%d])", i);
+    tj_buffer_printf(source, ")");
 }
 
 static void write_header(const tj_kernel *made, tj_buffer *source) {
-    const int tokens = wgmma_m(&made->problem, &made->tile);
+    const int tokens = wgmma_m(&made->problem, &made->tile), grain = height_grain(&made->problem, &made->tile);
     tj_buffer_printf(source, "enum : int { REGISTERS = %d };\n", made->resources.registers);
     tj_buffer_printf(source, "enum : int { PRODUCER_REGISTERS = %d };\n", made->resources.producer_registers);
     tj_buffer_printf(source, "enum : int { EARLY_SCALES = %d };\n", made->resources.early_scales);
     tj_buffer_printf(source, "enum : int { IN_PARTS = %d };\n", made->resources.in_parts);
     tj_buffer_printf(source, "enum : int { BATCH_INVARIANT = %d };\n", made->problem.batch_invariant);
     tj_buffer_printf(source, "enum : int { WGMMA_TOKENS = %d };\n", tokens);
+    tj_buffer_printf(source, "enum : int { HEIGHT_GRAIN = %d };\n", grain);
+    tj_buffer_printf(source, "#define EACH_WGMMA(X, d)");
+    for (int fewer = grain; fewer < tokens; fewer += grain) write_instruction(made->compute, fewer, source);
     write_instruction(made->compute, tokens, source);
+    tj_buffer_printf(source, "\n");
 }
 
 const tj_family tj_wgmma_family = {

@@ -50,11 +50,20 @@ static pace pace_of(const tj_costs *costs, const tj_problem *problem, const tj_t
     return (pace){costs->wgmma_16_bit_tokens_per_cycle, costs->wgmma_16_bit_stage_cycles};
 }
 
+/* The mean of the tokens that a tile loads and multiplies. With `shrink`, a group's last tile has half a grain to spare
+ * on average. */
+static double height_of(const tj_problem *problem, const tj_tile *tile, const tj_product_work *work) {
+    if (!tj_is_on(tile->shrink)) return tile->block_m;
+    const double grain = height_grain(problem, tile);
+    if (!problem->groups) return fmin(ceil(work->tokens / grain) * grain, tile->block_m);
+    return fmin(fmax(work->tokens + grain / 2 / work->tiles_to_a_matrix, grain), tile->block_m);
+}
+
 /* For one block's part of K. */
 static double main_loop_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
                                const tj_product_work *work) {
     const pace own = pace_of(costs, problem, tile);
-    const double tensor = tile->block_m / own.tokens_per_cycle;
+    const double tensor = height_of(problem, tile, work) / own.tokens_per_cycle;
     const double decoding = decode_cycles(costs, problem, tile);
     /* Few warps hide less of their latencies. */
     const double stalling = 1 + costs->wgmma_stall_warps / work->scheduler_warps;
@@ -102,7 +111,8 @@ static double compute_us(const tj_costs *costs, const tj_problem *problem, const
 static double loading_us(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
                          const tj_product_work *work) {
     const double stages = work->k / tile->block_k;
-    const double bytes = work->turns * stages * (double)stage_bytes(problem, tile);
+    const double unloaded = (1 - height_of(problem, tile, work) / tile->block_m) * (double)token_bytes(problem, tile);
+    const double bytes = work->turns * stages * ((double)stage_bytes(problem, tile) - unloaded);
     const double refill_us = work->waves * stages * costs->wgmma_refill_us / (tile->stages - 1);
     return fmax(refill_us, bytes / costs->wgmma_intake_bytes_per_us);
 }

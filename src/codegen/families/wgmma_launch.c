@@ -1,18 +1,18 @@
 #include "codegen/families/wgmma_launch.h"
 
-#include "codegen/families/wgmma_passes.h"
+#include "codegen/families/wgmma_shape.h"
 #include "codegen/families/wgmma_sharing.h"
 #include "codegen/product.h"
 
 enum { MOST_BOX_BYTES = 128 }; /* of a row, which is as wide as TMA's widest swizzle */
 
-/* The Maps of templates/wgmma/pipeline.cuh. */
+/* The Maps of templates/wgmma/pipeline.cuh, which ends after the maps of tokens that its kernel has. */
 typedef struct all_maps {
-    tj_tensor_map tokens[2], weights[2], out;
+    tj_tensor_map weights[2], out, tokens[MOST_HEIGHTS];
 } all_maps;
 
-/* One map for whole tiles, and one for the last tile's rows. */
-static tilejit_status encode_token_maps(const tj_product_call *call, const tj_problem *seen, tj_tensor_map maps[2]) {
+/* With `shrink`, a map for each height of a tile. Otherwise one for whole tiles, and one for the last tile's rows. */
+static tilejit_status encode_token_maps(const tj_product_call *call, const tj_problem *seen, tj_tensor_map *maps) {
     const tj_tile *tile = call->tile;
     const tj_operand *a = &call->product.a;
     const int bytes = tj_types[call->kernels[TJ_STEP_MAIN].compute].bits / 8, m = call->product.m;
@@ -25,6 +25,14 @@ static tilejit_status encode_token_maps(const tj_product_call *call, const tj_pr
                           .matrix_stride = a->matrix_stride,
                           .box_bytes = MOST_BOX_BYTES,
                           .box_rows = tile->block_m};
+    if (tj_is_on(tile->shrink)) {
+        const int grain = height_grain(seen, tile), highest = (int)tj_min(tile->block_m, m);
+        for (int i = 0; i * grain < highest; i++) {
+            tokens.box_rows = (int)tj_min((int64_t)(i + 1) * grain, highest);
+            TJ_TRY(call->encode_map(tokens, &maps[i]));
+        }
+        return TILEJIT_OK;
+    }
     if (m >= tile->block_m) TJ_TRY(call->encode_map(tokens, &maps[0]));
     tokens.box_rows = m % tile->block_m;
     return tokens.box_rows ? call->encode_map(tokens, &maps[1]) : TILEJIT_OK;

@@ -8,6 +8,7 @@
 enum {
     STEP = 128, /* elements of K that a team of warps takes at a time */
     PRODUCER_THREADS = 128,
+    MOST_HEIGHTS = 8,
     STAGE_STATE_BYTES = 56 /* its barriers, tile and flags */
 };
 
@@ -32,6 +33,17 @@ static inline int wgmma_m(const tj_problem *problem, const tj_tile *tile) {
     int tokens = is_stepwise(problem, tile) ? (int)tj_min(tile->block_m, 64) : tile->block_m;
     while (tile->block_m % tokens) tokens -= 8;
     return tokens;
+}
+
+/* HEIGHT_GRAIN in heights.cuh. It leaves at most MOST_HEIGHTS. */
+static inline int height_grain(const tj_problem *problem, const tj_tile *tile) {
+    if (!tj_is_on(tile->shrink)) return tile->block_m;
+    if (is_stepwise(problem, tile)) {
+        const int slice = wgmma_m(problem, tile);
+        return slice * (int)tj_ceil_div(tile->block_m / slice, MOST_HEIGHTS);
+    }
+    if (tile->block_m > 96) return 32;
+    return tile->block_m > 32 ? 16 : 8;
 }
 
 static inline int64_t token_bytes(const tj_problem *problem, const tj_tile *tile) {

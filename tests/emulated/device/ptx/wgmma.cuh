@@ -11,9 +11,12 @@ void wgmma_wait() {
 
 inline u32 wgmma_address(const void *rows) { return __shfl_sync(~0u, shared_address(rows) / 16, 0); }
 
-template <bool ADD>
-void wgmma(float (&sums)[WGMMA_TOKENS / 2], const u32 (&weights)[4], u32 tokens) {
-    emulator::start_wgmma(WGMMA_INSTRUCTION, sums, WGMMA_TOKENS / 2, weights, tokens, ADD);
+template <bool ADD, int COUNT>
+void wgmma(float (&sums)[COUNT], const u32 (&weights)[4], u32 tokens) {
+#define ISSUE(TOKENS, INSTRUCTION, ...)                                                                                \
+    if constexpr (TOKENS == 2 * COUNT) emulator::start_wgmma(INSTRUCTION, sums, COUNT, weights, tokens, ADD);
+    EACH_WGMMA(ISSUE, sums)
+#undef ISSUE
 }
 
 inline void wgmma_eight_e4m3(float (&sums)[4], const u32 (&weights)[4], u32 tokens) {
