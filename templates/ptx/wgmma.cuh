@@ -13,34 +13,35 @@ INLINE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// A place in shared memory for wgmma, in units of 16 bytes. The shuffle lets it live in a uniform register.
-INLINE u32 wgmma_address(const void *rows) { return __shfl_sync(~0u, (shared_address(rows) & 0x3FFFF) / 16, 0); }
+// A place in shared memory for wgmma. Adding 1 moves it on by 16 bytes, and doing so to the whole descriptor takes one
+// instruction where making another takes three.
+using WgmmaAddress = u64;
 
-// The tokens are in rows of 128 bytes, in the 128-byte swizzle, with 1024 bytes between groups of eight.
-INLINE u64 describe_tokens(u32 address) {
+// The tokens are in rows of 128 bytes, in the 128-byte swizzle, with 1024 bytes between groups of eight. The shuffle
+// lets the result live in uniform registers.
+INLINE WgmmaAddress wgmma_address(const void *rows) {
+    const u32 start = __shfl_sync(~0u, (shared_address(rows) & 0x3FFFF) / 16, 0);
     u64 descriptor;
-    asm("mov.b64 %0, {%1, %2};" : "=l"(descriptor) : "r"(address), "n"(1024 / 16 | 1 << 30));
+    asm("mov.b64 %0, {%1, %2};" : "=l"(descriptor) : "r"(start), "n"(1024 / 16 | 1 << 30));
     return descriptor;
 }
 
 // sums = 64 rows of weights, in registers, × 32 bytes of each of 2 · COUNT tokens, + sums if ADD. config.cuh spells the
 // instruction for each number of tokens that the kernel uses.
 template <bool ADD, int COUNT>
-INLINE void wgmma(float (&sums)[COUNT], const u32 (&weights)[4], u32 tokens) {
-    const u64 descriptor = describe_tokens(tokens);
+INLINE void wgmma(float (&sums)[COUNT], const u32 (&weights)[4], WgmmaAddress tokens) {
 #define ISSUE(TOKENS, INSTRUCTION, ...)                                                                                \
     if constexpr (TOKENS == 2 * COUNT)                                                                                 \
         asm volatile(INSTRUCTION:__VA_ARGS__                                                                           \
-                     : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(descriptor),            \
+                     : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(tokens),                \
                        "n"(int(ADD)));
     EACH_WGMMA(ISSUE, sums)
 #undef ISSUE
 }
 
 // The same for eight tokens in E4M3, whatever the tile. It never adds.
-INLINE void wgmma_eight_e4m3(float (&sums)[4], const u32 (&weights)[4], u32 tokens) {
-    const u64 descriptor = describe_tokens(tokens);
+INLINE void wgmma_eight_e4m3(float (&sums)[4], const u32 (&weights)[4], WgmmaAddress tokens) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n8k32.f32.e4m3.e4m3 {%0, %1, %2, %3}, {%4, %5, %6, %7}, %8, 0, 1, 1;"
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                 : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(descriptor));
+                 : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(tokens));
 }

@@ -33,9 +33,9 @@ INLINE int pair_again() {
 // A thread's part of every stage.
 struct Share {
     int pair, first_step;
-    u32 first_tokens; // the wgmma_address of that step in stage 0
+    WgmmaAddress first_tokens; // of that step in stage 0
 
-    INLINE u32 tokens(int stage) const { return first_tokens + stage * u32(sizeof(Pipeline::tokens[0]) / 16); }
+    INLINE WgmmaAddress tokens(int stage) const { return first_tokens + stage * u32(sizeof(Pipeline::tokens[0]) / 16); }
 };
 
 INLINE void release(Pipeline &pipe, int stage) {
@@ -47,11 +47,11 @@ INLINE bool has_wide_scales(const Pipeline &pipe, int stage) {
 }
 
 template <bool ADD, int COUNT>
-INLINE void multiply_quarter(float (&sums)[COUNT], const Quarter &fragments, u32 tokens, int quarter) {
+INLINE void multiply_quarter(float (&sums)[COUNT], const Quarter &fragments, WgmmaAddress tokens, int quarter) {
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; ++i) {
         const int byte = 32 * (quarter * FRAGMENTS + i);
-        const u32 address = tokens + (byte / 128 * BLOCK_M * 128 + byte % 128) / 16;
+        const WgmmaAddress address = tokens + (byte / 128 * BLOCK_M * 128 + byte % 128) / 16;
         if (ADD || i > 0)
             wgmma<true>(sums, fragments[i], address);
         else
@@ -66,7 +66,7 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share s
     constexpr int BATCH = DECODE_K / 32;
     static_assert(STEPWISE || BATCH < 4 * TEAM_STEPS,
                   "a lone batch would decode into registers that wgmma still reads");
-    const u32 tokens = share.tokens(stage);
+    const WgmmaAddress tokens = share.tokens(stage);
     Reader readers[ROW_TILES];
     const auto load = [&](int step) {
 #pragma unroll
@@ -104,7 +104,7 @@ template <class Reader, int COUNT>
 INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &first, float (&sums)[ROW_TILES][COUNT]) {
     constexpr int SLICES = 2 * COUNT / WGMMA_TOKENS, BATCHES = TEAM_STEPS * ROW_TILES * SLICES;
     const int stage = slot.stage;
-    const u32 tokens = share.tokens(stage);
+    const WgmmaAddress tokens = share.tokens(stage);
     Partial partials[2];
 
     // An FP8Reader's registers are the very ones that wgmma reads, so no reader is loaded again before the last wait.
@@ -122,7 +122,7 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
 #pragma unroll
     for (int batch = 0; batch < BATCHES; ++batch) {
         const int slice = batch % SLICES, rows = batch / SLICES, step = rows / ROW_TILES;
-        const u32 address = tokens + step * sizeof pipe.tokens[0][0] / 16 + slice * SLICE_ADDRESS;
+        const WgmmaAddress address = tokens + step * sizeof pipe.tokens[0][0] / 16 + slice * SLICE_ADDRESS;
         Reader &reader = readers[rows];
         if (slice == 0 && batch > 0)
             reader.load({pipe, stage, share.first_step + step, share.pair + 8 * (rows % ROW_TILES)});
@@ -213,8 +213,8 @@ INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int en
 
 enum : int { WIDE_TURNS = REORDER ? 16 : 4 }; // to a step: see ReorderedReader
 
-// The wgmma_address of the tokens in a quarter of a stage.
-INLINE u32 tokens_of_quarter(Pipeline &pipe, int stage, int quarter) {
+// Of a stage.
+INLINE WgmmaAddress tokens_of_quarter(Pipeline &pipe, int stage, int quarter) {
     constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;
     return wgmma_address(pipe.tokens[stage][quarter / 4][quarter % 4 / PER_BOX]) + quarter % PER_BOX * BYTES / 16;
 }
@@ -226,7 +226,7 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int til
 #pragma unroll 1
     for (int turn = WIDE_TURNS * share.first_step; turn < WIDE_TURNS * (share.first_step + TEAM_STEPS); ++turn) {
         const int quarter = turn / WIDE_TURNS * 4 + turn % 4;
-        const u32 tokens = tokens_of_quarter(pipe, stage, quarter);
+        const WgmmaAddress tokens = tokens_of_quarter(pipe, stage, quarter);
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r) {
             Reader reader;
@@ -305,7 +305,7 @@ INLINE void multiply_wide(Pipeline &pipe, int stage, Share share, Sums &sums) {
 #pragma unroll 1
         for (int turn = 0; turn < TURNS * TEAM_STEPS; ++turn) {
             const int step = share.first_step + turn / TURNS;
-            const u32 tokens = wgmma_address(pipe.tokens[stage][step]);
+            const WgmmaAddress tokens = wgmma_address(pipe.tokens[stage][step]);
 #pragma unroll
             for (int r = 0; r < ROW_TILES; ++r) {
                 Reader reader;

@@ -39,7 +39,7 @@ struct WideSums {
 #pragma unroll 1
                 for (u32 left = runs; left; left &= left - 1) {
                     const int run = __ffs(left) - 1;
-                    const u32 tokens = wgmma_address(pipe.tokens[stage][step][0][8 * run]);
+                    const WgmmaAddress tokens = wgmma_address(pipe.tokens[stage][step][0][8 * run]);
 
                     // Lane 4t + q loads the unit of token t in quarter q.
                     const int lane = opaque(lane_index()), block = 4 * (k_block * STEPS + step) + lane % 4;
@@ -69,7 +69,7 @@ struct WideSums {
 
   private:
     static INLINE void add_step(float4 &stored, const Quarter (&fragments)[4], const float (&weight_units)[2],
-                                u32 tokens, float token_unit) {
+                                WgmmaAddress tokens, float token_unit) {
         float4 quad = stored;
         float partials[4][4];
         wgmma_fence();
