@@ -22,6 +22,15 @@ struct Scaled<E2M1, E4M3, 1, 16> : ScaledE2M1<E4M3, 16>, OneRange {
         }
     }
 
+    // Scales that are positive, normal and not NaN need only a new exponent, which takes a third of the instructions.
+    // The first tests four bytes, and leaves a top bit set unless all are such.
+    static INLINE u32 unusual_bits(u32 bytes) { return (bytes + 0x01010101) | (bytes - 0x08080808); }
+
+    static INLINE uint2 usual_bf16_multipliers(u32 bytes) {
+        constexpr u32 EXPONENT = (127 - 7 + 119) * 0x00800080;
+        return {permute(bytes, 0, 0x4140) * 16 + EXPONENT, permute(bytes, 0, 0x4342) * 16 + EXPONENT};
+    }
+
     template <class T, bool WIDE>
     static INLINE u32 scale(u32 pair, u32 multiplier) {
         return T::multiply(pair, multiplier);

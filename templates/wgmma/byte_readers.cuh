@@ -16,14 +16,14 @@ template <class Format, class T = Compute>
 struct NaturalByteReader : RowFactors {
     static_assert(has_elements<Format, E4M3> && Compute::BITS == 16 && (!BYTE_SCALES || Format::BLOCK == 32));
 
-    const u8 *row;
-    u32 swizzle;
+    const u8 *weights;
+    u32 first; // the lane's first pair, in bytes from there. The swizzle makes each next piece one exclusive or away
     FourScales multipliers[2];
 
     INLINE void load(const Rows &rows) {
         RowFactors::load(rows);
-        row = rows.pipe.weights[rows.stage][rows.step][0][rows.pair] + 2 * (lane_index() % 4);
-        swizzle = rows.pair % 8;
+        weights = rows.pipe.weights[0][0][0][0];
+        first = opaque(u32(rows.piece(0, rows.pair, 0) - weights) + 2 * (lane_index() % 4));
 #pragma unroll
         for (int half = 0; BYTE_SCALES && half < 2; ++half) multipliers[half] = rows.scales<FourScales>(half);
     }
@@ -33,7 +33,7 @@ struct NaturalByteReader : RowFactors {
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
             const int half = i % 2, j = i / 2;
-            const u8 *piece = row + half * PAIRS * BOX_BYTES + swizzled<BOX_BYTES>(swizzle, 2 * quarter + j / 2);
+            const u8 *piece = weights + (first ^ 16 * (2 * quarter + j / 2)) + half * PAIRS * BOX_BYTES;
             u32 pair = widen_e4m3(*reinterpret_cast<const u16 *>(piece + j % 2 * 8));
             if constexpr (BYTE_SCALES)
                 pair = T::multiply(pair, half_twice((&multipliers[half].x)[quarter / 2], quarter % 2));

@@ -35,6 +35,23 @@ INLINE FourScales decode_scales(u32 bytes, u32 peak, u32 &wide) {
     }
 }
 
+// The same for several words. The warp calls it together.
+template <class Format, int WORDS>
+INLINE void decode_words(const u32 (&words)[WORDS], u32 peak, u32 &wide, FourScales (&decoded)[WORDS]) {
+    if constexpr (same_type<Format, NVFP4> && same_type<Compute, BF16>) {
+        u32 unusual = 0;
+#pragma unroll
+        for (const u32 word : words) unusual |= Format::unusual_bits(word);
+        if (!__any_sync(~0u, unusual & 0x80808080)) {
+#pragma unroll
+            for (int i = 0; i < WORDS; ++i) decoded[i] = Format::usual_bf16_multipliers(words[i]);
+            return;
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < WORDS; ++i) decoded[i] = decode_scales<Format>(words[i], peak, wide);
+}
+
 // ---- Scales as a checkpoint stores them ----
 
 // An item is four or more scales of a row, read in pieces of WIDTH bytes. Past K the last piece repeats: it meets
@@ -154,10 +171,11 @@ INLINE u32 decode_prepared_scales(int rows, const LanePeaks &peaks, int k_block,
         if (!MAY_BE_WIDE || row % RUN_ROWS < rows) // what an earlier stage left past N must not count as wide
             raw = reinterpret_cast<const Raw *>(slots[0][row])[u32(k_block) % (4 / WORDS)];
         __syncwarp(); // the stores below are of another type, and must stay below
+        FourScales decoded[WORDS];
+        decode_words<Format>(raw.words, peak, wide, decoded);
 #pragma unroll
         for (int i = 0; i < WORDS; i += 2) {
-            const FourScales x = decode_scales<Format>(raw.words[i], peak, wide);
-            const FourScales y = decode_scales<Format>(raw.words[(i + 1) % WORDS], peak, wide);
+            const FourScales x = decoded[i], y = decoded[(i + 1) % WORDS];
             *reinterpret_cast<uint4 *>(slots[i / 2][row]) = {x.x, x.y, y.x, y.y};
         }
     }
