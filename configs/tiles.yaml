@@ -32,6 +32,11 @@ tiles:
   - &medium {<<: *hopper, BLOCK_M: [80, 96], BLOCK_N: 128, BLOCK_K: 256, reorder: false}
   - {<<: *hopper, BLOCK_M: 8, BLOCK_N: 128, BLOCK_K: 256, resident: 2, arrange: false}
 
+  - {<<: *hopper, BLOCK_M: [16, 32, 48, 64, 80, 96], BLOCK_N: 192, BLOCK_K: 256, warps: 12, arrange: false, split: [1, 2, 3]}
+  - {<<: *hopper, BLOCK_M: [8, 16, 32, 48], BLOCK_N: 128, BLOCK_K: 256, warps: 16, arrange: false, decode_k: 64}
+  - {<<: *hopper, BLOCK_M: [40, 56, 112], BLOCK_N: 128, BLOCK_K: 256, arrange: false, reorder: false}
+  - {<<: *hopper, BLOCK_M: [208, 224], BLOCK_N: 128, BLOCK_K: 128, arrange: false, reorder: false, stream_k: [false, true]}
+
   # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
   - &large {<<: *medium, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_K: 128}
   - {<<: *large, BLOCK_M: [128, 160], BLOCK_N: 192, warps: 12}
