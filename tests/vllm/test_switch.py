@@ -21,13 +21,13 @@ print(*sorted(name for name in sys.modules if name.startswith(("tilejit", "torch
 
 
 @pytest.mark.parametrize("switch", [None, "0", "true"])
-def test_off_it_imports_neither_vllm_nor_pytorch(switch):
+def test_off_it_loads_neither_the_library_nor_vllm_nor_pytorch(switch):
     variables = {name: value for name, value in os.environ.items() if name != "TILEJIT_VLLM"}
     variables |= {"TILEJIT_VLLM": switch} if switch else {}
     done = subprocess.run(
         [sys.executable, "-c", LOAD_ENTRY_POINT], env=variables, capture_output=True, text=True, check=True
     )
-    assert done.stdout.split() == ["tilejit", "tilejit._library", "tilejit.vllm"]
+    assert done.stdout.split() == ["tilejit", "tilejit.vllm"]
     assert ("only 1 turns the plugin on" in done.stderr) == (switch == "true")
 
 
