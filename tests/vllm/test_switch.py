@@ -1,6 +1,7 @@
 """Turning the plugin on, and releases of vLLM that it does not know."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -65,6 +66,18 @@ def test_a_hook_that_has_moved_is_named(hook, monkeypatch):
     monkeypatch.delattr("tilejit.vllm._hooks")
     with pytest.raises(tilejit.Error, match=rf"TILEJIT_VLLM: vLLM 0\.35.* lacks .*{hook.rpartition('.')[2]}.* unset"):
         register()
+
+
+def test_without_vllm_the_error_says_to_install_it():
+    """`-S` hides every installed package."""
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", "import tilejit.vllm; tilejit.vllm.register()"],
+        env=os.environ | {"PYTHONPATH": str(ROOT / "python")},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert re.search(r"Error: TILEJIT_VLLM: vLLM cannot be imported .* Install vLLM", done.stderr.splitlines()[-1])
 
 
 def test_the_key_of_the_compile_cache_has_the_version():

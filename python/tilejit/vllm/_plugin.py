@@ -13,7 +13,7 @@ def install() -> None:
     try:
         from . import _hooks
     except (ImportError, AttributeError) as cause:
-        raise Error(_release.moved_hook(cause)) from cause
+        raise Error(_release.import_failure(cause)) from cause
     from . import _configs, _startup
 
     if warning := _release.warning():

@@ -16,5 +16,9 @@ def warning() -> str | None:
     return f"tilejit is tested with vLLM {TESTED}, and this is {installed()}. Check the model's output."
 
 
-def moved_hook(cause: Exception) -> str:
-    return f"TILEJIT_VLLM: vLLM {installed()} lacks something that tilejit's plugin needs ({cause}). {_ADVICE}"
+def import_failure(cause: Exception) -> str:
+    try:
+        fault = f"vLLM {installed()} lacks something that tilejit's plugin needs"
+    except (ImportError, AttributeError):  # the second from a folder that is merely named vllm
+        fault = "vLLM cannot be imported"
+    return f"TILEJIT_VLLM: {fault} ({cause}). {_ADVICE}"
