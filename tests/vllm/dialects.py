@@ -178,6 +178,7 @@ DIALECTS = {
     "fp8-block": plain_fp8(
         "fp8-block", functools.partial(fp8_block, name="weight_scale_inv"), weight_block_size=[128, 128]
     ),
+    "mxfp8": Dialect("mxfp8", mxfp8, {"quant_method": "mxfp8", "ignored_layers": ["lm_head", "*.gate"]}),
     "gptq": gptq_dialect(64, symmetric=True),
     "gptq-row": gptq_dialect(-1, symmetric=True),
     "gptq-zeros": gptq_dialect(32, symmetric=False),
