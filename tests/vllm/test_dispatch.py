@@ -1,6 +1,7 @@
 """Experts behind the kinds of dispatch that otherwise need several GPUs."""
 
 import pytest
+import torch
 from checkpoints import EXPERTS, stored, written
 from engines import assert_gives_its_logits, engine, model_of
 from tilejit.vllm import _hooks
@@ -36,3 +37,27 @@ def test_a_hidden_size_that_the_dispatch_pads(name, tmp_path, monkeypatch):
         assert experts_of(llm).hidden_size == 256
         assert len(llm.log) == 1
         assert_gives_its_logits(llm, checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("expert_map", "operators"),
+    [([0, 1, 2, 3, -1, -1, -1, -1], 0), ([-1, -1, -1, 0, 1, 2, 3, -1], 1), ([-1, 0, -1, 1, -1, 2, -1, 3], None)],
+)
+def test_a_rank_skips_padding_and_the_experts_of_others(expert_map, operators, tmp_path):
+    """`operators` is how many may run on the ids. On a GPU, each is a launch in every layer."""
+    with engine(written(tmp_path, "modelopt-nvfp4", **EXPERTS)) as llm:
+        layer = experts_of(llm)
+        ids = [[-1, -1], [0, 7], [3, 4], [6, 2], [5, -1], [1, 3]]
+        local = torch.tensor([[-1 if each < 0 else expert_map[each] for each in row] for row in ids])
+        device = layer.w2_weight.device
+        x, routing = torch.randn(6, 128, device=device).bfloat16(), torch.rand(6, 2, device=device)
+        expected = layer.forward_modular(x, routing, local.to(device))
+
+        layer._expert_map = torch.tensor(expert_map, dtype=torch.int32, device=device)
+        layer.quant_method.moe_kernel = layer.quant_method._make_kernel(layer)
+        ids = torch.tensor(ids, dtype=torch.int32, device=device)
+        assert torch.equal(layer.forward_modular(x, routing, ids), expected)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            layer.quant_method.moe_kernel.fused_experts.local_ids(ids, layer.expert_map)
+    if operators is not None:
+        assert sum(event.name.startswith("aten::") and not event.cpu_parent for event in profile.events()) == operators

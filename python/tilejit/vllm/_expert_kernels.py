@@ -12,6 +12,15 @@ from ._activations import Activation
 from ._weights import HeldWeights, product_options
 
 
+def _first_of_consecutive(expert_map: Tensor | None) -> int | None:
+    """The global id of this rank's first expert, if the others follow it in order. That is vLLM's default placement."""
+    if expert_map is None:
+        return None
+    local_ids = expert_map.tolist()
+    first, count = local_ids.index(0), sum(each >= 0 for each in local_ids)
+    return first if local_ids[first : first + count] == list(range(count)) else None
+
+
 class _Experts(_hooks.FusedMoEExpertsModular):
     def __init__(
         self, layer: Any, gate_up: HeldWeights, down: HeldWeights, activation: Activation, **batching: int
@@ -45,6 +54,10 @@ class TilejitExperts(_Experts):
 
     expects_unquantized_inputs = True
 
+    def __init__(self, layer: Any, gate_up: HeldWeights, down: HeldWeights, activation: Activation) -> None:
+        super().__init__(layer, gate_up, down, activation)
+        self.first_expert = _first_of_consecutive(layer.expert_map)  # only load balancing changes the map
+
     @staticmethod
     def activation_format() -> Any:
         return _hooks.FusedMoEActivationFormat.Standard
@@ -67,11 +80,17 @@ class TilejitExperts(_Experts):
         apply_router_weight_on_input: bool,
         **_: object,
     ) -> None:
-        if expert_map is not None:  # it gives -1 for another rank's expert, and padding has -1 already
-            topk_ids = torch.where(topk_ids < 0, -1, expert_map[topk_ids])
+        if expert_map is not None:
+            topk_ids = self.local_ids(topk_ids, expert_map)
         if apply_router_weight_on_input:  # the dispatch has multiplied by them
             topk_weights = torch.ones_like(topk_weights)
         self.run(output, hidden_states, topk_ids, topk_weights)
+
+    def local_ids(self, ids: Tensor, expert_map: Tensor) -> Tensor:
+        """Padding, which is -1, and other ranks' experts get ids outside this rank's range, which `moe` skips."""
+        if self.first_expert is None:
+            return torch.where(ids < 0, -1, expert_map[ids])
+        return ids - self.first_expert if self.first_expert else ids  # the look-up takes three launches or more
 
     def run(self, output: Tensor, x: Tensor, ids: Tensor, routing: Tensor) -> None:
         layer, (gate_up_bias, down_bias) = self.layer, self.biases()
