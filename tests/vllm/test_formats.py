@@ -1,11 +1,13 @@
 """Every format and dialect gives its logits in a real engine, and runs on tilejit."""
 
 import contextlib
+import json
 
 import pytest
 from checkpoints import EXPERTS, PROJECTIONS, STORED, stored, written
 from dialects import DIALECTS
 from engines import assert_gives_its_logits, engine, summary
+from tilejit import _calls, _library
 from vllm.model_executor.layers.fused_moe.config import FusedMoEConfig
 
 # vLLM's Llama 4 reads neither that checkpoint's names for stacked experts nor its two experts to a token.
@@ -63,6 +65,33 @@ def test_fused_parts_that_cut_a_block_keep_their_scales(name, tmp_path):
     with engine(checkpoint) as llm:
         assert "2 fp8-group linear layers" in summary(llm)
         assert_gives_its_logits(llm, checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("name", "scale_fmt", "rule"),
+    [
+        ("fp8-block", "ue8m0", "rceil"),
+        ("compressed-fp8-block", "ue8m0", "rceil"),
+        ("fp8-block", "float", None),
+        ("fp8-dynamic", "ue8m0", None),
+    ],
+)
+def test_ue8m0_gives_its_rule_to_inputs_in_groups(name, scale_fmt, rule, tmp_path, monkeypatch):
+    checkpoint, rules, run = written(tmp_path, name, **EXPERTS), set(), _calls._Call.__call__
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["quantization_config"]["scale_fmt"] = scale_fmt
+    (tmp_path / "config.json").write_text(json.dumps(config))
+
+    def note_rule(call, tensors):
+        kind = _library.Moe if call.operation is _library.OPERATIONS["moe"] else _library.Gemm
+        rules.add((kind, kind.from_buffer_copy(call.problem).scale_rule))
+        return run(call, tensors)
+
+    with engine(checkpoint) as llm:
+        monkeypatch.setattr(_calls._Call, "__call__", note_rule)
+        assert_gives_its_logits(llm, checkpoint)
+    expected = _library.SCALE_RULES[rule] if rule else 0
+    assert rules == {(_library.Gemm, expected), (_library.Moe, expected)}
 
 
 @pytest.mark.parametrize("name", ["compressed-nvfp4", "modelopt-fp8", "gptq-zeros"])

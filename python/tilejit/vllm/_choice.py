@@ -121,7 +121,8 @@ def choose_method(quant_config: Any, layer: Any, name: str, vllms_method: Callab
         source = _method_without_kernels(vllms_method)
         if is_quantized(layer, source):
             make = _experts_method if isinstance(layer, _hooks.RoutedExperts) else _linear_method
-            return make(source, scheme_of(source, layer), layer, name)
+            scheme = scheme_of(source, layer, getattr(quant_config, "tilejit_scale_format", {}))
+            return make(source, scheme, layer, name)
     except Unsupported as reason:
         layer.tilejit_left_because = str(reason)
     return vllms_method()

@@ -8,12 +8,23 @@ from typing import Any, ClassVar
 
 from . import _hooks
 from ._choice import choose_method, is_quantized
+from ._schemes import scale_format_of
 
 
 class _Offering:
     def get_quant_method(self, layer: Any, prefix: str) -> Any:
         vllms_method = functools.partial(super().get_quant_method, layer, prefix)  # type: ignore[misc]
         return choose_method(self, layer, prefix, vllms_method)
+
+
+class _KeepingScaleFormat(_Offering):
+    """vLLM's configs drop `scale_fmt`, and a draft model's may differ from that of the model that it drafts for."""
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        made = super().from_config(config)  # type: ignore[misc]
+        made.tilejit_scale_format = scale_format_of(config, made.get_name())
+        return made
 
 
 class TilejitModelOptFp8Config(_Offering, _hooks.ModelOptFp8Config): ...
@@ -28,10 +39,10 @@ class TilejitModelOptMxFp8Config(_Offering, _hooks.ModelOptMxFp8Config): ...
 class TilejitModelOptMixedConfig(_Offering, _hooks.ModelOptMixedPrecisionConfig): ...
 
 
-class TilejitCompressedTensorsConfig(_Offering, _hooks.CompressedTensorsConfig): ...
+class TilejitCompressedTensorsConfig(_KeepingScaleFormat, _hooks.CompressedTensorsConfig): ...
 
 
-class TilejitFp8Config(_Offering, _hooks.Fp8Config): ...
+class TilejitFp8Config(_KeepingScaleFormat, _hooks.Fp8Config): ...
 
 
 class TilejitMxfp4Config(_Offering, _hooks.Mxfp4Config): ...

@@ -27,7 +27,7 @@ class _Experts(_hooks.FusedMoEExpertsModular):
     ) -> None:
         super().__init__(layer.moe_config, _hooks.FUSED_MOE_UNQUANTIZED_CONFIG, **batching)
         self.layer, self.gate_up, self.down = layer, gate_up, down
-        self.epilogue, self.options = activation._asdict(), product_options()
+        self.epilogue, self.options = activation._asdict(), product_options(gate_up.scheme)
 
     def moe_problem_size(self, a1: Tensor, w1: Tensor, w2: Tensor, topk_ids: Tensor) -> tuple[int, ...]:
         """`w1` is the outline of gate_up, which begins with its shape."""

@@ -40,7 +40,7 @@ class TilejitLinearMethod(_hooks.LinearMethodBase):
     def __init__(self, source: Any, scheme: Scheme, layer_name: str) -> None:
         self.source = source
         self.held = HeldWeights(scheme, layer_name)
-        self.options = product_options()
+        self.options = product_options(scheme)
 
     def create_weights(
         self,

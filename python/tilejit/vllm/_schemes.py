@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._dialects import DIALECTS, Dialect
-from .._tables import CHOSEN_BY, INPUTS
+from .._tables import CHOSEN_BY, INPUTS, SCHEMES
 from . import _hooks
 
 FP8_BLOCK = 128  # the rows and the columns to a scale
@@ -22,6 +22,7 @@ class Scheme(NamedTuple):
     activations: str = ""  # the format in which the checkpoint wants the layer's input, if that is FP8
     group_size: int = 0  # of int4 weights, where -1 is the whole row
     has_zeros: bool = False
+    scale_rule: str | None = None  # of the quantizer of the layer's input
 
     @property
     def quantize_a(self) -> str | None:
@@ -150,9 +151,17 @@ def unknown(method: object) -> str:
     return f"tilejit does not read the weights of {type(method).__name__}"
 
 
-def scheme_of(method: Any, layer: Any) -> Scheme:
+def scale_format_of(config: dict[str, Any], quant_method: str) -> dict[str, str]:
+    """The `rule` that a config's `scale_fmt` gives to one format of `inputs`. Like vLLM, this ignores other words."""
+    return dict(SCHEMES[quant_method]["scale_formats"].get(str(config.get("scale_fmt")).lower(), {}))
+
+
+def scheme_of(method: Any, layer: Any, scale_format: dict[str, str]) -> Scheme:
     if type(method).__name__ == "CompressedTensorsLinearMethod":
         method = layer.scheme
     if type(method).__name__ not in _READERS:
         raise Unsupported(unknown(method))
-    return _READERS[type(method).__name__](method)
+    scheme = _READERS[type(method).__name__](method)
+    if scale_format and scheme.quantize_a == scale_format["inputs"]:
+        return scheme._replace(scale_rule=scale_format["rule"])
+    return scheme

@@ -20,9 +20,10 @@ _NEVER_LOADED = torch.finfo(torch.float32).min  # vLLM fills the scales of FP8 w
 _DUMMY_SCALE, _DUMMY_POWER, _POWER_NAN = 2.0**-9, 118, 255  # the second is the first in E8M0
 
 
-def product_options() -> dict[str, Any]:
-    """Keywords for every call of `gemm` and `moe`."""
-    return {"precision": _settings.precision(), "batch_invariant": bool(_hooks.envs.VLLM_BATCH_INVARIANT)}
+def product_options(scheme: Scheme) -> dict[str, Any]:
+    """Keywords for each of a layer's calls of `gemm` or `moe`."""
+    modes = {"precision": _settings.precision(), "batch_invariant": bool(_hooks.envs.VLLM_BATCH_INVARIANT)}
+    return modes | {"scale_rule": scheme.scale_rule}
 
 
 def _usable_dummy(scale: Tensor) -> Tensor:
