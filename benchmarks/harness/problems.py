@@ -25,9 +25,11 @@ class Problem(NamedTuple):
     group_size: int = 0
     zeros: bool = False
     b_scale_type: str = "bf16"
+    precision: str = "full"
 
 
 _LAYER_KEYS = {"groups", "top_k", "epilogue"}
+_LAYER_EPILOGUES = ("swiglu", "swiglu-oss")
 
 
 def read_workload(work: Sequence[str]) -> list[dict[str, Any]]:
@@ -53,6 +55,8 @@ def problem_of(mapping: dict[str, Any]) -> Problem:
         raise Unsupported("a range or a size of 0 has no time; list the sizes, as in m=1,16,256")
     if mapping.get("group_size", 0) < 0:
         raise Unsupported("an expert layer with one scale to a row is not compared; use tilejit bench")
+    if mapping["op"] == "moe" and mapping["epilogue"] not in _LAYER_EPILOGUES:
+        raise Unsupported(f"expert layers are compared with {' and '.join(_LAYER_EPILOGUES)} alone; use tilejit bench")
     return Problem(**mapping)
 
 

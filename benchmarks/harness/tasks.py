@@ -20,6 +20,7 @@ FEWEST_CALLS = 20
 REPLAYS = 7
 # Tells a wrong result from a right one. Peers round more often than tilejit may, so this is looser than its own bound.
 MOST_ERROR = 2**-6
+MOST_FAST_ERROR = 0.045  # of one product with precision=fast, as docs/formats.md gives it
 
 
 class WrongResult(Exception):
@@ -44,11 +45,19 @@ def _reference(problem: Problem) -> Tensor:
     return _case(problem).reference()
 
 
-def _check(out: Tensor, reference: Tensor) -> float:
+def most_error(problem: Problem) -> float:
+    if problem.precision == "full":
+        return MOST_ERROR
+    products = 2 if problem.op == "moe" else 1
+    return products * MOST_FAST_ERROR
+
+
+def _check(out: Tensor, problem: Problem) -> float:
+    reference = _reference(problem)
     if out.shape != reference.shape:
         raise WrongResult(f"its shape is {list(out.shape)}, not {list(reference.shape)}")
     error = float((out.double() - reference).norm() / reference.norm())
-    if not error <= MOST_ERROR:
+    if not error <= most_error(problem):
         raise WrongResult(f"‖out − ref‖ / ‖ref‖ is {error:.2g}")
     return error
 
@@ -90,14 +99,14 @@ def compile_ahead(name: str, problem: Problem, setting: Setting) -> None:
 
 
 def measure(name: str, problem: Problem, setting: Setting) -> dict[str, float]:
-    contender, case, reference = _contender(name), _case(problem), _reference(problem)
+    contender, case = _contender(name), _case(problem)
     calls = [contender.load(case, setting)]
-    error = _check(calls[0](), reference)
+    error = _check(calls[0](), problem)
     copies = min(max(2, math.ceil(COLD_BYTES / case.cold_bytes)), MOST_COPIES)
     calls += [contender.load(case.copy(), setting) for _ in range(copies - 1)]
     us, out = time_in_graph(calls * math.ceil(FEWEST_CALLS / copies))
     # Calls that overlap in a graph, or share counters, can go wrong where a lone one does not.
-    return {"us": us, "error": max(error, _check(out, reference))}
+    return {"us": us, "error": max(error, _check(out, problem))}
 
 
 def can_go_on(error: Exception) -> bool:

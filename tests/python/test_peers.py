@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import torch
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 LAYER = ("moe", "bf16", "mxfp4", "bf16", 5, 128, 96, 4, 2)
@@ -52,6 +53,28 @@ def test_a_workload_keeps_its_group_size_and_zero_points(harness):
     assert b.scale.shape == b.zero.shape == (64, 8)
 
 
+@pytest.mark.parametrize("words", ["b=nvfp4", "b=int4", "b=mxfp4 op=moe groups=4 top_k=2"])
+def test_a_fast_problem_is_rounded_and_held_to_the_bound_of_fast_ones(harness, words):
+    problems, tasks = harness("problems"), harness("tasks")
+    [mapping] = problems.read_workload(["a=bf16", "precision=fast", "m=32", "n=256", "k=256", *words.split()])
+    case = harness("cases").random_case(problems.problem_of(mapping), "cpu")
+    out, reference = harness("contenders.tilejit").load(case, {})(), case.reference()
+    assert tasks.MOST_ERROR < (out.double() - reference).norm() / reference.norm() < tasks.most_error(case.problem)
+    assert tasks.most_error(case.problem._replace(precision="full")) == tasks.MOST_ERROR
+
+
+@pytest.mark.parametrize(
+    "pair", ["fp8-tensor fp8-tensor", "fp8-tensor fp8-row", "fp8-group fp8-group", "fp8-group fp8-block"]
+)
+def test_scaled_mm_gets_each_kind_of_scales_in_its_own_layout(harness, cuda, pair):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("it has block scales only on Hopper")
+    problem = harness("problems").Problem("gemm", *pair.split(), "bf16", 3, 256, 640)
+    case, scaled_mm = harness("cases").random_case(problem), harness("contenders.scaled_mm")
+    out, reference = scaled_mm.load(case, scaled_mm.settings(problem)[0])(), case.reference()
+    assert (out.double() - reference).norm() < 2**-7 * reference.norm()
+
+
 def test_a_worker_reports_each_failure_and_goes_on(harness):
     module, layer = harness("worker"), harness("problems").Problem(*LAYER, "swiglu")
 
@@ -74,7 +97,14 @@ def peers(*words):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize(("words", "cause"), [("m=1..4", "list the sizes"), ("m=1 batch=2", "with batch")])
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("m=1..4", "list the sizes"),
+        ("m=1 batch=2", "with batch"),
+        ("m=1 op=moe groups=4 top_k=2 epilogue=geglu", "swiglu and swiglu-oss alone"),
+    ],
+)
 def test_a_problem_that_peers_do_not_share_is_named(words, cause):
     result = peers("a=bf16", "b=nvfp4", "n=256", "k=256", *words.split())
     assert (result.returncode, result.stdout) == (2, "")

@@ -25,9 +25,11 @@ def _weights(matrix: Matrix) -> tilejit.QTensor:
 
 
 def load(case: Case, setting: Setting) -> Call:
+    precision = case.problem.precision
     if isinstance(case, Product):
         x = case.a.data if case.a.format in FLOATS else _wrap(case.a)
-        return functools.partial(tilejit.gemm, x, _weights(case.b), out_dtype=FLOATS[case.problem.out])
+        out_dtype = FLOATS[case.problem.out]
+        return functools.partial(tilejit.gemm, x, _weights(case.b), out_dtype=out_dtype, precision=precision)
     return functools.partial(
         tilejit.moe,
         case.x,
@@ -38,4 +40,5 @@ def load(case: Case, setting: Setting) -> Call:
         epilogue=case.problem.epilogue,
         gate_up_bias=case.gate_up_bias,
         down_bias=case.down_bias,
+        precision=precision,
     )
