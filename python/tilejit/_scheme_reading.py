@@ -73,10 +73,13 @@ def _algorithm(method: Section, config: Section) -> Targets:
 
 
 def _groups(method: Section, config: Section) -> Targets:
+    """Of two patterns that match a layer, compressed-tensors takes the one that sorts first."""
+    forms: dict[str, Form] = {}
     for name in (groups := _section(config, "config_groups")):
         group = _section(groups, name)
         form, targets = _operands(method, group, "weights", "input_activations"), group.get("targets") or "Linear"
-        yield from ((target, form) for target in ([targets] if isinstance(targets, str) else targets))
+        forms |= dict.fromkeys([targets] if isinstance(targets, str) else targets, form)
+    yield from sorted(forms.items())
 
 
 def _overrides(method: Section, config: Section) -> Targets:

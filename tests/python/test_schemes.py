@@ -70,6 +70,17 @@ def test_each_layer_takes_the_inputs_of_its_own_group(tmp_path):
     assert found == ["", "", "fp8-row"]
 
 
+def test_of_two_patterns_that_match_a_layer_the_first_in_sorted_order_gives_its_inputs(tmp_path):
+    name = "compressed-tensors-fp8-gemma"
+    [group] = scheme_of(name)["config_groups"].values()
+    weight_only = group | {"input_activations": None, "targets": ["re:.*down_proj"]}
+    groups = {"all": group | {"targets": ["re:.*proj"]}, "down": weight_only}
+    folder = edit_config(edited(name, tmp_path), quantization_config=scheme_of(name) | {"config_groups": groups})
+    down = load(folder).get_submodule(DOWN)
+    assert down.quantize_a == ""
+    assert (down.out_features, down.in_features) in {(p["n"], p["k"]) for p in listed(folder) if "quantize_a" not in p}
+
+
 def test_an_input_scale_serves_only_the_format_that_it_was_calibrated_for(device):
     model, x = load(CHECKPOINTS / "modelopt-fp8-mixed", device), torch.randn(3, 128).to(device, torch.bfloat16)
     layer = model.get_submodule(f"{ATTENTION}.o_proj")
