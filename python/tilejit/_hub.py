@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ._checkpoint import INDEX, SINGLE, listed_shards
-from ._schemes import MODELOPT_FILE
+from ._schemes import SCHEME_FILES
 
 # from_pretrained's options that are huggingface_hub's.
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
@@ -50,7 +50,7 @@ def download(name: str, subfolder: str, with_code: bool, options: Mapping[str, A
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import RepositoryNotFoundError
 
-    settings = ("config.json", "generation_config.json", MODELOPT_FILE, INDEX)
+    settings = ("config.json", "generation_config.json", *SCHEME_FILES, INDEX)
     patterns = [glob.escape(str(PurePosixPath(subfolder, file))) for file in settings] + ["*.py"] * with_code
     try:
         snapshot = Path(snapshot_download(name, allow_patterns=patterns, **options))

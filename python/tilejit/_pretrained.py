@@ -23,7 +23,8 @@ from ._library import QUANTIZERS, enum
 from ._origin import quantized_modules, settings_of
 from ._save_hook import extend_save_pretrained
 from ._scheme_reading import Scheme
-from ._schemes import MODELOPT_FILE, quantization_config
+from ._schemes import GPTQ_FILE, MODELOPT_FILE, SCHEME_FILES, quantization_config
+from ._tables import CHOSEN_BY
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -80,6 +81,12 @@ def _read_scheme(config: Any, folder: Path) -> Scheme:
     if "quant_method" not in scheme and "quant_algo" not in scheme and (folder / MODELOPT_FILE).is_file():
         older = json.loads(_plain_json(folder / MODELOPT_FILE))
         scheme = scheme | (older["quantization"] if isinstance(older.get("quantization"), dict) else older)
+    # Only a config tells GPTQ's two kinds of zero points apart, and config.json need not repeat what this one says.
+    if (folder / GPTQ_FILE).is_file():
+        own = json.loads(_plain_json(folder / GPTQ_FILE))
+        scheme = scheme | {
+            key: word for keys in CHOSEN_BY.values() for key, word in keys.items() if own.get(key) == word
+        }
     # compressed-tensors can rotate a layer's weights and leave its inputs to be rotated as it runs.
     groups = (scheme.get("transform_config") or {}).get("config_groups") or {}
     places = (use.get("location", "") for group in groups.values() for use in group.get("apply", ()))
@@ -270,8 +277,7 @@ def from_pretrained(
         model.name_or_path = model.config.name_or_path = str(folder)
 
     origin.files["config.json"] = _plain_json(path / "config.json")
-    if (path / MODELOPT_FILE).is_file():
-        origin.files[MODELOPT_FILE] = (path / MODELOPT_FILE).read_bytes()
+    origin.files |= {name: (path / name).read_bytes() for name in SCHEME_FILES if (path / name).is_file()}
     if dtype in (None, usual_dtype):
         origin.dtype = model.dtype
     else:

@@ -29,6 +29,7 @@ from ._reload import possible_keys
 from ._schemes import (
     COMPRESSED_TENSORS,
     MODELOPT_FILE,
+    SCHEME_FILES,
     Contents,
     Quantized,
     describe,
@@ -299,7 +300,7 @@ def _move_in(staging: Path, folder: Path, variant: str | None) -> None:
     """Also removes what an earlier save left in the folder, which readers might prefer to what this one wrote."""
     tag = f".{variant}" if variant else ""
     patterns = f"model{tag}.safetensors", f"model{tag}-*-of-*.safetensors", f"model.safetensors.index{tag}.json"
-    earlier = {path.name for pattern in (*patterns, MODELOPT_FILE) for path in folder.glob(pattern)}
+    earlier = {path.name for pattern in (*patterns, *SCHEME_FILES) for path in folder.glob(pattern)}
     for path in list(staging.iterdir()):
         path.replace(folder / path.name)
         earlier.discard(path.name)

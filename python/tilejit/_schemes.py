@@ -9,7 +9,8 @@ from ._dialects import DEFAULT_DIALECTS, DIALECTS, Dialect
 from ._formats import QUANTIZED
 from ._tables import SCHEMES
 
-MODELOPT_FILE = "hf_quant_config.json"
+MODELOPT_FILE, GPTQ_FILE = "hf_quant_config.json", "quantize_config.json"
+SCHEME_FILES = MODELOPT_FILE, GPTQ_FILE  # in which producers describe a scheme beside config.json
 
 # compressed-tensors can describe any mix of formats. It spells some as other producers do.
 COMPRESSED_TENSORS = {

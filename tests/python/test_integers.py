@@ -1,5 +1,7 @@
 """INT4 checkpoints in from_pretrained: zero points, overrides, scale types and reloading."""
 
+import json
+
 import pytest
 import tilejit
 import torch
@@ -33,18 +35,25 @@ def words(values):
     return (values.unflatten(-1, (-1, 8)) << 4 * torch.arange(8)).sum(-1).int()
 
 
-def test_gptq_v2_stores_zero_points_as_they_are(tmp_path):
+@pytest.mark.parametrize("file", ["config.json", "quantize_config.json"])
+def test_gptq_v2_stores_zero_points_as_they_are(file, tmp_path):
     def add_one(tensors):
         for key in [key for key in tensors if key.endswith("qzeros")]:
             tensors[key] = words((nibbles(tensors[key]).flatten(-2) + 1) & 15)
 
-    edit_config(edited("gptq", tmp_path, add_one), quantization_config=scheme_of("gptq") | {"format": "gptq_v2"})
+    folder, scheme = edited("gptq", tmp_path, add_one), scheme_of("gptq") | {"format": "gptq_v2"}
+    if file == "config.json":
+        edit_config(folder, quantization_config=scheme)
+    else:
+        (folder / file).write_text(json.dumps(scheme))
     model, expected = load(tmp_path), logits(load(CHECKPOINTS / "gptq"), "gptq")
     model.load_state_dict(model.state_dict())
     assert torch.equal(logits(model, "gptq"), expected)
     for original_format in (True, False):
         model.save_pretrained(tmp_path / "saved", save_original_format=original_format)
         assert torch.equal(logits(load(tmp_path / "saved"), "gptq"), expected)
+    load(CHECKPOINTS / "gptq").save_pretrained(folder)  # no file may be left to call these zero points the second kind
+    assert torch.equal(logits(load(folder), "gptq"), expected)
 
 
 def test_symmetric_gptq_needs_no_zero_points_and_is_saved_with_them(tmp_path):
