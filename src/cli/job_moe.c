@@ -109,10 +109,6 @@ static tilejit_status bind_moe(tj_job *job) {
     TJ_TRY(tj_job_settle(job, TJ_PROBLEM_GROUPS, &layer->groups, gate_up, tj_size_from_end(gate_up->shape, 3)));
     TJ_TRY(tj_job_settle(job, TJ_PROBLEM_N, &layer->n, gate_up,
                          tj_size_from_end(gate_up->shape, layer->b_layout == TILEJIT_WEIGHTS_KN ? 1 : 2)));
-    /* The default would silently pair the wrong columns of gpt-oss. */
-    if (job->weights && !layer->epilogue)
-        return TJ_INVALID(
-            "epilogue: a checkpoint does not say how gate and up lie. Give one: gpt-oss's is swiglu-oss.");
     TJ_TRY(settle_group_keys(job, &in[TJ_GATE_UP].b, &in[TJ_DOWN].b));
     TJ_TRY(tj_problem_normalize(layer));
     for (tj_projection projection = 0; projection < TJ_PROJECTION_COUNT; projection++)

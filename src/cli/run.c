@@ -1,6 +1,7 @@
 /* `tilejit run`: one operation on safetensors files, on a GPU or by the CPU reference. */
 #include "cli/commands.h"
 #include "cli/job.h"
+#include "model/experts.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -56,7 +57,10 @@ static char *split_weight(char *text) {
 static tilejit_status read_layers(state *run, const char *layer) {
     _Static_assert(TJ_GATE_UP == 0 && TJ_DOWN == 1, "the order in which tj_experts_read gives them");
     if (run->job.problem.op != TJ_OP_MOE) return tj_layer_read(&run->checkpoint, layer, run->weights);
-    return tj_experts_read(&run->checkpoint, layer, tj_is_gated(run->job.problem.epilogue), run->weights);
+    tj_tensor tokens;
+    TJ_TRY(tj_safetensors_find(&run->input, "a", &tokens));
+    const int64_t hidden = tokens.present ? tj_size_from_end(tokens.shape, 1) : 0;
+    return tj_experts_read(&run->checkpoint, layer, run->job.problem.epilogue, hidden, run->weights);
 }
 
 static tilejit_status read_weights(const char *option, state *run) {

@@ -11,7 +11,7 @@ typedef struct tj_shard {
 
 typedef struct tj_made_tensor {
     struct tj_made_tensor *next;
-    uint8_t bytes[];
+    uint8_t bytes[]; /* aligned as the pointer before them is */
 } tj_made_tensor;
 
 /* Starts as {0}, and may be closed after any failure. */

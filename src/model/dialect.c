@@ -86,16 +86,16 @@ static tilejit_status widen_powers_of_two(tj_checkpoint *checkpoint, tj_tensor *
     return TILEJIT_OK;
 }
 
-/* Gives each of a matrix's `n` rows its own copy of the one-byte scales that `shared` rows have in common. */
-static tilejit_status repeat_rows(tj_checkpoint *checkpoint, int64_t n, int64_t shared, tj_tensor *scales) {
+tilejit_status tj_repeat_scale_rows(tj_checkpoint *checkpoint, int64_t n, int64_t shared, tj_tensor *scales) {
     const tj_tensor stored = *scales;
     const int64_t columns = tj_size_from_end(stored.shape, 1), stored_rows = tj_size_from_end(stored.shape, 2);
+    const int64_t row_bytes = columns * tj_dtypes[stored.dtype].bytes;
     const tj_shape shape = tj_shape_append(tj_shape_append(tj_shape_drop(stored.shape, 2), n), columns);
     uint8_t *bytes = NULL;
     TJ_TRY(tj_checkpoint_remake(checkpoint, scales, stored.dtype, shape, &bytes));
-    for (int64_t row = 0; row * columns < scales->bytes; row++) {
+    for (int64_t row = 0; row * row_bytes < scales->bytes; row++) {
         const int64_t stored_row = row / n * stored_rows + row % n / shared;
-        memcpy(bytes + row * columns, (const uint8_t *)stored.data + stored_row * columns, (size_t)columns);
+        memcpy(bytes + row * row_bytes, (const uint8_t *)stored.data + stored_row * row_bytes, (size_t)row_bytes);
     }
     return TILEJIT_OK;
 }
@@ -110,5 +110,5 @@ tilejit_status tj_dialect_read(tj_checkpoint *checkpoint, const json_t *dialect,
         if (scales->dtype == TJ_DTYPE_F8_E8M0) return widen_powers_of_two(checkpoint, scales);
     }
     const int64_t shared = tj_row_number(dialect, "scale_rows");
-    return shared ? repeat_rows(checkpoint, tj_size_from_end(elements->shape, 2), shared, scales) : TILEJIT_OK;
+    return shared ? tj_repeat_scale_rows(checkpoint, tj_size_from_end(elements->shape, 2), shared, scales) : TILEJIT_OK;
 }

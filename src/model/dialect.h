@@ -14,3 +14,6 @@ void tj_dialect_expect(const json_t *dialect, const tj_tensor *elements, tj_buff
 
 /* Gives elements and scales that fit, and are not packed integers, the types and shapes that products take. */
 tilejit_status tj_dialect_read(tj_checkpoint *checkpoint, const json_t *dialect, tj_operand_tensors *weights);
+
+/* Gives each of a matrix's `n` rows its own copy of the scales that `shared` rows have in common. */
+tilejit_status tj_repeat_scale_rows(tj_checkpoint *checkpoint, int64_t n, int64_t shared, tj_tensor *scales);

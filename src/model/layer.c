@@ -6,7 +6,6 @@
 #include "model/stack.h"
 #include "model/table.h"
 #include "support/names.h"
-#include "support/numbers.h"
 
 #include <string.h>
 
@@ -210,8 +209,9 @@ static tilejit_status read_layer(reader *from, tj_operand_tensors *weights) {
     return dialect ? read_rest(from, dialect, weights) : refuse(from, weights);
 }
 
-tilejit_status tj_layer_read(tj_checkpoint *checkpoint, const char *layer, tj_operand_tensors *weights) {
-    reader from = {.checkpoint = checkpoint, .layer = layer};
+tilejit_status tj_layer_read_of_experts(tj_checkpoint *checkpoint, const char *layer, int64_t hidden,
+                                        tj_operand_tensors *weights) {
+    reader from = {.checkpoint = checkpoint, .layer = layer, .stack.hidden = hidden};
     *weights = (tj_operand_tensors){0};
     TJ_TRY(tj_table_read("configs/dialects.json", &from.table));
     from.dialects = json_object_get(from.table, "dialects");
@@ -222,47 +222,6 @@ tilejit_status tj_layer_read(tj_checkpoint *checkpoint, const char *layer, tj_op
     return status;
 }
 
-/* ---- Experts ---- */
-
-/* Names the first projection: transformers calls it up_proj in experts that have no gate. Refuses a module that has
- * tensors, but none of that projection. */
-static tilejit_status find_first_projection(const tj_checkpoint *checkpoint, const char *module, bool gated,
-                                            const char **projection) {
-    const char *tensor = NULL, *other = NULL;
-    const char *usual = gated ? "gate_up_proj" : "up_proj";
-    json_t *entry = NULL;
-    json_object_foreach (checkpoint->names, tensor, entry) {
-        const char *suffix = tj_suffix_in_layer(tensor, module);
-        if (!suffix || suffix[0] != '.') continue;
-        *projection = tj_suffix_in_layer(suffix + 1, usual) ? usual : "gate_up_proj";
-        if (tj_suffix_in_layer(suffix + 1, *projection)) return TILEJIT_OK;
-        if (!other) other = tensor;
-    }
-    *projection = usual;
-    if (!other) return TILEJIT_OK;
-    return TJ_INVALID("%s: %s: this is a layout of experts that op=moe does not read. It needs a module that holds "
-                      "them stacked, as %s.%s. tilejit.from_pretrained also reads a layer for each expert.",
-                      checkpoint->path, other, module, usual);
-}
-
-static tilejit_status read_projection(tj_checkpoint *checkpoint, const char *module, const char *projection,
-                                      tj_operand_tensors *weights) {
-    tj_buffer layer = {0};
-    tj_buffer_printf(&layer, "%s.%s", module, projection);
-    tilejit_status status = tj_buffer_status(&layer);
-    if (status == TILEJIT_OK) status = tj_layer_read(checkpoint, layer.data, weights);
-    tj_buffer_free(&layer);
-    return status;
-}
-
-tilejit_status tj_experts_read(tj_checkpoint *checkpoint, const char *module, bool gated, tj_operand_tensors *weights) {
-    const char *projections[] = {NULL, "down_proj"};
-    const int count = TJ_COUNT(projections);
-    TJ_TRY(find_first_projection(checkpoint, module, gated, &projections[0]));
-    for (int i = 0; i < count; i++) TJ_TRY(read_projection(checkpoint, module, projections[i], &weights[i]));
-    json_t *table = NULL;
-    TJ_TRY(tj_table_read("configs/dialects.json", &table));
-    const tilejit_status status = tj_check_within_experts(checkpoint, table, module, projections, count);
-    json_decref(table);
-    return status;
+tilejit_status tj_layer_read(tj_checkpoint *checkpoint, const char *layer, tj_operand_tensors *weights) {
+    return tj_layer_read_of_experts(checkpoint, layer, 0, weights);
 }

@@ -8,5 +8,6 @@
  * or refused. A missing layer gets the nearest names, and another scheme or layout is named. */
 tilejit_status tj_layer_read(tj_checkpoint *checkpoint, const char *layer, tj_operand_tensors *weights);
 
-/* The same for both projections of a module of stacked experts, which may hold nothing else. Down comes second. */
-tilejit_status tj_experts_read(tj_checkpoint *checkpoint, const char *module, bool gated, tj_operand_tensors *weights);
+/* The same for a stack of experts whose tokens have `hidden` elements, which may be all that shows it transposed. */
+tilejit_status tj_layer_read_of_experts(tj_checkpoint *checkpoint, const char *layer, int64_t hidden,
+                                        tj_operand_tensors *weights);

@@ -68,6 +68,7 @@ tilejit_status tj_check_within_experts(tj_checkpoint *checkpoint, const json_t *
     json_object_foreach (checkpoint->names, name, entry) {
         const char *suffix = tj_suffix_in_layer(name, module);
         if (!suffix || suffix[0] != '.') continue;
+        if (tj_list_holds(json_object_get(table, "routers"), suffix + 1)) continue;
         bool in_projection = false;
         for (int i = 0; i < count; i++) in_projection = in_projection || tj_suffix_in_layer(suffix + 1, projections[i]);
         if (!in_projection) TJ_TRY(expect_harmless(checkpoint, table, name, suffix));

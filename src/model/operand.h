@@ -13,6 +13,11 @@ typedef struct tj_operand_tensors {
     bool global_scale_divides;
 } tj_operand_tensors;
 
+/* The format with the same elements and scales, but no scale that several rows share. */
+static inline tilejit_format tj_with_scales_for_each_row(tilejit_format format) {
+    return tj_find_format(tj_formats[format].element, tj_formats[format].scale, 1, tj_formats[format].scale_k);
+}
+
 /* Refuses a scale that is NaN or infinite, and zeros that erase a whole matrix or the row that they scale. */
 tilejit_status tj_operand_check_scales(const tj_operand_tensors *weights);
 

@@ -57,19 +57,32 @@ static bool holds(const tj_tensor *elements, int64_t packed, int64_t count) {
     return count % 2 == 0 && packed == count / 2;
 }
 
-/* One projection alone may be square. Together they fit [E, hidden, 2 · width] and [E, width, hidden] only if both are
- * transposed. */
-static tilejit_status find_order(tj_checkpoint *checkpoint, const char *layer, bool *transposed) {
-    static const char first[] = "gate_up_proj", second[] = "down_proj";
+/* Whether the shapes fit [E, hidden, columns] and [E, width, hidden]. With a gate there are 2 · width columns. One
+ * projection alone may be square, so it takes both to tell. */
+static bool are_transposed(const tj_tensor *first, const tj_tensor *down, int64_t known_hidden) {
+    const int64_t hidden = tj_size_from_end(down->shape, 1), columns = tj_size_from_end(first->shape, 1);
+    const int64_t first_rows = tj_size_from_end(first->shape, 2), down_rows = tj_size_from_end(down->shape, 2);
+    /* FP8 without a gate fits either way, with hidden and width exchanged. */
+    if (first_rows == hidden && down_rows == columns) return hidden == known_hidden && hidden != columns;
+    if (!holds(first, first_rows, hidden)) return false;
+    return holds(down, down_rows, columns) || (columns % 2 == 0 && holds(down, down_rows, columns / 2));
+}
+
+static tilejit_status find_order(tj_checkpoint *checkpoint, const char *layer, tj_stack *stack) {
+    static const char *const projections[] = {"gate_up_proj", "gate_proj", "up_proj", "down_proj"};
     const char *dot = strrchr(layer, '.'), *projection = dot ? dot + 1 : layer;
-    if (strcmp(projection, first) != 0 && strcmp(projection, second) != 0) return TILEJIT_OK;
-    tj_tensor gate_up, down;
-    TJ_TRY(find_elements(checkpoint, layer, (size_t)(projection - layer), first, &gate_up));
-    TJ_TRY(find_elements(checkpoint, layer, (size_t)(projection - layer), second, &down));
-    if (gate_up.shape.rank != STACK_RANK || down.shape.rank != STACK_RANK) return TILEJIT_OK;
-    const int64_t hidden = tj_size_from_end(down.shape, 1), two_widths = tj_size_from_end(gate_up.shape, 1);
-    *transposed = two_widths % 2 == 0 && holds(&gate_up, tj_size_from_end(gate_up.shape, 2), hidden) &&
-                  holds(&down, tj_size_from_end(down.shape, 2), two_widths / 2);
+    bool is_projection = false;
+    for (int i = 0; i < TJ_COUNT(projections); i++)
+        if (strcmp(projection, projections[i]) == 0) is_projection = true;
+    if (!is_projection) return TILEJIT_OK;
+
+    const size_t length = (size_t)(projection - layer);
+    tj_tensor first, down;
+    TJ_TRY(find_elements(checkpoint, layer, length, "gate_up_proj", &first));
+    if (!first.present) TJ_TRY(find_elements(checkpoint, layer, length, "up_proj", &first));
+    TJ_TRY(find_elements(checkpoint, layer, length, "down_proj", &down));
+    if (first.shape.rank == STACK_RANK && down.shape.rank == STACK_RANK)
+        stack->transposed = are_transposed(&first, &down, stack->hidden);
     return TILEJIT_OK;
 }
 
@@ -79,7 +92,7 @@ tilejit_status tj_stack_open(tj_checkpoint *checkpoint, const char *layer, json_
     if (parameter.shape.rank == STACK_RANK) TJ_TRY(respell_dialects(checkpoint, layer, table));
     tj_tensor elements = parameter;
     if (!elements.present) TJ_TRY(find_joined(checkpoint, layer, strlen(layer), ".weight", "", &elements));
-    return elements.shape.rank == STACK_RANK ? find_order(checkpoint, layer, &stack->transposed) : TILEJIT_OK;
+    return elements.shape.rank == STACK_RANK ? find_order(checkpoint, layer, stack) : TILEJIT_OK;
 }
 
 void tj_stack_close(tj_stack *stack) { tj_buffer_free(&stack->turned); }

@@ -5,6 +5,7 @@
 
 /* Starts as {0}, which leaves every tensor as it is. */
 typedef struct tj_stack {
+    int64_t hidden;   /* the length of the experts' tokens, if the caller knows it */
     bool transposed;  /* its matrices are stored as [E, K, N] */
     tj_buffer turned; /* of tj_tensor: those that were made [E, N, K] so far */
 } tj_stack;

@@ -28,6 +28,15 @@ def zeros(dtype, *shape, size=1):
     return Tensor(dtype, list(shape), bytes(math.prod(shape) * size))
 
 
+def turned(stack):
+    """Each matrix of a stack transposed. Other tensors stay as they are."""
+    if len(stack.shape) < 3:
+        return stack
+    (count, n, k), values = stack.shape, stack.values()
+    order = [values[(each * n + row) * k + column] for each in range(count) for column in range(k) for row in range(n)]
+    return tensor(stack.dtype, [count, k, n], order)
+
+
 # Rows of 1 and of 2, times rows of 1 with scales of 1 and of 2.
 A = tensor("F16", [2, 32], [1] * 32 + [2] * 32)
 B = tensor("U8", [2, 16], [0x22] * 32)

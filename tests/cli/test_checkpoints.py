@@ -6,7 +6,7 @@ import random
 from pathlib import Path
 
 import pytest
-from tensors import B_SCALE, PRODUCT, A, B, save, tensor, zeros
+from tensors import B_SCALE, PRODUCT, A, B, save, tensor, turned, zeros
 
 TABLE = json.loads((Path(__file__).resolve().parents[2] / "configs" / "dialects.json").read_text())
 DIALECTS = TABLE["dialects"]
@@ -369,14 +369,6 @@ def random_stack(producer, n, k):
     if dtype == "U8":
         return layer | {".weight_scale_2": tensor("F32", [2], [0.5, 2]), ".input_scale": tensor("F32", [], [3])}
     return layer | {".activation_scale": tensor("F32", [2], [3, 3])}
-
-
-def turned(stack):
-    if len(stack.shape) < 3:
-        return stack
-    (count, n, k), values = stack.shape, stack.values()
-    order = [values[(each * n + row) * k + column] for each in range(count) for column in range(k) for row in range(n)]
-    return tensor(stack.dtype, [count, k, n], order)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
