@@ -1,12 +1,15 @@
 #include "model/model.h"
 
 #include "codegen/values.h"
+#include "model/expert_forms.h"
 #include "model/layer_types.h"
+#include "model/operand.h"
 #include "model/scheme.h"
 #include "model/sizes.h"
 #include "model/table.h"
 #include "support/array.h"
 #include "support/buffer.h"
+#include "support/log.h"
 #include "support/numbers.h"
 
 #include <inttypes.h>
@@ -37,7 +40,8 @@ typedef struct block {
     bool outside_layers; /* the model has just one */
     tj_json_section own; /* the keys in which those layers differ from the config */
     int64_t width;
-    int64_t groups, top_k; /* 0 outside routed experts */
+    int64_t groups, top_k;          /* 0 outside routed experts */
+    const tj_expert_forms *experts; /* for each layer; NULL outside routed experts */
 } block;
 
 /* A linear layer of a checkpoint. A product has several if a server fuses them, as it does q, k and v. */
@@ -51,50 +55,31 @@ static const char *text_of(const reader *r, const char *key) { return tj_row_tex
 
 /* ---- The format of each part ---- */
 
-static void name_expert(const reader *r, const block *where, const json_t *product, const char *part_name,
-                        int64_t layer, int64_t expert, tj_module *module) {
-    tj_module_add_name(module, layer, "%s.%" PRId64 ".%s", where->module, expert, part_name);
-    if (tj_scheme_joins_experts(&r->scheme)) {
-        tj_module_add_name(module, layer, "%s", where->module);
-        /* transformers renames Mixtral's block_sparse_moe as it loads. */
-        if (strcmp(where->module, "block_sparse_moe.experts") == 0) tj_module_add_name(module, layer, "mlp.experts");
+static tilejit_status find_weights(reader *r, const block *where, int64_t layer, part *one) {
+    if (where->experts) {
+        one->weights = tj_expert_form_of(&where->experts[layer], one->name);
+        return TILEJIT_OK;
     }
-    if (tj_row_flag(r->architecture.row, "stacked_experts")) {
-        const char *whole = tj_row_text(product, "name");
-        tj_module_add_name(module, layer, "%s.%s_proj", where->module, whole);
-        tj_module_add_name(module, layer, "%s.%" PRId64 ".%s_proj", where->module, expert, whole);
-    }
-}
-
-static tilejit_status find_weights(reader *r, const block *where, const json_t *product, int64_t layer, part *one) {
     tj_module module;
-    if (!where->groups) {
-        tj_module_start(&module, r->naming);
-        tj_module_add_name(&module, layer, "%s%s%s", where->module, where->module[0] ? "." : "", one->name);
-        return tj_scheme_weights(&r->scheme, &module, &one->weights);
-    }
-    /* A layer's experts share a format, so the first that is quantized speaks for them all. */
-    one->weights = (tj_form){0};
-    for (int64_t expert = 0; expert < r->layers.experts && !one->weights.format; expert++) {
-        tj_module_start(&module, r->naming);
-        module.is_expert = true;
-        name_expert(r, where, product, one->name, layer, expert, &module);
-        TJ_TRY(tj_scheme_weights(&r->scheme, &module, &one->weights));
-    }
-    return TILEJIT_OK;
+    tj_module_start(&module, r->naming);
+    tj_module_add_name(&module, layer, "%s%s%s", where->module, where->module[0] ? "." : "", one->name);
+    return tj_scheme_weights(&r->scheme, &module, &one->weights);
 }
 
-/* Whether any projection of a layer's experts has zero points. They then all get them. */
-static tilejit_status experts_have_zeros(reader *r, const block *where, int64_t layer, bool *zeros) {
-    *zeros = false;
-    for (size_t i = 0; i < json_array_size(where->products); i++) {
-        const json_t *product = json_array_get(where->products, i);
-        part one = {0};
-        json_t *formula = NULL;
-        json_object_foreach (json_object_get(product, "parts"), one.name, formula) {
-            TJ_TRY(find_weights(r, where, product, layer, &one));
-            *zeros = *zeros || one.weights.zeros;
-        }
+/* Fills in `forms` for each layer that has routed experts. */
+static tilejit_status find_expert_forms(reader *r, const block *where, tj_expert_forms *forms) {
+    const tj_expert_place place = {r->naming, where->module, where->products, r->layers.experts,
+                                   tj_row_flag(r->architecture.row, "stacked_experts")};
+    bool warned = false;
+    for (int64_t layer = 0; layer < r->layers.count; layer++) {
+        if (!(r->layers.each[layer].mlp & TJ_EXPERT_MLP)) continue;
+        TJ_TRY(tj_expert_forms_find(&r->scheme, &place, layer, &forms[layer]));
+        if (!forms[layer].mixed || warned) continue;
+        tj_log(TILEJIT_LOG_WARN,
+               "%s: the experts of layer %" PRId64 " are not all quantized in one scheme. Such a layer is listed "
+               "without op=moe, and tilejit.from_pretrained refuses it.",
+               r->config->path, layer);
+        warned = true;
     }
     return TILEJIT_OK;
 }
@@ -107,7 +92,8 @@ static tilejit_status add_shape(tj_model *model, const char *label, const char *
     (void)snprintf(shape.name, sizeof shape.name, "%s%s", label, name);
     for (const tj_model_shape *old = model->shapes; old && old < model->shapes + model->count; old++)
         if (tj_same_form(old->weights, shape.weights) && old->n == shape.n && old->k == shape.k &&
-            old->epilogue == shape.epilogue && strcmp(old->name, shape.name) == 0)
+            old->epilogue == shape.epilogue && old->mixed_layer == shape.mixed_layer &&
+            strcmp(old->name, shape.name) == 0)
             return TILEJIT_OK;
     tj_model_shape *grown = tj_reserve(model->shapes, sizeof *grown, model->count + 1, &model->capacity);
     if (!grown) return TJ_OUT_OF_MEMORY();
@@ -161,10 +147,6 @@ static bool straddles(const block *where, const measured *found) {
     return false;
 }
 
-static tilejit_format with_scales_for_each_row(tilejit_format format) {
-    return tj_find_format(tj_formats[format].element, tj_formats[format].scale, 1, tj_formats[format].scale_k);
-}
-
 /* Parts in one format run as one product, with zero points if any has them. Otherwise each runs on its own. */
 static tilejit_status add_parts(reader *r, const block *where, const json_t *product, int64_t layer,
                                 const measured *found) {
@@ -173,6 +155,7 @@ static tilejit_status add_parts(reader *r, const block *where, const json_t *pro
                             .batch = found->batch,
                             .groups = where->groups,
                             .top_k = where->top_k,
+                            .mixed_layer = where->experts && where->experts[layer].mixed,
                             .weights = parts[0].weights};
     bool alike = true;
     for (int i = 0; i < found->count; i++) {
@@ -182,7 +165,7 @@ static tilejit_status add_parts(reader *r, const block *where, const json_t *pro
         shape.n += parts[i].n;
     }
     if (alike) {
-        if (straddles(where, found)) shape.weights.format = with_scales_for_each_row(shape.weights.format);
+        if (straddles(where, found)) shape.weights.format = tj_with_scales_for_each_row(shape.weights.format);
         if (tj_row_says(product, "activation", tj_is_gated(r->epilogue) ? "gated" : "ungated"))
             shape.epilogue = r->epilogue;
         if (shape.epilogue && where->groups)
@@ -215,12 +198,7 @@ static tilejit_status add_product(reader *r, const block *where, const json_t *p
             measured_in = type;
         }
         for (int i = 0; i < found.count; i++)
-            TJ_TRY(find_weights(r, where, product, where->outside_layers ? TJ_OUTSIDE_LAYERS : layer, &found.parts[i]));
-        if (where->groups && found.parts[0].weights.group_size) {
-            bool zeros = false;
-            TJ_TRY(experts_have_zeros(r, where, layer, &zeros));
-            found.parts[0].weights.zeros = zeros;
-        }
+            TJ_TRY(find_weights(r, where, where->outside_layers ? TJ_OUTSIDE_LAYERS : layer, &found.parts[i]));
         TJ_TRY(add_parts(r, where, product, layer, &found));
     }
     return TILEJIT_OK;
@@ -354,7 +332,14 @@ static tilejit_status add_routed_experts(reader *r) {
         experts.width = tj_round_up(tj_ceil_div(experts.width, r->options->tp), padding);
     else
         TJ_TRY(tj_size_split(r->config, width_key, "--tp", r->options->tp, &experts.width));
-    return add_block(r, &experts);
+
+    tj_expert_forms *forms = calloc((size_t)r->layers.count, sizeof *forms);
+    if (!forms) return TJ_OUT_OF_MEMORY();
+    experts.experts = forms;
+    tilejit_status status = find_expert_forms(r, &experts, forms);
+    if (status == TILEJIT_OK) status = add_block(r, &experts);
+    free(forms);
+    return status;
 }
 
 /* With no format of its own, a head that is tied to quantized embeddings has theirs. */
@@ -383,7 +368,7 @@ static tilejit_status add_embeddings_and_head(reader *r) {
     if (!shape.weights.format) return TILEJIT_OK;
     TJ_TRY(tj_size_read(r->config, "hidden_size", &shape.k));
     if (tj_formats[shape.weights.format].scale_rows > 1)
-        shape.weights.format = with_scales_for_each_row(shape.weights.format);
+        shape.weights.format = tj_with_scales_for_each_row(shape.weights.format);
     return add_shape(r->model, "", "embed_tokens", shape);
 }
 

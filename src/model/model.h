@@ -18,7 +18,8 @@ typedef struct tj_model_shape {
     int64_t groups, top_k;     /* 0 outside routed experts */
     tilejit_epilogue epilogue; /* a gate_up's activation, if tilejit can fuse it */
     tj_form weights;
-    bool looked_up; /* it is no product but embeddings, whose rows are decoded */
+    bool mixed_layer; /* its layer's experts differ in their forms, so it describes no whole layer */
+    bool looked_up;   /* it is no product but embeddings, whose rows are decoded */
 } tj_model_shape;
 
 typedef struct tj_model {

@@ -55,7 +55,7 @@ static tilejit_status add_products(const tj_model_shape *shape, tj_problem probl
 /* A whole layer has 16-bit tokens, and always its activation. */
 static tilejit_status add_expert_layer(const tj_model_shape *shape, tj_problem problem, const tj_pattern *words,
                                        tj_workload *workload) {
-    if (!shape->groups || !shape->epilogue || tj_is_quantized(problem.a) ||
+    if (!shape->groups || !shape->epilogue || shape->mixed_layer || tj_is_quantized(problem.a) ||
         !is_wanted(words, TJ_PROBLEM_EPILOGUE, shape->epilogue, shape->epilogue))
         return TILEJIT_OK;
     problem.op = TJ_OP_MOE;

@@ -3,7 +3,9 @@
 #include "model/regex.h"
 #include "support/array.h"
 #include "support/buffer.h"
+#include "support/numbers.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
@@ -46,7 +48,8 @@ static tilejit_status make_glob(pattern_kind kind, pattern *made) {
     return TILEJIT_OK;
 }
 
-static bool has_regex_prefix(const char *entry) { return strncmp(entry, REGEX_PREFIX, strlen(REGEX_PREFIX)) == 0; }
+static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
+static bool has_regex_prefix(const char *entry) { return starts_with(entry, REGEX_PREFIX); }
 
 static bool is_pattern(tj_entry_style style, const char *entry) {
     if (style == TJ_ENTRIES_REGEXES || has_regex_prefix(entry)) return true;
@@ -66,6 +69,38 @@ static tilejit_status make_pattern(tj_module_set *set, pattern *made) {
     return TILEJIT_OK;
 }
 
+/* Whether the digits at `at` end a word, as in w1, or follow the name of any list but the experts', as in layers.1. */
+static bool follows_other_name(const char *entry, const char *at) {
+    static const char list[] = "experts";
+    const char *end = at;
+    if (end > entry && end[-1] == '.') end--;
+    if (end > entry && end < at && end[-1] == '\\') end--;
+    const char *word = end;
+    while (word > entry && isalpha((unsigned char)word[-1])) word--;
+    if (word == end || (word > entry && word[-1] == '\\')) return false;
+    const int64_t length = tj_min(end - word, (int64_t)strlen(list));
+    return end == at || strncmp(end - length, list + strlen(list) - length, (size_t)length) != 0;
+}
+
+/* Whether the text after some digits is that of a module which only a decoder layer holds. */
+static bool starts_with_block(const char *text) {
+    if (text[0] == '\\') text++;
+    return starts_with(text, ".mlp") || starts_with(text, ".self_attn");
+}
+
+static bool may_name_experts(const char *entry) {
+    static const char digits[] = "0123456789", any_digit[] = "0-9]";
+    for (const char *at = strpbrk(entry, digits); at; at = strpbrk(at, digits)) {
+        const char *end = at + strspn(at, digits);
+        if (starts_with(at, any_digit))
+            end = at + strlen(any_digit);
+        else if (!follows_other_name(entry, at) && !starts_with_block(end))
+            return true;
+        at = end;
+    }
+    return false;
+}
+
 /* The set's own copy of the text, or NULL if it lacks this entry. */
 static const char *stored_entry(const tj_module_set *set, const char *text) {
     return json_object_iter_key(json_object_iter_at(set->entries, text));
@@ -77,6 +112,7 @@ tilejit_status tj_module_set_add(tj_module_set *set, const char *entry) {
     if (!set->entries) set->entries = json_object();
     if (json_object_set_new_nocheck(set->entries, entry, json_integer(set->pattern_count)) != 0)
         return TJ_OUT_OF_MEMORY();
+    if (may_name_experts(entry)) set->may_name_experts = true;
     if (!is_pattern(set->style, entry)) return TILEJIT_OK;
 
     pattern *grown = tj_reserve(set->patterns, sizeof *grown, set->pattern_count + 1, &set->pattern_capacity);

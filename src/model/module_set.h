@@ -20,8 +20,9 @@ typedef struct tj_module_set {
     json_t *entries;                    /* keyed by its text, each with the number of patterns before it */
     struct tj_module_pattern *patterns; /* the entries that can match more than their own text, in order */
     int pattern_count, pattern_capacity;
-    int last_match;     /* where tj_module_set_covers starts: neighbouring layers tend to match the same pattern */
-    size_t regex_bytes; /* memory and time are bounded, since the lists come from strangers */
+    bool may_name_experts; /* an entry has digits that could be an expert's number */
+    int last_match;        /* where tj_module_set_covers starts: neighbouring layers tend to match the same pattern */
+    size_t regex_bytes;    /* memory and time are bounded, since the lists come from strangers */
     clock_t started;
     unsigned comparisons;
 } tj_module_set;
