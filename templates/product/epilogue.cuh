@@ -34,13 +34,6 @@ class Column {
         if (p.bias.values && p.bias_type != TJ_BIAS_F32) bias_bits = *value<u16>(p.bias, matrix, row);
     }
 
-    // Asks for what the constructor loads.
-    static INLINE void prefetch(const Product &p, int matrix, int row) {
-        if (p.b_global.values) prefetch_to_l1(value<float>(p.b_global, matrix, row));
-        if constexpr (B::ROW_SCALE) prefetch_to_l1(MatrixB(p.b, matrix).scale(row, 0));
-        if (p.bias.values) prefetch_to_l1(value<u8>(p.bias, matrix, row));
-    }
-
     // sum · a's scales · scale + bias. The scales of a and b are applied in turn, since their product may leave fp32's
     // range when the result does not.
     struct Terms {
@@ -215,15 +208,6 @@ INLINE void prefetch_residual(const Product &p, const Tile &tile) {
         const int pair = min(tile.first_pair + i % LINES * (LINE / PAIR_BYTES), (p.n - 1) / 2);
         prefetch_to_l2(residual_of(p, tile, pair) + (tile.first_token + i / LINES) * p.residual_row_stride);
     }
-}
-
-// The same for the scales and bias of a tile whose warps have no registers to hold them through the main loop.
-INLINE void prefetch_scales(const Product &p, const Tile &tile) {
-    const int thread = opaque(threadIdx.x);
-    if (thread < BLOCK_N) Column::prefetch(p, tile.b_matrix, weight_row(p, tile, thread / 2, thread % 2));
-    if constexpr (A::ROW_SCALE)
-        if (thread < tile.tokens)
-            prefetch_to_l1(MatrixA(p.a, tile.a_matrix).scale(row_of_token(p, tile.first_token + thread), 0));
 }
 
 // A thread's pairs are eight apart, from the tile's pair `first` on.

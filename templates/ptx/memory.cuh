@@ -6,9 +6,6 @@
 // Every write passes through the L2, so this is safe while earlier kernels still run.
 INLINE void prefetch_to_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// This is not.
-INLINE void prefetch_to_l1(const void *address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
-
 // For data that is read once, and would only push other data out of the L1.
 INLINE uint4 load_once(const void *address) {
     uint4 v;

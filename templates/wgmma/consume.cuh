@@ -90,7 +90,6 @@ INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, 
     for (u32 turn = 0;; ++turn) {
         PairOutput outputs[ROW_TILES];
         if constexpr (EARLY_SCALES) make_outputs(p, tile, pair, outputs);
-        if constexpr (!EARLY_SCALES || A::ROW_SCALE) prefetch_scales(p, tile);
         prefetch_residual(p, tile);
         Sums sums = {};
         if constexpr (TOKEN_UNITS || EXPAND) {

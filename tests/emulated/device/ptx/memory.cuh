@@ -2,7 +2,6 @@
 #pragma once
 
 inline void prefetch_to_l2(const void *) {}
-inline void prefetch_to_l1(const void *) {}
 
 inline uint4 load_once(const void *address) {
     uint4 words;
