@@ -19,19 +19,19 @@ INLINE float2 e4m3_to_floats(u32 bytes) {
     return {F16::to_float(pair), F16::to_float(pair >> 16)};
 }
 
+// The low two bytes, as two T.
+template <class T>
+INLINE u32 widen_e4m3(u32 bytes) {
+    if constexpr (same_type<T, F16>) return e4m3_to_f16(bytes);
+    const float2 values = e4m3_to_floats(bytes);
+    return truncate_to_bf16(values.x, values.y);
+}
+
 struct E4M3 : PlainProperties<E4M3, 8>, WithoutBlockScales {
     template <class T>
     static INLINE void decode(const u32 *words, u32, u32 (&pairs)[4]) {
 #pragma unroll
-        for (int j = 0; j < 4; ++j) {
-            const u32 bytes = permute(words[0], words[1], j < 2 ? 0x5140 : 0x7362) >> j % 2 * 16;
-            if constexpr (same_type<T, F16>) {
-                pairs[j] = e4m3_to_f16(bytes);
-            } else {
-                static_assert(same_type<T, BF16>);
-                const float2 values = e4m3_to_floats(bytes);
-                pairs[j] = truncate_to_bf16(values.x, values.y);
-            }
-        }
+        for (int j = 0; j < 4; ++j)
+            pairs[j] = widen_e4m3<T>(permute(words[0], words[1], j < 2 ? 0x5140 : 0x7362) >> j % 2 * 16);
     }
 };

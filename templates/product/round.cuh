@@ -133,11 +133,7 @@ struct Rounder<NVFP4, ScaleRule> {
 };
 
 // Two values, rounded to E4M3, as a pair of Compute.
-INLINE u32 round_to_e4m3(float x, float y) {
-    const u32 bytes = encode_e4m3(x, y);
-    const float2 rounded = e4m3_to_floats(bytes);
-    return same_type<Compute, F16> ? e4m3_to_f16(bytes) : truncate_to_bf16(rounded.x, rounded.y);
-}
+INLINE u32 round_to_e4m3(float x, float y) { return widen_e4m3<Compute>(encode_e4m3(x, y)); }
 
 template <class ScaleRule>
 struct Rounder<FP8Row, ScaleRule> {

@@ -3,14 +3,6 @@
 
 #include "wgmma/fragments.cuh"
 
-// The low two bytes.
-template <class T = Compute>
-INLINE u32 widen_e4m3(u32 bytes) {
-    if constexpr (same_type<T, F16>) return e4m3_to_f16(bytes);
-    const float2 values = e4m3_to_floats(bytes);
-    return truncate_to_bf16(values.x, values.y);
-}
-
 // For tokens in their own order. A lane's pairs lie eight bytes apart, and it loads each only when it is read.
 template <class Format, class T = Compute>
 struct NaturalByteReader : RowFactors {
@@ -34,7 +26,7 @@ struct NaturalByteReader : RowFactors {
         for (int i = 0; i < 8; ++i) {
             const int half = i % 2, j = i / 2;
             const u8 *piece = weights + (first ^ 16 * (2 * quarter + j / 2)) + half * PAIRS * BOX_BYTES;
-            u32 pair = widen_e4m3(*reinterpret_cast<const u16 *>(piece + j % 2 * 8));
+            u32 pair = widen_e4m3<T>(*reinterpret_cast<const u16 *>(piece + j % 2 * 8));
             if constexpr (BYTE_SCALES)
                 pair = T::multiply(pair, half_twice((&multipliers[half].x)[quarter / 2], quarter % 2));
             fragments[j / 2 % FRAGMENTS][j % 2 * 2 + half] = pair;
