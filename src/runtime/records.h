@@ -18,9 +18,10 @@ int64_t tj_ladder_last(int64_t m);
 int64_t tj_ladder_top(const tj_problem *problem);
 
 /* A masked product has few ranges, of mean counts, since a call launches the tile of each and all take a little time.
- * The tile of a range is that for its `typical` count. */
+ * A range's record is that for its `typical` count. The cost model weighs a tile at `least_priced` and `most_priced`
+ * too, which favours those that shrink. */
 typedef struct tj_masked_range {
-    int64_t last, typical;
+    int64_t last, least_priced, typical, most_priced;
 } tj_masked_range;
 
 tj_masked_range tj_masked_range_of(int64_t mean);

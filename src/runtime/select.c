@@ -35,6 +35,16 @@ static bool resolve_candidate(const tj_problem *problem, const tj_gpu *gpu, tj_t
     return tj_tile_try(problem, gpu, tile) && tj_takes_packed_operands(problem, tile);
 }
 
+/* The cost model's estimate. For a masked product it is a geometric mean over the range of counts. */
+static double price(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
+    const double us = tj_tile_cost(problem, gpu, tile);
+    if (!problem->masked) return us;
+    const tj_masked_range range = tj_masked_range_of(problem->m);
+    const tj_problem least = tj_problem_at(problem, range.least_priced),
+                     most = tj_problem_at(problem, range.most_priced);
+    return cbrt(tj_tile_cost(&least, gpu, tile) * us * tj_tile_cost(&most, gpu, tile));
+}
+
 typedef struct priced_tile {
     double us;
     tj_tile tile;
@@ -53,8 +63,7 @@ tilejit_status tj_rank_tiles(const tj_problem *problem, const tj_gpu *gpu, const
     size_t count = 0;
     for (int i = 0; i < space->count; i++) {
         tj_tile tile = space->tiles[i];
-        if (resolve_candidate(problem, gpu, &tile))
-            priced[count++] = (priced_tile){tj_tile_cost(problem, gpu, &tile), tile};
+        if (resolve_candidate(problem, gpu, &tile)) priced[count++] = (priced_tile){price(problem, gpu, &tile), tile};
     }
     qsort(priced, count, sizeof *priced, compare_priced);
     tilejit_status status = TILEJIT_OK;
@@ -125,7 +134,7 @@ static tilejit_status cheapest(const tj_selector *selector, const tj_problem *pr
     double least = INFINITY;
     for (int i = 0; i < legal->tiles.count; i++) {
         const tj_tile *tile = &legal->tiles.tiles[i];
-        const double us = tj_tile_cost(problem, selector->gpu, tile);
+        const double us = price(problem, selector->gpu, tile);
         if (us < least && fits_workspace(selector, problem, tile, rows)) {
             least = us;
             *best = *tile;
@@ -178,7 +187,7 @@ static tilejit_status usual_tile(const tj_selector *selector, const tj_problem *
     /* Another shape's record may leave this one's last wave of tiles almost empty, so the cost model has a veto. */
     const double most_slowdown = 1.03;
     TJ_TRY(cheapest(selector, typical, legal, rows, tile));
-    if (tj_tile_cost(typical, selector->gpu, &on_record) <= most_slowdown * tj_tile_cost(typical, selector->gpu, tile))
+    if (price(typical, selector->gpu, &on_record) <= most_slowdown * price(typical, selector->gpu, tile))
         *tile = on_record;
     return TILEJIT_OK;
 }

@@ -50,11 +50,7 @@ class Scheduler {
   public:
     INLINE explicit Scheduler(const Product &product) : p(product), tiles_m(product.tiles_m) {
         if constexpr (GROUPED) {
-            u32 tiles = 0;
-#pragma unroll 4
-            for (int i = 0; i < groups_per_lane(); ++i)
-                tiles = add(tiles, tiles_of(lane_index() * groups_per_lane() + i));
-            tiles_through_lane = running_sum(tiles);
+            tiles_through_lane = running_sum(groups_per_lane() == 1 ? tiles_of(lane_index()) : tiles_of_32_groups());
             tiles_m = __shfl_sync(~0u, tiles_through_lane, 31);
         }
     }
@@ -107,9 +103,9 @@ class Scheduler {
 
     const Product &p;
     u32 tiles_m;
-    u32 tiles_through_lane; // each lane stands for a run of groups
+    u32 tiles_through_lane; // each lane stands for one group, or for 32 where there are more than that
 
-    INLINE int groups_per_lane() const { return ceil_div(p.matrices, 32); }
+    INLINE int groups_per_lane() const { return p.matrices <= 32 ? 1 : 32; }
 
     // Clamping keeps offsets that decrease or pass M inside the buffers.
     INLINE int2 rows_of(int group) const {
@@ -119,9 +115,31 @@ class Scheduler {
     }
 
     INLINE u32 tiles_of(int group) const {
-        if (group >= p.matrices) return 0;
-        const int2 rows = rows_of(group);
-        return ceil_div(rows.y - rows.x, BLOCK_M);
+        const int2 rows = rows_of(min(group, p.matrices - 1));
+        return group < p.matrices ? ceil_div(u32(rows.y - rows.x), u32(BLOCK_M)) : 0;
+    }
+
+    // For lane i, of the groups from 32i on. The warp reads each lane's together, since they are neighbours in memory.
+    INLINE u32 tiles_of_32_groups() const {
+        constexpr int BATCH = 4; // loads in flight
+        u32 own = 0;
+#pragma unroll 1
+        for (int first = 0; 32 * first < p.matrices; first += BATCH) {
+            u32 tiles[BATCH];
+#pragma unroll
+            for (int i = 0; i < BATCH; ++i) tiles[i] = tiles_of(32 * (first + i) + lane_index());
+#pragma unroll
+            for (int i = 0; i < BATCH; ++i) {
+                const u32 sum = add_over_warp(tiles[i]);
+                if (first + i == lane_index()) own = sum;
+            }
+        }
+        return own;
+    }
+
+    INLINE u32 add_over_warp(u32 tiles) const {
+        const u64 high = __reduce_add_sync(~0u, tiles >> 16), low = __reduce_add_sync(~0u, tiles & 0xFFFF);
+        return min((high << 16) + low, u64(p.tiles_m));
     }
 
     // Only such offsets can reach the bound.

@@ -17,10 +17,15 @@ INLINE void for_each_share(u32 shares, HasRows has_rows, Work work) {
     if constexpr (MASKED) {
         wait_for_earlier_kernels();
 #pragma unroll 1
-        for (u32 share = blockIdx.x; share < shares; share += gridDim.x) {
-            if (share > 0 && !has_rows(share)) continue;
-            work(share);
-            __syncthreads(); // the next may use the same shared memory
+        for (u32 first = blockIdx.x; first < shares; first += 32 * gridDim.x) {
+            // Each lane tests one of the block's next shares.
+            const u32 own = first + lane_index() * gridDim.x;
+            u32 wanted = __ballot_sync(~0u, own == 0 || (own < shares && has_rows(own)));
+#pragma unroll 1
+            for (; wanted; wanted &= wanted - 1) {
+                work(first + (__ffs(wanted) - 1) * gridDim.x);
+                __syncthreads(); // the next may use the same shared memory
+            }
         }
     } else {
         work(blockIdx.x);
