@@ -60,6 +60,9 @@ tiles:
   - {<<: *groups, BLOCK_M: [16, 32], BLOCK_N: 64, warps: 4, resident: [2, 3], fast: false}
   - {<<: *groups, BLOCK_M: [128, 144, 160, 192], BLOCK_K: 128, staged: [false, true], reorder: false}
 
+  # Hopper, for FP8 in blocks.
+  - {kernel: wgmma, swap: true, BLOCK_M: 128, BLOCK_N: [128, 256], stream_k: [false, true]}
+
   # Hopper, with FP8 tokens that a pass has reordered for FP4 weights.
   - &reordered {<<: *medium, arrange: true, reorder: true, stream_k: [false, true]}
   - {<<: *reordered, BLOCK_M: [48, 64, 96, 128], BLOCK_N: 64, stream_k: false}

@@ -37,6 +37,7 @@ problems:
   - {<<: *dense, quantize_a: fp8-group, b: fp8-group, m: 1..4096}
   - {<<: *dense, quantize_a: mxfp8, b: mxfp8, m: 1..4096}
   - {<<: *fast, b: int4, m: 256..8192}
+  - {<<: *experts, a: fp8-group, b: fp8-block, m: [4..1024, 1025..32768]}
 
   - {op: quantize, a: bf16, to: [nvfp4, mxfp4, fp8-row], m: 1..16384, k: 32768}
   - {op: quantize, a: bf16, to: nvfp4, scales: 128x4, m: 1..16384, k: 32768}

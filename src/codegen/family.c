@@ -91,7 +91,7 @@ static bool resolve_keys(const tj_problem *problem, const tj_gpu *gpu, tj_tile *
         if (!tj_tile_get(tile, key)) tj_tile_set(tile, key, TJ_UNSET);
     if (!check_formats(problem, tile, refusal) || !check_keys(tile, refusal)) return false;
     if (!check_precision(problem, tile, refusal)) return false;
-    tile->a_first = TJ_UNSET; /* every family puts b first */
+    tile->a_first = TJ_UNSET; /* a hint that no family needs */
     if (!family->resolve(problem, gpu, tile, refusal)) return false;
     return !tj_computes_products(tile->kernel) || derive_repeats(problem, tile, refusal);
 }

@@ -34,6 +34,7 @@ static const struct {
     [TJ_KEY(reorder)] = {"reorder", NULL, SWITCH, "wgmma: reorders FP8 tokens, to decode b sooner"},
     [TJ_KEY(gather)] = {"gather", NULL, SWITCH, "wgmma: reads an expert layer's tokens where they lie"},
     [TJ_KEY(shrink)] = {"shrink", NULL, SWITCH, "wgmma: a group's tile multiplies only the tokens that it has"},
+    [TJ_KEY(swap)] = {"swap", NULL, SWITCH, "wgmma: holds tokens in registers, where block scales cost less"},
 };
 _Static_assert(TJ_COUNT(keys) == TJ_TILE_KEY_COUNT, "each field of tj_tile needs a row");
 

@@ -33,6 +33,7 @@ typedef struct tj_tile {
     int reorder;  /* wgmma: FP8 tokens are rewritten in the order of b: in shared memory, or by `arrange` */
     int gather;   /* tokens are copied row by row, and so may be any rows of a */
     int shrink;   /* a group's tile multiplies only about as many tokens as it has */
+    int swap;     /* wgmma: tokens are the operand in registers, and weights the one in shared memory */
 } tj_tile;
 
 enum { TJ_TILE_KEY_COUNT = sizeof(tj_tile) / sizeof(int) };

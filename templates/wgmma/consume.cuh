@@ -5,7 +5,6 @@
 #include "product/reduce.cuh"
 #include "wgmma/byte_readers.cuh"
 #include "wgmma/fast_readers.cuh"
-#include "wgmma/parts.cuh"
 #include "wgmma/row_units.cuh"
 #include "wgmma/staged_output.cuh"
 #include "wgmma/turns.cuh"
@@ -101,9 +100,7 @@ INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, 
 
         const Jobs jobs(p, sharing, scheduler);
         const Job done = jobs.at(p, turn);
-        const bool is_complete = IN_PARTS ? add_earlier_parts(sharing, turn, sums)
-                                          : !done.is_part || add_parts(p, sharing, jobs, done.tile, sums);
-        if (is_complete) {
+        if (completes_tile(p, sharing, jobs, done, turn, sums)) {
             if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
             // Staging takes the whole warpgroup, and each of its warps may or may not have come last with its part.
             if (STAGED && p.staged && !(PACKED && tile.foreign) && !done.is_part)

@@ -33,9 +33,11 @@ INLINE int pair_again() {
 // A thread's part of every stage.
 struct Share {
     int pair, first_step;
-    WgmmaAddress first_tokens; // of that step in stage 0
+    WgmmaAddress first_tokens; // of that step in stage 0. With SWAP the weights take their place
 
-    INLINE WgmmaAddress tokens(int stage) const { return first_tokens + stage * u32(sizeof(Pipeline::tokens[0]) / 16); }
+    INLINE WgmmaAddress tokens(int stage) const {
+        return first_tokens + stage * u32((SWAP ? sizeof(Pipeline::weights[0]) : sizeof(Pipeline::tokens[0])) / 16);
+    }
 };
 
 INLINE void release(Pipeline &pipe, int stage) {
@@ -91,7 +93,8 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share s
     }
 }
 
-INLINE void add_partial(Partial &partial, const float (&factors)[2], const TokenFactors &of_tokens, float *sums) {
+template <class Factors>
+INLINE void add_partial(Partial &partial, const float (&factors)[2], const Factors &of_tokens, float *sums) {
     pin(partial);
 #pragma unroll
     for (int i = 0; i < WGMMA_TOKENS / 2; ++i) sums[i] = of_tokens.add(sums[i], partial[i], i, factors[i / 2 % 2]);
@@ -100,9 +103,9 @@ INLINE void add_partial(Partial &partial, const float (&factors)[2], const Token
 
 // A batch is one slice of the tokens for one row tile in one step. Each is added up while the next is multiplied.
 // `first` comes loaded for the stage's first batch. It is left loaded for the next stage's, if this returns true.
-template <class Reader, int COUNT>
-INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &first, float (&sums)[ROW_TILES][COUNT]) {
-    constexpr int SLICES = 2 * COUNT / WGMMA_TOKENS, BATCHES = TEAM_STEPS * ROW_TILES * SLICES;
+template <class Factors, class Reader, int TILES, int COUNT>
+INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &first, float (&sums)[TILES][COUNT]) {
+    constexpr int SLICES = 2 * COUNT / WGMMA_TOKENS, BATCHES = TEAM_STEPS * TILES * SLICES;
     const int stage = slot.stage;
     const WgmmaAddress tokens = share.tokens(stage);
     Partial partials[2];
@@ -113,19 +116,19 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
     Quarter fragments[BATCHES / SLICES][4];
     float factors[BATCHES / SLICES][2];
     const auto token_factors = [&](int batch) {
-        return TokenFactors(pipe, stage, share.first_step + batch / SLICES / ROW_TILES, batch % SLICES * WGMMA_TOKENS);
+        return Factors(pipe, stage, share.first_step + batch / SLICES / TILES, batch % SLICES * WGMMA_TOKENS);
     };
-    const auto add = [&](int batch, const TokenFactors &of_tokens) {
+    const auto add = [&](int batch, const Factors &of_tokens) {
         add_partial(partials[batch % 2], factors[batch / SLICES], of_tokens,
-                    sums[batch / SLICES % ROW_TILES] + batch % SLICES * WGMMA_TOKENS / 2);
+                    sums[batch / SLICES % TILES] + batch % SLICES * WGMMA_TOKENS / 2);
     };
 #pragma unroll
     for (int batch = 0; batch < BATCHES; ++batch) {
-        const int slice = batch % SLICES, rows = batch / SLICES, step = rows / ROW_TILES;
+        const int slice = batch % SLICES, rows = batch / SLICES, step = rows / TILES;
         const WgmmaAddress address = tokens + step * sizeof pipe.tokens[0][0] / 16 + slice * SLICE_ADDRESS;
         Reader &reader = readers[rows];
         if (slice == 0 && batch > 0)
-            reader.load({pipe, stage, share.first_step + step, share.pair + 8 * (rows % ROW_TILES)});
+            reader.load({pipe, stage, share.first_step + step, share.pair + 8 * (rows % TILES)});
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             if (slice == 0) {
@@ -145,14 +148,14 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
             factors[rows][1] = reader.factor(1);
         }
         if (batch > 0) {
-            const TokenFactors of_tokens = token_factors(batch - 1);
+            const Factors of_tokens = token_factors(batch - 1);
             wgmma_wait<1>();
             add(batch - 1, of_tokens);
         }
     }
 
     // Asking for the next stage and reading its weights take as long as a batch, so both overlap the last.
-    const TokenFactors of_tokens = token_factors(BATCHES - 1);
+    const Factors of_tokens = token_factors(BATCHES - 1);
     slot.advance();
     const bool arrived = pipe.full[slot.stage].has_ended(slot.parity);
     const bool ready = MAY_BE_WIDE ? __all_sync(~0u, arrived && !pipe.wide[slot.stage]) : arrived;
@@ -187,7 +190,7 @@ INLINE void overlapped_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int 
     finish_stage();
 }
 
-template <class Reader, class TileSums>
+template <class Reader, class Factors = TokenFactors, class TileSums>
 INLINE void stepwise_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int end, Share share, TileSums &sums) {
     Reader reader;
 #pragma unroll 1
@@ -197,7 +200,7 @@ INLINE void stepwise_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int en
             if (has_wide_scales(pipe, slot.stage)) return;
             reader.load({pipe, slot.stage, share.first_step, share.pair});
         }
-        loaded = multiply_stepwise(pipe, slot, share, reader, sums);
+        loaded = multiply_stepwise<Factors>(pipe, slot, share, reader, sums);
     }
 }
 

@@ -6,7 +6,8 @@
 
 static_assert(!TOKEN_FACTORS || (has_scales<A, F32> && A::BLOCK == STEP && A::SCALE_ROWS == 1 && !ROUNDED));
 
-enum : int { FACTOR_PLANES = FOLDED && Epilogue::HALVES_APART ? 2 : 1 }; // for the two rows of a pair
+// For the two rows of a pair. With SWAP they may instead be for the two blocks of b that a tile spans.
+enum : int { FACTOR_PLANES = FOLDED && (Epilogue::HALVES_APART || BLOCK_N > B::SCALE_ROWS) ? 2 : 1 };
 using StageFactors = float[FACTOR_PLANES][STEPS * BLOCK_M];
 static_assert(!TOKEN_FACTORS || sizeof(Pipeline) + STAGES * sizeof(StageFactors) <= SHARED_BYTES);
 
@@ -34,10 +35,10 @@ class LoadedFactors {
             const int step = step_within_k(p, k_block, STEPS == 1 ? 0 : index(i) / BLOCK_M);
             of_tokens[i] = *reinterpret_cast<const float *>(row + step * p.a_scale_column_stride);
         }
-        // Lane 2s + h has the scale of step s for the pairs' rows h.
+        // Lane 2s + i has the scale of step s for plane i.
         if constexpr (FOLDED) {
-            const u32 row = weight_row(p, tile, 0, lane_index() % 2),
-                      step = step_within_k(p, k_block, lane_index() / 2 % STEPS);
+            const u32 plane = lane_index() % FACTOR_PLANES, step = step_within_k(p, k_block, lane_index() / 2 % STEPS);
+            const u32 row = weight_row(p, tile, Epilogue::HALVES_APART ? 0 : plane * PAIRS / 2, plane);
             of_weights =
                 *reinterpret_cast<const float *>(MatrixB(p.b, tile.b_matrix).scale(row / B::SCALE_ROWS, 4 * step));
         }

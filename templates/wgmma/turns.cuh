@@ -2,8 +2,7 @@
 // the workspace, since a large tile has no registers for it.
 #pragma once
 
-#include "ptx/atomic.cuh"
-#include "wgmma/jobs.cuh"
+#include "wgmma/parts.cuh"
 
 // Adds the earlier parts to `sums`, and returns whether this was the last.
 template <int ROW_TILES, int COUNT>
@@ -27,4 +26,16 @@ INLINE bool add_earlier_parts(const Sharing &sharing, u32 turn, float (&sums)[RO
         totals[i * 32 * WARPS] = {quad[0], quad[1], quad[2], quad[3]};
     }
     return false;
+}
+
+// Whether the sums of a job that is done are the whole tile's, once those of other jobs have been added.
+template <class TileSums>
+INLINE bool completes_tile(const Product &p, const Sharing &sharing, const Jobs &jobs, const Job &done, u32 turn,
+                           TileSums &sums) {
+    if constexpr (IN_PARTS)
+        return add_earlier_parts(sharing, turn, sums);
+    else if constexpr (STREAM_K)
+        return !done.is_part || add_parts(p, sharing, jobs, done.tile, sums);
+    else
+        return true;
 }

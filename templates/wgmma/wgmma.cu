@@ -5,6 +5,7 @@
 #include "wgmma/consume.cuh"
 #include "wgmma/elements.cuh"
 #include "wgmma/scales.cuh"
+#include "wgmma/swapped.cuh"
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(const __grid_constant__ Product p,
                                                                               const __grid_constant__ Maps maps,
@@ -43,6 +44,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
             produce_scales(p, sharing, pipe, producer - 1);
     } else {
         if constexpr (REGISTERS > 0) grow_registers<REGISTERS>();
-        consume(p, sharing, maps, pipe);
+        if constexpr (SWAP)
+            consume_swapped(p, sharing, pipe);
+        else
+            consume(p, sharing, maps, pipe);
     }
 }

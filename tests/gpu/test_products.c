@@ -122,6 +122,33 @@ START_TEST(tiles_with_an_optional_switch_are_within_the_bound) {
 }
 END_TEST
 
+/* Few drawn tiles have the shape that `swap` needs. */
+static void check_swapped_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
+    int pair = 0;
+    while (tj_pair_at(pair).a != TILEJIT_FP8_GROUP || tj_pair_at(pair).b != TILEJIT_FP8_BLOCK) ++pair;
+    const tj_gpu *gpu = tj_context_gpu(whole->context);
+    tj_problem problem;
+    tj_tile drawn, tile;
+    do {
+        draw_legal_tile(random, gpu, TJ_WGMMA, pair, &problem, &drawn);
+        tile = tj_tile_unset();
+        tile.swap = true;
+        tile.warps = index % 3 ? 8 : 4;
+        tile.block_m = 16 * tile.warps;
+        tile.block_n = index % 3 == 1 ? 256 : 128;
+        tile.stages = drawn.stages;
+        tile.stream_k = index % 2;
+        tile.gather = drawn.gather;
+    } while (!tj_tile_try(&problem, gpu, &tile));
+    check_tile(whole, name, random, &problem, &tile);
+}
+
+START_TEST(swapped_tiles_are_within_the_bound) {
+    survey whole = {.name = "swapped", .check = check_swapped_tile};
+    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
+}
+END_TEST
+
 /* A file's name begins with the format of both operands. */
 static void check_example(survey *whole, int64_t index, const char *name, tj_random *random) {
     const char *path = ((const glob_t *)whole->subject)->gl_pathv[index];
@@ -259,7 +286,7 @@ Suite *test_suite(void) {
     for (int family = 0; family < TJ_FAMILY_COUNT; ++family) {
         if (!tj_computes_products((tj_family_id)family)) continue;
         if (family == TJ_WGMMA && first_device().capability != 90)
-            printf("SKIPPED wgmma, fp8, fast, switches and no_workspace: this GPU is not sm_90\n");
+            printf("SKIPPED wgmma, fp8, fast, switches, swapped and no_workspace: this GPU is not sm_90\n");
         else
             tcase_add_loop_test(add_case(suite, tj_family_name((tj_family_id)family)), drawn_tiles_are_within_the_bound,
                                 family, family + 1);
@@ -268,6 +295,7 @@ Suite *test_suite(void) {
         tcase_add_test(add_case(suite, "fp8"), mxfp4_in_fp8_is_within_the_bound_for_any_scales);
         tcase_add_test(add_case(suite, "fast"), fast_tiles_round_as_the_reference_does);
         tcase_add_test(add_case(suite, "switches"), tiles_with_an_optional_switch_are_within_the_bound);
+        tcase_add_test(add_case(suite, "swapped"), swapped_tiles_are_within_the_bound);
         tcase_add_test(add_case(suite, "no_workspace"), a_call_that_gives_no_workspace_is_still_right);
     }
     tcase_add_test(add_case(suite, "quantizing"), direct_tiles_quantize_as_the_two_steps_do);

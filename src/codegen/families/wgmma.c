@@ -17,7 +17,7 @@ enum {
 /* The keys that no other family has. */
 #define OWN_KEYS                                                                                                       \
     (TJ_KEY_BIT(arrange) | TJ_KEY_BIT(staged) | TJ_KEY_BIT(decode_k) | TJ_KEY_BIT(expand) | TJ_KEY_BIT(fast) |         \
-     TJ_KEY_BIT(stream_k) | TJ_KEY_BIT(reorder) | TJ_KEY_BIT(gather) | TJ_KEY_BIT(shrink))
+     TJ_KEY_BIT(stream_k) | TJ_KEY_BIT(reorder) | TJ_KEY_BIT(gather) | TJ_KEY_BIT(shrink) | TJ_KEY_BIT(swap))
 
 /* ---- A tile's resources. `problem` is the problem as multiplied ---- */
 
@@ -42,6 +42,12 @@ static int stepwise_registers(const tj_problem *problem, const tj_tile *tile) {
     return sums + partial_sums + fragments + for_paths + factor_planes(problem, tile) * (tokens / 4 + 8) + OTHERS;
 }
 
+/* Its own sums, two sets of partial ones, and the tokens of a step. */
+static int swapped_registers(const tj_tile *tile) {
+    enum { PARTIAL_SUMS = 2 * 32, TOKENS = 16, OTHERS = 16 };
+    return tile->block_n / 2 + PARTIAL_SUMS + TOKENS + OTHERS;
+}
+
 /* What a reader of fragments.cuh holds from one step's load to its last quarter. */
 static int reader_registers(const tj_problem *problem, const tj_tile *tile) {
     if (!tj_needs_decoding(problem->b)) return compute_bits(problem, tile) == 8 ? 4 : 12;
@@ -59,6 +65,7 @@ static int limit_registers(const tj_problem *problem) {
 
 /* An estimate of what a consumer needs. */
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
+    if (tj_is_on(tile->swap)) return swapped_registers(tile);
     const int for_heights = tj_is_on(tile->shrink) ? 12 : 0;
     if (is_stepwise(problem, tile)) return stepwise_registers(problem, tile) + for_heights;
     const int sums = tile->block_m / 2, fragments = tile->decode_k * compute_bits(problem, tile) / 32;
@@ -70,6 +77,7 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
 
 /* Loading scales or tokens takes more than driving TMA. */
 static int producer_registers(const tj_problem *problem, const tj_tile *tile) {
+    if (tj_is_on(tile->swap) && !tj_is_on(tile->gather)) return 40;
     const bool loads_scales = tj_has_block_scales(problem->b) && !(problem->prepare && tj_has_byte_scales(problem->b));
     if (loads_scales && tj_is_on(tile->stream_k)) return 64;
     return loads_scales || has_token_factors(problem) || tj_is_on(tile->gather) ? 56 : 40;
@@ -118,6 +126,19 @@ static bool check_shrink(const tj_problem *problem, const tj_tile *tile, tj_refu
     if (height_grain(problem, tile) < tile->block_m) return true;
     return tj_refuse(refusal, TJ_KEY(shrink), "a tile of %d tokens has only one height for this pair. Use false.",
                      tile->block_m);
+}
+
+static bool check_swap(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
+    if (!tj_is_on(tile->swap)) return true;
+    if (!has_token_factors(problem) || tj_formats[problem->b].scale_rows != STEP || problem->residual)
+        return tj_refuse(refusal, TJ_KEY(swap),
+                         "it is for FP8 tokens and weights in blocks, with no residual. Use false.");
+    if (!tj_wgmma_persists(tile) || tile->staged || tj_is_on(tile->shrink))
+        return tj_refuse(refusal, TJ_KEY(swap), "it excludes teams, `split`, `staged` and `shrink`. Use false.");
+    if (tile->block_m == 16 * tile->warps && tile->block_n % STEP == 0 && tile->block_k == STEP) return true;
+    return tj_refuse(
+        refusal, TJ_KEY(swap),
+        "it needs a BLOCK_M of 16 for each warp, a BLOCK_N of 128 or 256, and a BLOCK_K of 128. Use false.");
 }
 
 static int usual_warps(const tj_tile *tile) {
@@ -206,10 +227,11 @@ static bool resolve(const tj_problem *given, const tj_gpu *gpu, tj_tile *tile, t
     tj_default(&tile->arrange, tj_wgmma_usually_arranges(given, tile));
     const tj_problem seen = tj_wgmma_as_multiplied(given, tile);
     set_defaults(&seen, tile);
-    return tj_wgmma_check_operands(given, tile, refusal) && check_staged(&seen, tile, refusal) &&
-           check_stream_k(tile, refusal) && check_shape(&seen, gpu, tile, refusal) &&
-           check_shrink(&seen, tile, refusal) && tj_wgmma_check_one_method(given, tile, refusal) &&
-           resolve_stages(&seen, gpu, tile, refusal) && check_registers(&seen, tile, refusal);
+    return check_swap(&seen, tile, refusal) && tj_wgmma_check_operands(given, tile, refusal) &&
+           check_staged(&seen, tile, refusal) && check_stream_k(tile, refusal) &&
+           check_shape(&seen, gpu, tile, refusal) && check_shrink(&seen, tile, refusal) &&
+           tj_wgmma_check_one_method(given, tile, refusal) && resolve_stages(&seen, gpu, tile, refusal) &&
+           check_registers(&seen, tile, refusal);
 }
 
 /* ---- The kernel ---- */

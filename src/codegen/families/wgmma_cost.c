@@ -10,6 +10,7 @@
 
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
 static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
+    if (tj_is_on(tile->swap)) return costs->wgmma_decode_fp8_cycles * tile->block_m / tile->block_n;
     if (tj_element_bits(problem->b) == 8)
         return compute_bits(problem, tile) == 8 ? costs->wgmma_decode_fp8_cycles : costs->wgmma_widen_fp8_cycles;
     if (tj_wgmma_reorders_in_pass(tile)) return costs->wgmma_decode_after_reorder_pass_cycles;
@@ -32,7 +33,9 @@ static double adding_cycles(const tj_costs *costs, const tj_problem *problem, co
     const int parts = tile->block_m / wgmma_m(problem, tile);
     double factor = compute_bits(problem, tile) == 8 ? costs->wgmma_stepwise_issue_factor
                                                      : costs->wgmma_stepwise_16_bit_issue_factor;
-    if (has_token_factors(problem))
+    if (tj_is_on(tile->swap))
+        factor = costs->wgmma_swapped_issue_factor;
+    else if (has_token_factors(problem))
         factor +=
             folds_weight_scales(problem, tile) ? costs->wgmma_folded_issue_factor : costs->wgmma_token_issue_factor;
     return factor * tensor_cycles + costs->wgmma_stepwise_part_cycles * parts;

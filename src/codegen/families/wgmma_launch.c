@@ -42,7 +42,7 @@ static tilejit_status encode_token_maps(const tj_product_call *call, const tj_pr
  * They are neighbours, unless the epilogue has them half of N apart. */
 static tilejit_status encode_weight_maps(const tj_product_call *call, const tj_problem *seen, tj_tensor_map maps[2]) {
     const tj_operand *b = &call->product.b;
-    const bool apart = tj_epilogues[seen->epilogue].gating == TILEJIT_GATED_HALVES;
+    const bool apart = has_halves_apart(seen);
     tj_tma_view half = {.data = b->elements,
                         .element_bytes = 1,
                         .columns = tj_round_up(tj_row_bytes(seen->b, seen->k), seen->prepare ? TJ_PIECE : 1),

@@ -109,7 +109,10 @@ static bool check_gather(const tj_problem *problem, const tj_tile *tile, tj_refu
 
 /* The ups of a tile must lie in one block of b, as its gates do. */
 static bool check_folding(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    if (factor_planes(problem, tile) < 2 || problem->n % tile->block_n == 0) return true;
+    if (!folds_weight_scales(problem, tile) || !has_halves_apart(problem) || problem->n % tile->block_n == 0)
+        return true;
+    if (tj_is_on(tile->swap))
+        return tj_refuse(refusal, TJ_KEY(swap), "with this epilogue it needs a BLOCK_N that divides N. Use false.");
     return tj_refuse(refusal, TJ_KEY(block_n), "it must divide N for %s × %s with this epilogue, or be above %d.",
                      tj_formats[tj_product_a(problem)].name, tj_formats[problem->b].name,
                      tj_formats[problem->b].scale_rows);

@@ -15,6 +15,9 @@ enum {
 static inline int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
 static inline int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
 static inline int teams(const tj_tile *tile) { return tile->warps / tile->warps_n; }
+static inline bool has_halves_apart(const tj_problem *problem) {
+    return tj_epilogues[problem->epilogue].gating == TILEJIT_GATED_HALVES;
+}
 static inline int compute_bits(const tj_problem *problem, const tj_tile *tile) {
     return tj_types[tj_wgmma_compute_type(problem, tile)].bits;
 }
@@ -57,13 +60,14 @@ static inline bool has_token_factors(const tj_problem *problem) {
 }
 
 static inline bool folds_weight_scales(const tj_problem *problem, const tj_tile *tile) {
-    return has_token_factors(problem) && tj_formats[problem->b].scale_rows >= tile->block_n;
+    return has_token_factors(problem) && (tj_is_on(tile->swap) || tj_formats[problem->b].scale_rows >= tile->block_n);
 }
 
 /* The factors of a token in a step. */
 static inline int factor_planes(const tj_problem *problem, const tj_tile *tile) {
     if (!has_token_factors(problem)) return 0;
-    return folds_weight_scales(problem, tile) && tj_epilogues[problem->epilogue].gating == TILEJIT_GATED_HALVES ? 2 : 1;
+    const bool has_two_blocks = has_halves_apart(problem) || tile->block_n > tj_formats[problem->b].scale_rows;
+    return folds_weight_scales(problem, tile) && has_two_blocks ? 2 : 1;
 }
 
 /* ---- A stage's shared memory ---- */
