@@ -11,5 +11,9 @@ tiles:
   - {<<: *wide, BLOCK_M: 128, BLOCK_N: 64, BLOCK_K: 256, warps: 8}
   - {kernel: wgmma, BLOCK_M: [128, 192, 256], BLOCK_N: 128, staged: [false, true], expand: true,
      stream_k: [false, true]}
+  - {kernel: wgmma, swap: true, BLOCK_M: 128, BLOCK_N: [128, 256], stream_k: [false, true]}
+  - {kernel: wgmma, shrink: true, BLOCK_M: [16, 32, 48, 64, 96], BLOCK_N: [64, 128, 192], BLOCK_K: 256, resident: [1, 2, 3],
+     reorder: [false, true], fast: [false, true]}
+  - {kernel: wgmma, shrink: true, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: [false, true], fast: [false, true]}
   - {<<: *narrow, fast: true, BLOCK_M: [32, 48, 64, 80, 96, 128], BLOCK_N: [64, 128], BLOCK_K: 256}
   - {<<: *wide, fast: true, BLOCK_M: [64, 96, 112, 128, 144, 160, 176, 192, 224, 256], BLOCK_K: [128, 256]}
