@@ -42,7 +42,7 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
 
     // Settled weights start while earlier kernels still run. TMA works in order, so a block that starts late would keep
     // its first tokens waiting behind a whole ring of them; only `arrange` is sure to leave time for that.
-    constexpr int EARLY = ARRANGE ? STAGES : 2;
+    constexpr int EARLY = ARRANGE || STAGES < 3 ? STAGES : 3;
     const int early = p.settled && !GATHER ? min(EARLY, steps.end - steps.first) : 0;
     if (is_elected())
 #pragma unroll 1
