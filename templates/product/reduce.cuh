@@ -66,21 +66,26 @@ struct SharedSums {
     }
 };
 
-// A thread has sums for ROW_TILES pairs of b's rows. `scratch` is shared memory that the main loop is done with, with
+// A thread has the whole sums of ROW_TILES pairs of b's rows.
+template <int ROW_TILES, int COUNT>
+INLINE void store_sums(const Product &p, const Tile &tile, const PairOutput (&outputs)[ROW_TILES],
+                       const float (&sums)[ROW_TILES][COUNT], float gain) {
+    constexpr int RUNS = COUNT / 4;
+    constexpr int PIECES = RUNS > 24 && RUNS % 2 == 0 ? 2 : 1; // so that sums and results fit in the registers
+#pragma unroll
+    for (int i = 0; i < ROW_TILES * PIECES; ++i) {
+        const auto pieces = reinterpret_cast<const float(*)[COUNT / PIECES]>(sums[i / PIECES]);
+        outputs[i / PIECES].store(p, tile, pieces[i % PIECES], gain, i % PIECES * RUNS / PIECES);
+    }
+}
+
+// The same where they may be those of a part of K. `scratch` is shared memory that the main loop is done with, with
 // room for all the block's sums.
 template <int TEAMS, int ROW_TILES, int COUNT>
 INLINE void reduce_and_store(const Product &p, const Tile &tile, const PairOutput (&outputs)[ROW_TILES],
                              const float (&sums)[ROW_TILES][COUNT], float gain, void *scratch) {
     constexpr int RUNS = COUNT / 4;
-    if (TEAMS == 1 && p.split == 1) {
-        constexpr int PIECES = RUNS > 24 && RUNS % 2 == 0 ? 2 : 1; // so that sums and results fit in the registers
-#pragma unroll
-        for (int i = 0; i < ROW_TILES * PIECES; ++i) {
-            const auto pieces = reinterpret_cast<const float(*)[COUNT / PIECES]>(sums[i / PIECES]);
-            outputs[i / PIECES].store(p, tile, pieces[i % PIECES], gain, i % PIECES * RUNS / PIECES);
-        }
-        return;
-    }
+    if (TEAMS == 1 && p.split == 1) return store_sums(p, tile, outputs, sums, gain);
 
     auto &shared = *static_cast<SharedSums<TEAMS, ROW_TILES, RUNS> *>(scratch);
     sync_computing_warps();

@@ -105,6 +105,8 @@ INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, 
             // Staging takes the whole warpgroup, and each of its warps may or may not have come last with its part.
             if (STAGED && p.staged && !(PACKED && tile.foreign) && !done.is_part)
                 store_staged(p, tile, maps.out, pipe, pair, outputs, sums, gain);
+            else if constexpr (STAGED || STREAM_K || MASKED || IN_PARTS) // which rule out teams and clusters
+                store_sums(p, tile, outputs, sums, gain);
             else
                 reduce_and_store<TEAMS>(p, tile, outputs, sums, gain, &pipe);
         }
