@@ -38,7 +38,7 @@ def time_masked(format: str, **options: Any) -> None:  # noqa: ANN401
         packed = microseconds(lambda w: tilejit.gemm(packed_x, w, offsets=offsets, **options), weights)
         report(b=format, **options, rows=rows, masked=masked, packed=packed)
 
-    for rows in (2, 16, 24, 48, 100, 256, 1024):
+    for rows in (2, 16, 24, 32, 48, 64, 100, 256, 1024):
         compare(rows)
 
 

@@ -29,7 +29,9 @@ int64_t tj_ladder_top(const tj_problem *problem) {
 }
 
 tj_masked_range tj_masked_range_of(int64_t mean) {
-    static const tj_masked_range ranges[] = {{16, 2, 16, 16}, {64, 20, 64, 64}, {TJ_MAX_DIMENSION, 80, 128, 1024}};
+    /* Counts scatter around their mean, so each range ends a little below the height of a tile. */
+    static const tj_masked_range ranges[] = {
+        {28, 2, 16, 24}, {56, 32, 48, 48}, {88, 60, 64, 80}, {TJ_MAX_DIMENSION, 96, 128, 1024}};
     int i = 0;
     while (i < TJ_COUNT(ranges) - 1 && ranges[i].last < mean) i++;
     return ranges[i];

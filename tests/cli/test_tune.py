@@ -217,7 +217,7 @@ def test_tuning_an_expert_layer_tunes_its_two_products(tilejit, fake_gpu, tmp_pa
 
 def test_a_masked_product_is_tuned_at_the_counts_that_plans_look_up(tilejit, fake_gpu, tmp_path):
     shared = {"a": "bf16", "b": "mxfp4", "masked": True, "batch": 2, "n": 128, "k": 256}
-    counts = [16, 64, 128]
+    counts = [16, 48, 64, 128]
     tile = {"kernel": "wgmma", "BLOCK_M": 40}
     records = [{"gpu": "h100", "problem": {**shared, "m": m}, "tile": tile, "us": 2.0, "kernels": 3} for m in counts]
     (tmp_path / "tuning.yaml").write_text(json.dumps({"version": 1, "records": records}))
