@@ -31,16 +31,13 @@ tiles:
   - {<<: *hopper, BLOCK_M: [48, 64, 96, 128], BLOCK_K: 256, reorder: false}
   - &medium {<<: *hopper, BLOCK_M: [80, 96], BLOCK_N: 128, BLOCK_K: 256, reorder: false}
   - {<<: *hopper, BLOCK_M: 8, BLOCK_N: 128, BLOCK_K: 256, resident: 2, arrange: false}
-
-  - {<<: *hopper, BLOCK_M: [16, 32, 48, 64, 80, 96], BLOCK_N: 192, BLOCK_K: 256, warps: 12, arrange: false, split: [1, 2, 3]}
-  - {<<: *hopper, BLOCK_M: [8, 16, 32, 48], BLOCK_N: 128, BLOCK_K: 256, warps: 16, arrange: false, decode_k: 64}
-  - {<<: *hopper, BLOCK_M: [40, 56, 112], BLOCK_N: 128, BLOCK_K: 256, arrange: false, reorder: false}
-  - {<<: *hopper, BLOCK_M: [208, 224], BLOCK_N: 128, BLOCK_K: 128, arrange: false, reorder: false, stream_k: [false, true]}
+  - {<<: *medium, BLOCK_M: [40, 56], arrange: false}
 
   # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
   - &large {<<: *medium, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_K: 128}
   - {<<: *large, BLOCK_M: [128, 160], BLOCK_N: 192, warps: 12}
   - {<<: *large, BLOCK_M: 128, BLOCK_N: 256}
+  - {<<: *large, BLOCK_M: [208, 224], arrange: false, stream_k: [false, true]}
   - &staged {kernel: wgmma, BLOCK_M: [128, 144, 160, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: [false, true], expand: true, stream_k: [false, true]}
   - {<<: *staged, BLOCK_M: 144, BLOCK_N: 192}
@@ -57,7 +54,7 @@ tiles:
   # Hopper, for groups, whose sizes differ.
   - &groups {kernel: wgmma, shrink: true, BLOCK_M: [32, 48, 64, 96], BLOCK_N: 128, BLOCK_K: 256, fast: [false, true],
              reorder: [false, true]}
-  - {<<: *groups, BLOCK_M: [16, 32], BLOCK_N: 64, warps: 4, resident: [2, 3], fast: false}
+  - {<<: *groups, BLOCK_M: [16, 32], BLOCK_N: 64, warps: 4, resident: 2, fast: false}
   - {<<: *groups, BLOCK_M: [128, 144, 160, 192], BLOCK_K: 128, staged: [false, true], reorder: false}
 
   # Hopper, for FP8 in blocks.

@@ -89,7 +89,7 @@ static bool fits_workspace(const tj_selector *selector, const tj_problem *proble
 }
 
 static tilejit_status refuse_workspace(const tj_selector *selector, int64_t m) {
-    return TJ_INVALID("max_workspace: %" PRId64 " bytes are too few for %" PRId64 " rows. Raise it, or lower max_m.",
+    return TJ_INVALID("max_workspace: %" PRId64 " bytes are too few for m=%" PRId64 ". Raise it, or lower max_m.",
                       selector->max_workspace, m);
 }
 

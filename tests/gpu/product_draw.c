@@ -194,7 +194,7 @@ static void round_sizes(const tj_tile *tile, tj_problem *problem) {
     if (tj_is_on(tile->gather)) problem->k = tj_round_up(problem->k, TJ_PIECE);
     problem->n = tj_round_up(problem->n, tj_max(layout->row_multiple, tj_columns_per_output(problem->epilogue)));
     const bool folds = tile->kernel == TJ_WGMMA && tj_has_f32_block_scales(tj_product_a(problem)) &&
-                       tj_formats[problem->b].scale_rows >= tile->block_n;
+                       (tj_is_on(tile->swap) || tj_formats[problem->b].scale_rows >= tile->block_n);
     if (folds && tj_epilogues[problem->epilogue].gating == TILEJIT_GATED_HALVES)
         problem->n = tj_round_up(problem->n, tile->block_n);
     problem->m_first = problem->m;

@@ -197,7 +197,11 @@ static bool resolve_stages(const tj_problem *problem, const tj_gpu *gpu, tj_tile
 
 /* What a consumer needs however small its tile is, where that is more than the estimate gives. */
 static int least_registers(const tj_problem *problem, const tj_tile *tile) {
-    if (has_token_factors(problem) && tj_needs_decoding(problem->b)) return 128;
+    if (has_token_factors(problem) && tj_needs_decoding(problem->b)) {
+        /* ptxas spills a few where it can spread the slower decoding over many instructions. */
+        const bool is_spread = !tj_is_on(tile->reorder) && tile->block_m > 3 * wgmma_m(problem, tile);
+        return is_spread ? 232 : 128;
+    }
     if (tj_takes_parts_in_turn(problem, tile)) return 112;
     const bool has_switch =
         tj_is_on(tile->stream_k) || tj_is_on(tile->reorder) || tj_is_on(tile->gather) || tj_is_on(tile->shrink);

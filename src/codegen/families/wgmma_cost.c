@@ -11,6 +11,8 @@
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
 static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
     if (tj_is_on(tile->swap)) return costs->wgmma_decode_fp8_cycles * tile->block_m / tile->block_n;
+    if (tj_has_group_size(problem->b))
+        return tj_is_fast_tile(tile) ? costs->wgmma_fast_decode_int4_cycles : costs->wgmma_decode_int4_cycles;
     if (tj_element_bits(problem->b) == 8)
         return compute_bits(problem, tile) == 8 ? costs->wgmma_decode_fp8_cycles : costs->wgmma_widen_fp8_cycles;
     if (tj_wgmma_reorders_in_pass(tile)) return costs->wgmma_decode_after_reorder_pass_cycles;
@@ -62,6 +64,12 @@ static double height_of(const tj_problem *problem, const tj_tile *tile, const tj
     return fmin(fmax(work->tokens + grain / 2 / work->tiles_to_a_matrix, grain), tile->block_m);
 }
 
+/* Of a stage. */
+static double loaded_bytes(const tj_problem *problem, const tj_tile *tile, const tj_product_work *work) {
+    const double unloaded = (1 - height_of(problem, tile, work) / tile->block_m) * (double)token_bytes(problem, tile);
+    return (double)stage_bytes(problem, tile) - unloaded;
+}
+
 /* For one block's part of K. */
 static double main_loop_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
                                const tj_product_work *work) {
@@ -74,7 +82,9 @@ static double main_loop_cycles(const tj_costs *costs, const tj_problem *problem,
     const double word_cycles = tj_overlapped(tensor, issue) + costs->wgmma_decode_power_share * decoding;
 
     const double words = tile->block_n * work->k / TJ_WEIGHTS_PER_SM_WORD;
-    return words * word_cycles + own.stage_cycles * work->k / tile->block_k;
+    const double stage_cycles =
+        own.stage_cycles + costs->wgmma_load_power_cycles * loaded_bytes(problem, tile, work) / 1024;
+    return words * word_cycles + stage_cycles * work->k / tile->block_k;
 }
 
 /* From a tile's last instruction to its last store. */
@@ -110,14 +120,23 @@ static double compute_us(const tj_costs *costs, const tj_problem *problem, const
     return us + costs->wgmma_block_start_us * block_starts;
 }
 
+/* For a stage's scales that TMA does not bring. */
+static double scales_us(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
+    if (!step_scale_bytes(problem, tile) || (problem->prepare && tj_has_byte_scales(problem->b))) return 0;
+    const double area = (double)tile->block_n * tile->block_k / (128 * 128);
+    const bool has_small_groups = tj_has_group_size(problem->b) && !tj_groups_are_whole_steps(problem, STEP);
+    return area * (has_small_groups ? costs->wgmma_small_groups_us_per_area : costs->wgmma_scales_us_per_area);
+}
+
 /* The time in which the busiest SM can fill all its stages. */
 static double loading_us(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile,
                          const tj_product_work *work) {
     const double stages = work->k / tile->block_k;
-    const double unloaded = (1 - height_of(problem, tile, work) / tile->block_m) * (double)token_bytes(problem, tile);
-    const double bytes = work->turns * stages * ((double)stage_bytes(problem, tile) - unloaded);
-    const double refill_us = work->waves * stages * costs->wgmma_refill_us / (tile->stages - 1);
-    return fmax(refill_us, bytes / costs->wgmma_intake_bytes_per_us);
+    const double intake_us = loaded_bytes(problem, tile, work) / costs->wgmma_intake_bytes_per_us;
+    const double weight_bytes = (double)(tile->block_n * tj_row_bytes(problem->b, tile->block_k));
+    const double memory_us = weight_bytes / work->tiles_to_a_matrix / costs->wgmma_memory_intake_bytes_per_us;
+    const double refill_us = fmax(costs->wgmma_refill_us / (tile->stages - 1), scales_us(costs, problem, tile));
+    return stages * fmax(work->waves * refill_us, work->turns * fmax(intake_us, memory_us));
 }
 
 /* The launches before the product. */
@@ -139,6 +158,25 @@ static double passes_us(const tj_costs *costs, const tj_problem *problem, const 
         us += costs->wgmma_arrange_us + costs->wgmma_arrange_factor * tokens_us;
     if (tile->expand) us += costs->wgmma_expand_us + costs->wgmma_expand_factor * (double)problem->n * row_us;
     return us;
+}
+
+/* What a shared tile reads from memory of an operand that `readers` tiles use. They no longer read it at the same time,
+ * so the L2 has lost it in between unless it is small. */
+static double missed_bytes(const tj_costs *costs, double own_bytes, double all_bytes, double readers) {
+    const double lost = all_bytes / (all_bytes + costs->wgmma_kept_bytes);
+    return own_bytes * (lost + (1 - lost) / readers);
+}
+
+/* How much longer `tiles` shared tiles take for that. */
+static double missing_us(const tj_costs *costs, const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile,
+                         const tj_product_work *work, double tiles) {
+    const double token = work->k * compute_bits(problem, tile) / 8, row = (double)tj_row_bytes(problem->b, problem->k);
+    const double tiles_n = (double)tj_ceil_div(problem->n, tile->block_n);
+    const double bytes = missed_bytes(costs, work->tokens * token, (double)problem->m * token, tiles_n) +
+                         missed_bytes(costs, tile->block_n * row, (double)(tj_b_matrices(problem) * problem->n) * row,
+                                      work->tiles_to_a_matrix);
+    const double busy_us = main_loop_cycles(costs, problem, tile, work) / tj_cycles_per_us(gpu) / gpu->sms;
+    return costs->wgmma_miss_factor * tiles * (tj_overlapped(busy_us, bytes / tj_bytes_per_us(gpu)) - busy_us);
 }
 
 /* What the parts of shared tiles cost: a block while loads go on, and the whole call at its end. */
@@ -165,6 +203,7 @@ static sharing share_tiles(const tj_costs *costs, const tj_problem *problem, con
 
     const double area = (double)tile->block_m * tile->block_n / (128 * 128), more_parts = fmax(1 / waves - 1, 0);
     sharing cost = {costs->wgmma_part_us + costs->wgmma_part_us_per_area * area * together, costs->wgmma_stream_us};
+    cost.busy_us += missing_us(costs, problem, gpu, tile, work, waves > 1 ? left + (double)blocks : left);
     if (waves < 1) cost.last_us += costs->wgmma_late_part_us + costs->wgmma_late_part_us_per_area * area * more_parts;
     return cost;
 }
