@@ -1,9 +1,10 @@
 /* Nothing times a tile of the short list before it serves, so none may spill registers or have its wgmma serialized.
  *
  * Each tile and pair has one kernel here with no epilogue and one with, which makes thousands. A run compiles
- * TILEJIT_TEST_COUNT of them (0 for all), among those whose description holds TILEJIT_TEST_ONLY. The kernels take turns
- * at the epilogues and at the variants below, and TILEJIT_TEST_SEED moves the turns and the sample on by one.
- * TILEJIT_TEST_GPU names another profile than h100. */
+ * TILEJIT_TEST_COUNT of them (0 for all), among those whose description holds TILEJIT_TEST_ONLY. A hash of its tile,
+ * its pair and TILEJIT_TEST_SEED gives each kernel its epilogue, its variant and its place in the sample. So a change
+ * to the list, or to what is legal, leaves the rest of the sample as it was. TILEJIT_TEST_GPU names another profile
+ * than h100. */
 #include "problems.h"
 
 #include "codegen/family.h"
@@ -15,6 +16,7 @@
 #include "support/embedded.h"
 #include "support/file.h"
 #include "support/parallel.h"
+#include "support/random.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -30,11 +32,16 @@ static const struct variant {
     {true, false, TILEJIT_F32},  {false, false, TILEJIT_F32},  {true, true, TILEJIT_F32},  {false, true, TILEJIT_F32},
 };
 
+typedef struct entry {
+    tj_kernel kernel;
+    uint64_t place;
+} entry;
+
 typedef struct sweep {
     const tj_gpu *gpu;
-    tj_kernel *kernels;
+    uint64_t seed;
+    entry *entries;
     int count, capacity;
-    int turn;
     tj_cubin_request request;
     atomic_int flawed;
 } sweep;
@@ -48,28 +55,36 @@ static bool is_wanted(const tj_kernel *kernel) {
     return wanted;
 }
 
-/* These options are rarer than the variants, and their periods share no factor with those. */
-static void add_rare_options(int turn, tj_problem *problem) {
-    problem->residual = turn % 7 == 0;
-    problem->batch_invariant = turn % 11 < 2;
-    if (!problem->groups || turn % 5) return;
+static tj_random random_of(const sweep *all, const tj_problem *problem, const tj_tile *tile) {
+    const uint64_t formats[] = {problem->a, problem->quantize_a, problem->b, problem->epilogue};
+    uint64_t hash = all->seed;
+    for (int i = 0; i < TJ_COUNT(formats); ++i) hash = tj_random_at(hash, formats[i]);
+    for (int key = 0; key < TJ_TILE_KEY_COUNT; ++key)
+        if (tj_tile_get(tile, key) > 0) hash = tj_random_at(tj_random_at(hash, key), tj_tile_get(tile, key));
+    return (tj_random){.seed = hash};
+}
+
+static void add_rare_options(tj_random random, tj_problem *problem) {
+    problem->residual = tj_random_between(&random, 1, 7) == 1;
+    problem->batch_invariant = tj_random_between(&random, 1, 11) <= 2;
+    if (!problem->groups || tj_random_between(&random, 1, 5) > 1) return;
     problem->batch = problem->groups;
     problem->groups = 0;
     problem->masked = true;
 }
 
-/* The tile's kernel, in the next variant that it can serve. False if there is none. */
-static bool find_kernel(sweep *all, const tj_problem *problem, const tj_tile *listed, bool with_rare_options,
-                        tj_kernel *kernel) {
+/* The tile's kernel, in a variant that it can serve. False if there is none. */
+static bool find_kernel(const sweep *all, const tj_problem *problem, const tj_tile *listed, tj_random random,
+                        bool with_rare_options, tj_kernel *kernel) {
+    const int64_t first_variant = tj_random_between(&random, 0, TJ_COUNT(variants) - 1);
+    const int64_t epilogue = tj_random_between(&random, 1, TJ_EPILOGUE_COUNT - 1);
     for (int i = 0; i < TJ_COUNT(variants); ++i) {
-        const struct variant *variant = &variants[(all->turn + i) % TJ_COUNT(variants)];
+        const struct variant *variant = &variants[(first_variant + i) % TJ_COUNT(variants)];
         tj_problem varied = *problem;
         varied.prepare = variant->prepared;
         varied.groups = variant->grouped ? 8 : 0;
         varied.out = variant->out;
-        if (with_rare_options) add_rare_options(all->turn, &varied);
-        /* Each round of the variants begins with another epilogue, so that all pairings come up. */
-        const int epilogue = 1 + (all->turn + all->turn / TJ_COUNT(variants)) % (TJ_EPILOGUE_COUNT - 1);
+        if (with_rare_options) add_rare_options(random, &varied);
         if (problem->epilogue) varied.epilogue = (tilejit_epilogue)epilogue;
         tj_tile tile = *listed;
         if (varied.batch_invariant) tile.split = 1;
@@ -89,18 +104,20 @@ static void add_kernels(sweep *all, const tj_tiles *list, tj_problem problem, bo
         if (tile->kernel == TJ_MMA && !own) continue;
         problem.precision = tj_is_fast_tile(tile) ? TILEJIT_PRECISION_FAST : TILEJIT_PRECISION_FULL;
         problem.m = tile->block_n == 1 ? 64 : 1;
-        problem.n = tile->block_n == 1 ? 1 : 4096 << all->turn % 2; /* batch_invariant cuts K only for the first */
+        tj_random random = random_of(all, &problem, tile);
+        const uint64_t place = tj_random_bits(&random);
+        problem.n = tile->block_n == 1 ? 1 : 4096 << place % 2; /* batch_invariant cuts K only for the first */
         problem.k = 4096;
         tj_kernel kernel;
-        if (!find_kernel(all, &problem, tile, true, &kernel) && !find_kernel(all, &problem, tile, false, &kernel))
+        if (!find_kernel(all, &problem, tile, random, true, &kernel) &&
+            !find_kernel(all, &problem, tile, random, false, &kernel))
             continue;
         if (problem.quantize_a && !kernel.problem.quantize_a) continue;  /* the same kernel as the pair's own */
         if (tj_is_fast_tile(tile) && problem.a == TILEJIT_F16) continue; /* the same as bf16's */
-        all->turn++;
         if (!is_wanted(&kernel)) continue;
-        all->kernels = tj_reserve(all->kernels, sizeof kernel, all->count + 1, &all->capacity);
-        ck_assert_ptr_nonnull(all->kernels);
-        all->kernels[all->count++] = kernel;
+        all->entries = tj_reserve(all->entries, sizeof(entry), all->count + 1, &all->capacity);
+        ck_assert_ptr_nonnull(all->entries);
+        all->entries[all->count++] = (entry){kernel, place};
     }
 }
 
@@ -124,21 +141,24 @@ static void list_kernels(sweep *all) {
     tj_tiles_free(&list);
 }
 
-/* Keeps `count` kernels, evenly spaced. */
-static void thin_out(sweep *all, int count, int seed) {
+static int compare_places(const void *first, const void *second) {
+    const entry *a = first, *b = second;
+    return (a->place > b->place) - (a->place < b->place);
+}
+
+static void thin_out(sweep *all, int count) {
     if (count == 0 || count >= all->count) return;
-    const int spacing = all->count / count;
-    for (int i = 0; i < count; ++i) all->kernels[i] = all->kernels[i * spacing + seed % spacing];
+    qsort(all->entries, (size_t)all->count, sizeof(entry), compare_places);
     all->count = count;
 }
 
 static tilejit_status check_kernel(void *shared, int64_t index) {
     sweep *all = shared;
     tj_cubin cubin = {0};
-    const tilejit_status status = tj_cubin_get(&all->request, &all->kernels[index], &cubin, NULL);
+    const tilejit_status status = tj_cubin_get(&all->request, &all->entries[index].kernel, &cubin, NULL);
     if (status == TILEJIT_OK && cubin.flaws) {
         tj_buffer description = {0};
-        tj_kernel_describe(&all->kernels[index], &description);
+        tj_kernel_describe(&all->entries[index].kernel, &description);
         printf("%s %s\n", tj_buffer_text(&description), tj_flaws_text(cubin.flaws));
         tj_buffer_free(&description);
         all->flawed++;
@@ -150,19 +170,20 @@ static tilejit_status check_kernel(void *shared, int64_t index) {
 START_TEST(no_tile_of_the_short_list_spills_or_is_serialized) {
     const int seed = setting_or("TILEJIT_TEST_SEED", 0);
     const char *gpu = tj_environment("TILEJIT_TEST_GPU");
-    sweep all = {.turn = seed, .request = {.nvrtc = tj_environment("TILEJIT_NVRTC"), .policy = TJ_CUBIN_WARM}};
+    sweep all = {.seed = (uint64_t)seed,
+                 .request = {.nvrtc = tj_environment("TILEJIT_NVRTC"), .policy = TJ_CUBIN_WARM}};
     ASSERT_OK(tj_gpu_by_name(gpu ? gpu : "h100", &all.gpu));
     list_kernels(&all);
     ck_assert_int_gt(all.count, 0);
     const int listed = all.count;
-    thin_out(&all, setting_or("TILEJIT_TEST_COUNT", USUAL_COUNT), seed);
+    thin_out(&all, setting_or("TILEJIT_TEST_COUNT", USUAL_COUNT));
     printf("Compiling %d of %d kernels\n", all.count, listed);
 
     /* The cache stays in the build, so that a second run compiles only what has changed. */
     ASSERT_OK(tj_cache_open(beside_program("short-list-cache"), &all.request.cache));
     ASSERT_OK(tj_parallel_for(all.count, 0, check_kernel, &all));
     tj_cache_close(all.request.cache);
-    free(all.kernels);
+    free(all.entries);
     ck_assert_int_eq(all.flawed, 0);
 }
 END_TEST

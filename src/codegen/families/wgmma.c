@@ -56,23 +56,25 @@ static int reader_registers(const tj_problem *problem, const tj_tile *tile) {
     return tile->arrange || (problem->prepare && tj_has_power_of_two_scales(problem->b)) ? 12 : 24;
 }
 
-/* ptxas may keep an epilogue's two limits in registers through the main loop. Other readers' estimates have room. */
-static int limit_registers(const tj_problem *problem) {
-    const bool is_tight = problem->a == TILEJIT_F16 && problem->prepare && tj_has_fp4_elements(problem->b) &&
-                          !tj_has_power_of_two_scales(problem->b);
-    return is_tight && tj_epilogues[problem->epilogue].limits.gate > 0 ? 8 : 0;
+/* An epilogue with limits takes ptxas more registers. Only the estimates for f16 by FP4 lack the room. */
+static int limit_registers(const tj_problem *problem, const tj_tile *tile) {
+    if (!(tj_epilogues[problem->epilogue].limits.gate > 0) || problem->a != TILEJIT_F16 ||
+        !tj_has_fp4_elements(problem->b))
+        return 0;
+    if (is_stepwise(problem, tile)) return tj_is_on(tile->stream_k) ? 24 : 0;
+    return problem->prepare && !tj_has_power_of_two_scales(problem->b) ? 8 : 0;
 }
 
 /* An estimate of what a consumer needs. */
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     if (tj_is_on(tile->swap)) return swapped_registers(tile);
-    const int for_heights = tj_is_on(tile->shrink) ? 12 : 0;
-    if (is_stepwise(problem, tile)) return stepwise_registers(problem, tile) + for_heights;
+    const int for_options = (tj_is_on(tile->shrink) ? 12 : 0) + limit_registers(problem, tile);
+    if (is_stepwise(problem, tile)) return stepwise_registers(problem, tile) + for_options;
     const int sums = tile->block_m / 2, fragments = tile->decode_k * compute_bits(problem, tile) / 32;
     int per_row_tile = sums + fragments + reader_registers(problem, tile);
     if (tile->staged) per_row_tile += 8;
     if (tj_is_routed(problem) && row_tiles(tile) > 1) per_row_tile += 12;
-    return row_tiles(tile) * per_row_tile + OTHER_REGISTERS + limit_registers(problem) + for_heights;
+    return row_tiles(tile) * per_row_tile + OTHER_REGISTERS + for_options;
 }
 
 /* Loading scales or tokens takes more than driving TMA. */
@@ -195,13 +197,18 @@ static bool resolve_stages(const tj_problem *problem, const tj_gpu *gpu, tj_tile
     return true;
 }
 
+/* With two factors to a sum and many slices of tokens, ptxas takes every register. Slower decoding, or a loop for each
+ * height, then makes it spill a few. */
+static bool hoards_factors(const tj_problem *problem, const tj_tile *tile) {
+    if (!has_token_factors(problem) || folds_weight_scales(problem, tile)) return false;
+    const bool decodes_slowly = tj_needs_decoding(problem->b) && !tj_is_on(tile->reorder);
+    return tile->block_m / wgmma_m(problem, tile) + decodes_slowly + tj_is_on(tile->shrink) > 4;
+}
+
 /* What a consumer needs however small its tile is, where that is more than the estimate gives. */
 static int least_registers(const tj_problem *problem, const tj_tile *tile) {
-    if (has_token_factors(problem) && tj_needs_decoding(problem->b)) {
-        /* ptxas spills a few where it can spread the slower decoding over many instructions. */
-        const bool is_spread = !tj_is_on(tile->reorder) && tile->block_m > 3 * wgmma_m(problem, tile);
-        return is_spread ? 232 : 128;
-    }
+    if (hoards_factors(problem, tile)) return MOST_TRADED_REGISTERS;
+    if (has_token_factors(problem) && tj_needs_decoding(problem->b)) return 128;
     if (tj_takes_parts_in_turn(problem, tile)) return 112;
     const bool has_switch =
         tj_is_on(tile->stream_k) || tj_is_on(tile->reorder) || tj_is_on(tile->gather) || tj_is_on(tile->shrink);
