@@ -60,7 +60,7 @@ tj_product_work tj_product_work_of(const tj_costs *costs, const tj_problem *prob
     if (problem->quantize_a && method.quantizing == TJ_QUANTIZED_BY_QUANTIZER) launch_us += costs->quantize_a_launch_us;
     return (tj_product_work){.k = (double)(tj_ceil_div(tj_ceil_div(problem->k, step), split) * step),
                              .tokens = tiles_m > 0 ? rows / tiles_m : 0,
-                             .tiles_to_a_matrix = matrices > 0 ? tiles_m / matrices : 1,
+                             .tiles_to_a_matrix = tiles_m > 0 ? tiles_m / matrices : 1,
                              .turns = turns,
                              .mean_turns = blocks / gpu->sms,
                              .waves = whole_waves(problem, waves),

@@ -30,6 +30,9 @@ INLINE WgmmaAddress wgmma_address(const void *rows) {
 // instruction for each number of tokens that the kernel uses.
 template <bool ADD, int COUNT>
 INLINE void wgmma(float (&sums)[COUNT], const u32 (&weights)[4], WgmmaAddress tokens) {
+#define IS_OURS(TOKENS, ...) || TOKENS == 2 * COUNT
+    static_assert(false EACH_WGMMA(IS_OURS, sums), "config.cuh has no instruction for this many tokens");
+#undef IS_OURS
 #define ISSUE(TOKENS, INSTRUCTION, ...)                                                                                \
     if constexpr (TOKENS == 2 * COUNT)                                                                                 \
         asm volatile(INSTRUCTION:__VA_ARGS__                                                                           \

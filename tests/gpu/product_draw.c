@@ -252,6 +252,10 @@ product_spec draw_call(tj_random *random, const tj_gpu *gpu, const tj_problem *p
         /* Rounding may undo the step. */
         if (memcmp(&before, &sized, sizeof sized) == 0) sized.k /= 2;
         round_sizes(tile, &sized);
+        if (memcmp(&before, &sized, sizeof sized) == 0) {
+            sized.m_first = sized.m = (sized.m + 1) / 2;
+            sized.batch = (sized.batch + 1) / 2;
+        }
     }
 
     product_spec spec = draw_conditions(random, &sized, any_alignment);

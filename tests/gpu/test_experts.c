@@ -85,6 +85,8 @@ static layer_spec layers[] = {
      WGMMA("BLOCK_M: 48, shrink: true, gather: true")},
     {LAYER(150, 4, 2, 256, 272, BF16, FP8_BLOCK, .quantize_a = TILEJIT_FP8_GROUP), 4, TILEJIT_F32, .ragged = true,
      WGMMA("BLOCK_M: 128, shrink: true, staged: true")},
+    {LAYER(150, 4, 2, 256, 272, BF16, FP8_BLOCK, .quantize_a = TILEJIT_FP8_GROUP, PREPARED), 4, TILEJIT_F32,
+     .ragged = true, WGMMA("BLOCK_N: 256, swap: true")},
     {LAYER(60, 3, 2, 128, 160, F16, NVFP4, FAST, PREPARED), 4, TILEJIT_F32, .ragged = true,
      WGMMA("BLOCK_M: 64, fast: true, shrink: true")},
     {LAYER(90, 5, 2, 192, 288, BF16, NVFP4, FAST), 4, TILEJIT_F32, .per_row = true, WGMMA("BLOCK_M: 48, fast: true")},

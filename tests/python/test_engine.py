@@ -44,6 +44,14 @@ def test_a_row_has_the_same_bits_in_any_batch(device, format, options):
     assert torch.equal(multiply(x, QTensor(format, misaligned(w.data), w.scale, w.global_scale)), whole)
 
 
+@pytest.mark.parametrize("n", [512, 8192])  # with K in parts, and whole
+def test_the_tensor_cores_give_the_same_bits_with_their_operands_swapped(cuda, n):
+    x, w = randn(200, 1024, device=cuda), weights(n, 1024, device=cuda, format="fp8-block")
+    options = {"quantize_a": "fp8-group", "out_dtype": torch.float32, "batch_invariant": True}
+    swapped = tilejit.gemm(x, w, tile={"swap": True, "BLOCK_N": 256, "split": 1}, **options)
+    assert torch.equal(swapped, tilejit.gemm(x, w, tile={"kernel": "wgmma", "BLOCK_M": 16}, **options))
+
+
 def test_a_token_has_the_same_bits_whatever_the_others_choose(device):
     x, gate_up, down, ids, routing = layer(device, tokens=40)
     whole = tilejit.moe(x, gate_up, down, ids, routing, batch_invariant=True)

@@ -60,7 +60,6 @@ static pace pace_of(const tj_costs *costs, const tj_problem *problem, const tj_t
 static double height_of(const tj_problem *problem, const tj_tile *tile, const tj_product_work *work) {
     if (!tj_is_on(tile->shrink)) return tile->block_m;
     const double grain = height_grain(problem, tile);
-    if (!problem->groups) return fmin(ceil(work->tokens / grain) * grain, tile->block_m);
     return fmin(fmax(work->tokens + grain / 2 / work->tiles_to_a_matrix, grain), tile->block_m);
 }
 
