@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from vllm import envs
 from vllm.config import get_current_vllm_config
 from vllm.logger import init_logger
+from vllm.model_executor.layers.activation import GeluAndMul, SiluAndMul
 from vllm.model_executor.layers.fused_moe import RoutedExperts
 from vllm.model_executor.layers.fused_moe.all2all_utils import maybe_make_prepare_finalize
 from vllm.model_executor.layers.fused_moe.config import FUSED_MOE_UNQUANTIZED_CONFIG
@@ -56,6 +57,7 @@ __all__ = [
     "FusedMoEExpertsModular",
     "FusedMoEKernel",
     "FusedMoEMethodBase",
+    "GeluAndMul",
     "GptOssMxfp4Config",
     "LinearBase",
     "LinearMethodBase",
@@ -66,6 +68,7 @@ __all__ = [
     "Mxfp4Config",
     "ParallelLMHead",
     "RoutedExperts",
+    "SiluAndMul",
     "TopKWeightAndReduceDelegate",
     "TopKWeightAndReduceNoOP",
     "current_platform",
@@ -125,6 +128,11 @@ def ask_for_16_bit_input(layer: Any) -> None:
     """Otherwise the layer before may quantize its output for the kernel that vLLM would have used."""
     layer.requires_unquantized_input = True
     vars(layer).pop("_input_quant_key", None)
+
+
+def bare_activation(activation: Any) -> Any:
+    """vLLM's backend for transformers' models wraps it. That class takes too long to import for every model."""
+    return activation.act if type(activation).__name__ == "ActAndMulQuant" else activation
 
 
 def release_parameter(layer: nn.Module, name: str) -> None:

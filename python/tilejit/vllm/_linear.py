@@ -41,6 +41,8 @@ class TilejitLinearMethod(_hooks.LinearMethodBase):
         self.source = source
         self.held = HeldWeights(scheme, layer_name)
         self.options = product_options(scheme)
+        self.epilogue: str | None = None  # see _mlp
+        self.may_get_adapters = _hooks.get_current_vllm_config().lora_config is not None  # which add to its result
 
     def create_weights(
         self,
@@ -77,7 +79,8 @@ class TilejitLinearMethod(_hooks.LinearMethodBase):
     def apply(self, layer: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
         held = self.held
         weights, input_scale = held.weights(layer), held.input_scale(layer)
-        return gemm(x, weights, bias, quantize_a=held.quantize_a, global_scale=input_scale, **self.options)
+        options = self.options | {"quantize_a": held.quantize_a, "global_scale": input_scale}
+        return gemm(x, weights, bias, epilogue=self.epilogue, **options)
 
     # ---- For _startup ----
 
@@ -87,7 +90,7 @@ class TilejitLinearMethod(_hooks.LinearMethodBase):
         return [self.held]
 
     def problem(self, layer: Any) -> tuple[object, ...]:
-        return self.held.problem(layer), self.dtype
+        return self.held.problem(layer), self.epilogue, self.dtype
 
     def plan(self, layer: Any) -> None:
         """A first call plans for every number of tokens."""

@@ -16,6 +16,7 @@ from . import _hooks, _settings
 from ._choice import is_quantized
 from ._experts import TilejitExpertsMethod
 from ._linear import TilejitLinearMethod
+from ._mlp import fuse_activation
 from ._schemes import unknown
 
 _PLANNING_THREADS = 8  # each plan also compiles its own kernels in parallel
@@ -68,6 +69,9 @@ def finish(model: nn.Module) -> None:
     if vars(model).get("tilejit_has_started"):  # this is a reload, which keeps every shape and address
         return
     vars(model)["tilejit_has_started"] = True
+
+    for module in list(model.modules()):
+        fuse_activation(module)
 
     taken, left = [], collections.defaultdict(list)
     for name, layer in model.named_modules():
