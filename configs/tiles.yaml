@@ -35,21 +35,20 @@ tiles:
 
   # Hopper, where the tensor cores are. 144 rows hold a group of about 128.
   - &large {<<: *medium, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_K: 128}
-  - {<<: *large, BLOCK_M: [128, 160], BLOCK_N: 192, warps: 12}
+  - {<<: *large, BLOCK_M: 160, BLOCK_N: 192, warps: 12}
   - {<<: *large, BLOCK_M: 128, BLOCK_N: 256}
-  - {<<: *large, BLOCK_M: [208, 224], arrange: false, stream_k: [false, true]}
-  - &staged {kernel: wgmma, BLOCK_M: [128, 144, 160, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true]}
+  - {<<: *large, BLOCK_M: [208, 224], arrange: false}
+  - &staged {kernel: wgmma, BLOCK_M: [128, 144, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: [false, true], expand: true, stream_k: [false, true]}
-  - {<<: *staged, BLOCK_M: 144, BLOCK_N: 192}
   - {<<: *staged, BLOCK_M: 128, BLOCK_N: 256, arrange: false}
 
   # Hopper, where the last wave would be mostly empty. These arrange only the tokens that need it.
   - &shared {kernel: wgmma, BLOCK_M: [8, 16, 24, 32, 48, 64], BLOCK_N: 128, BLOCK_K: 256, stream_k: true,
              reorder: [false, true]}
   - {<<: *shared, BLOCK_M: [80, 96], reorder: false}
-  - &shared_large {kernel: wgmma, BLOCK_M: [96, 128, 160, 192, 256], BLOCK_N: 128, stream_k: true}
-  - {<<: *shared_large, BLOCK_M: [128, 160], BLOCK_N: 192}
-  - {<<: *shared_large, BLOCK_M: [128, 144, 160, 192, 256], staged: true}
+  - &shared_large {kernel: wgmma, BLOCK_M: [96, 128, 160, 192, 224, 256], BLOCK_N: 128, stream_k: true}
+  - {<<: *shared_large, BLOCK_M: 160, BLOCK_N: 192}
+  - {<<: *shared_large, BLOCK_M: [128, 144], staged: true}
 
   # Hopper, for groups, whose sizes differ.
   - &groups {kernel: wgmma, shrink: true, BLOCK_M: [32, 48, 64, 96], BLOCK_N: 128, BLOCK_K: 256, fast: [false, true],

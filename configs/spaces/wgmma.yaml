@@ -5,7 +5,7 @@ tiles:
              reorder: [false, true]}
   - {<<: *narrow, BLOCK_N: 128, warps: 8}
   - {<<: *narrow, BLOCK_N: 256, BLOCK_K: 256, warps: 16, resident: 1}
-  - &wide {kernel: wgmma, BLOCK_M: [96, 112, 128, 144, 160, 176, 192, 256], BLOCK_N: [128, 192, 256],
+  - &wide {kernel: wgmma, BLOCK_M: [96, 112, 128, 144, 160, 176, 192, 208, 224, 256], BLOCK_N: [128, 192, 256],
            arrange: [false, true], staged: [false, true], split: [1, 2, 3, 4], stream_k: [false, true],
            reorder: [false, true]}
   - {<<: *wide, BLOCK_M: 128, BLOCK_N: 64, BLOCK_K: 256, warps: 8}
