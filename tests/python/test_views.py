@@ -44,6 +44,8 @@ def parts(name, w):
     data, scale = (t.view(torch.uint8) if t.itemsize == 1 else t for t in (w.data, w.scale))
     tensors = {name: data, f"{name}_scale": scale, f"{name}_global_scale": torch.rand(w.shape[:-1]) + 0.5}
     if QUANTIZED[w.format].has_group_size:
+        # Some kernels round a scaled weight to bf16, and some do not. A scale of four bits leaves nothing to round.
+        tensors[f"{name}_scale"] = (scale.view(torch.int16) & ~15).view(scale.dtype)
         tensors[f"{name}_zero"] = torch.randint(16, scale.shape, dtype=torch.uint8)
     return {key: tensor for key, tensor in tensors.items() if tensor.numel()}
 
