@@ -35,14 +35,16 @@ static bool resolve_candidate(const tj_problem *problem, const tj_gpu *gpu, tj_t
     return tj_tile_try(problem, gpu, tile) && tj_takes_packed_operands(problem, tile);
 }
 
-/* The cost model's estimate. For a masked product it is a geometric mean over the range of counts. */
+/* The cost model's estimate. For a masked product it is a geometric mean over the range of counts. Below the last range
+ * memory is the bound, and a tile that is too low for the counts reads the weights several times. */
 static double price(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const double us = tj_tile_cost(problem, gpu, tile);
     if (!problem->masked) return us;
     const tj_masked_range range = tj_masked_range_of(problem->m);
     const tj_problem least = tj_problem_at(problem, range.least_priced),
                      most = tj_problem_at(problem, range.most_priced);
-    return cbrt(tj_tile_cost(&least, gpu, tile) * us * tj_tile_cost(&most, gpu, tile));
+    const int64_t readings = range.last < TJ_MAX_DIMENSION ? tj_ceil_div(range.last, tile->block_m) : 1;
+    return (double)readings * cbrt(tj_tile_cost(&least, gpu, tile) * us * tj_tile_cost(&most, gpu, tile));
 }
 
 typedef struct priced_tile {
