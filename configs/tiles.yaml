@@ -14,7 +14,6 @@ tiles:
   - {<<: *few, warps: 8, resident: 2}
   - {<<: *few, BLOCK_M: [1, 4, 8], BLOCK_N: 32, warps_n: 2, warps: 8, resident: 2}
   - {<<: *few, BLOCK_M: 8, BLOCK_N: 64, warps_n: 4, warps: 8, resident: 2}
-  - {<<: *few, BLOCK_M: 1, stages: 2, resident: 6}
   - &several {kernel: direct, BLOCK_M: [8, 16], BLOCK_N: 32, warps_n: 2, BLOCK_K: 2048, stages: 2, warps: 8,
               resident: 2, split: [1, 2, 4, 8]}
   - {<<: *several, BLOCK_N: 64, warps_n: 4}

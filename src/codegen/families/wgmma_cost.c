@@ -207,13 +207,20 @@ static sharing share_tiles(const tj_costs *costs, const tj_problem *problem, con
     return cost;
 }
 
+/* What memory loses by reading rows of weights in runs of a stage's length. */
+static double run_start_share(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
+    enum { LINE = 128 };
+    const bool cuts_lines = tj_row_bytes(problem->b, problem->k) % LINE != 0;
+    const double lost_bytes = cuts_lines ? costs->wgmma_cut_line_bytes : costs->wgmma_run_start_bytes;
+    return lost_bytes / (double)tj_row_bytes(problem->b, tile->block_k);
+}
+
 double tj_wgmma_cost(const tj_costs *costs, const tj_problem *given, const tj_gpu *gpu, const tj_tile *tile) {
     const tj_problem seen = tj_wgmma_as_multiplied(given, tile), *problem = &seen;
     tj_product_work work = tj_product_work_of(costs, problem, gpu, tile, tj_wgmma_family.method(given, tile));
     const sharing shared = tj_is_on(tile->stream_k) ? share_tiles(costs, problem, gpu, tile, &work) : (sharing){0};
     const double start_us = work.starts_early ? costs->wgmma_early_start_us : costs->wgmma_start_us;
-    const double run_bytes = (double)tj_row_bytes(problem->b, tile->block_k);
-    const double memory_us = work.memory_us * (1 + costs->wgmma_run_start_bytes / run_bytes);
+    const double memory_us = work.memory_us * (1 + run_start_share(costs, problem, tile));
     const double busy_us = compute_us(costs, problem, gpu, tile, &work) + shared.busy_us;
     const double sm_us = tj_overlapped(busy_us, loading_us(costs, problem, tile, &work));
     const double before_us = work.launch_us + passes_us(costs, given, gpu, tile) + start_us;
