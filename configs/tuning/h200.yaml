@@ -1,4 +1,4 @@
-# From `tilejit tune` on benchmarks/workloads with prepare=yes, on an H200:
+# From `tilejit tune` on layers of Llama-3.1-8B, Llama-3.3-70B and gpt-oss-20b, on an H200:
 # the winners that beat the cost model by 2%.
 version: 1
 records:
@@ -31,60 +31,6 @@ records:
   tile: {kernel: wgmma, BLOCK_M: 64, BLOCK_N: 64, BLOCK_K: 256, stages: 5, warps: 8, rep_m: 1, rep_n: 1, rep_k: 4, split: 1, resident: 1, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
   us: 9.629
   default_us: 10.104
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, m: 1, n: 5760, k: 2880}
-  tile: {kernel: direct, BLOCK_M: 1, BLOCK_N: 32, BLOCK_K: 4096, stages: 4, warps: 8, rep_m: 1, rep_n: 1, rep_k: 32, split: 1, resident: 2, warps_n: 2}
-  us: 4.943
-  default_us: 5.112
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, m: 16, n: 5760, k: 2880}
-  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 256, stages: 6, warps: 4, rep_m: 1, rep_n: 1, rep_k: 2, split: 2, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 5.851
-  default_us: 6.086
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, m: 64, n: 5760, k: 2880}
-  tile: {kernel: wgmma, BLOCK_M: 64, BLOCK_N: 64, BLOCK_K: 256, stages: 5, warps: 8, rep_m: 1, rep_n: 1, rep_k: 2, split: 1, resident: 1, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 8.177
-  default_us: 8.364
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: fp8-row, b: fp8-row, out: bf16, prepare: yes, m: 16, n: 28672, k: 4096}
-  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 128, BLOCK_K: 256, stages: 3, warps: 8, rep_m: 1, rep_n: 1, rep_k: 1, split: 2, resident: 2, arrange: false, warps_n: 8, staged: false, decode_k: 128, expand: false}
-  us: 29.118
-  default_us: 30.339
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: fp8-row, b: mxfp4, out: bf16, prepare: yes, m: 16, n: 8192, k: 8192}
-  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 128, BLOCK_K: 256, stages: 5, warps: 8, rep_m: 1, rep_n: 1, rep_k: 2, split: 2, resident: 2, arrange: false, warps_n: 8, staged: false, decode_k: 128, expand: false}
-  us: 15.383
-  default_us: 15.924
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: bf16, quantize_a: mxfp4, b: mxfp4, out: bf16, b_scales: aiter, prepare: yes, m: 4, n: 2880, k: 512}
-  tile: {kernel: direct, BLOCK_M: 4, BLOCK_N: 32, BLOCK_K: 512, stages: 1, warps: 8, rep_m: 1, rep_n: 1, rep_k: 4, split: 1, resident: 2, warps_n: 2}
-  us: 1.771
-  default_us: 1.855
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: bf16, quantize_a: mxfp4, b: mxfp4, out: bf16, b_scales: aiter, prepare: yes, m: 16, n: 2112, k: 7168}
-  tile: {kernel: direct, BLOCK_M: 16, BLOCK_N: 144, BLOCK_K: 1024, stages: 4, warps: 9, rep_m: 1, rep_n: 2, rep_k: 8, split: 8, resident: 2, warps_n: 9}
-  us: 6.935
-  default_us: 7.576
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: nvfp4, b: nvfp4, out: f16, a_scales: 128x4, b_scales: 128x4, prepare: yes, m: 128, n: 4096, k: 7168}
-  tile: {kernel: wgmma, BLOCK_M: 128, BLOCK_N: 64, BLOCK_K: 256, stages: 3, warps: 8, rep_m: 1, rep_n: 1, rep_k: 4, split: 2, resident: 1, arrange: true, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 16.404
-  default_us: 18.087
-  kernels: 2
-- gpu: h200
-  problem: {op: gemm, a: nvfp4, b: nvfp4, out: f16, a_scales: 128x4, b_scales: 128x4, prepare: yes, m: 128, n: 7168, k: 2048}
-  tile: {kernel: wgmma, BLOCK_M: 128, BLOCK_N: 64, BLOCK_K: 256, stages: 3, warps: 8, rep_m: 1, rep_n: 1, rep_k: 4, split: 1, resident: 1, arrange: true, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 9.714
-  default_us: 10.563
   kernels: 2
 - gpu: h200
   problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, epilogue: swiglu-oss, groups: 32, m: 4, n: 5760, k: 2880}

@@ -139,7 +139,7 @@ START_TEST(records_under_the_former_name_serve_behind_the_gpus_own) {
 END_TEST
 
 START_TEST(the_records_that_ship_for_the_former_profile_do_not_serve) {
-    const tj_problem problem = problem_of("a=bf16 b=nvfp4 prepare=yes m=1 n=8192 k=8192");
+    const tj_problem problem = problem_of("a=bf16 b=nvfp4 prepare=yes m=1 n=4096 k=4096");
     const char *const names[] = {"h100", "h20"};
     for (int i = 0; i < TJ_COUNT(names); ++i) {
         const tj_gpu *gpu = NULL;
