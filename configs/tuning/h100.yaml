@@ -183,12 +183,6 @@ records:
   default_us: 29.107
   kernels: 3
 - gpu: h100
-  problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, epilogue: swiglu-oss, groups: 32, m: 128, n: 5760, k: 2880}
-  tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 256, stages: 5, warps: 4, rep_m: 1, rep_n: 1, rep_k: 2, split: 1, resident: 3, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 111.989
-  default_us: 120.428
-  kernels: 3
-- gpu: h100
   problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, epilogue: swiglu, groups: 128, m: 32, n: 1536, k: 2048}
   tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 8, split: 1, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
   us: 22.673
@@ -218,3 +212,9 @@ records:
   us: 93.474
   default_us: 95.768
   kernels: 2
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, epilogue: swiglu-oss, groups: 32, m: 128, n: 5760, k: 2880}
+  tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 4, split: 1, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 104.723
+  default_us: 112.898
+  kernels: 3
