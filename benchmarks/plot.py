@@ -87,7 +87,7 @@ def draw(gpu: str, panels: dict[str, Panel]) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lines", type=Path, help="the file that peers.py -o wrote")
-    parser.add_argument("-o", dest="output", type=Path, required=True, metavar="FILE", help="such as docs/peers.svg")
+    parser.add_argument("-o", dest="output", type=Path, required=True, metavar="FILE", help="such as peers.svg")
     options = parser.parse_args()
     try:
         figure = draw(*read_panels(options.lines))
