@@ -95,7 +95,11 @@ FAULTS = {
         r"registers were changed while a wgmma could still read them, at .*multiply\.cuh:\d+",
     ),
     "sums that a wgmma still has": Fault(
-        "wgmma", "wgmma/consume.cuh", "wgmma_wait<0>();", "sums[0][0] = 0; wgmma_wait<0>();", "sums were changed"
+        "wgmma",
+        "wgmma/multiply.cuh",
+        "finish_stage = [&] {",
+        "finish_stage = [&] { sums[0][0] = 0;",
+        "sums were changed",
     ),
 }
 
