@@ -79,8 +79,15 @@ class TilejitLinearMethod(_hooks.LinearMethodBase):
     def apply(self, layer: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
         held = self.held
         weights, input_scale = held.weights(layer), held.input_scale(layer)
-        options = self.options | {"quantize_a": held.quantize_a, "global_scale": input_scale}
-        return gemm(x, weights, bias, epilogue=self.epilogue, **options)
+        return gemm(
+            x,
+            weights,
+            bias,
+            quantize_a=held.quantize_a,
+            epilogue=self.epilogue,
+            global_scale=input_scale,
+            **self.options,
+        )
 
     # ---- For _startup ----
 
