@@ -96,8 +96,25 @@ START_TEST(no_part_of_k_is_empty) {
 }
 END_TEST
 
+/* With more than one tile to a matrix, each reads the weights again. */
+START_TEST(a_masked_tile_holds_the_counts_of_its_range) {
+    static const char *const products[] = {"a=bf16 b=nvfp4 prepare=yes masked=yes batch=16 m=1..1024 n=4096 k=7168",
+                                           "a=fp8-group b=fp8-block masked=yes batch=16 m=1..1024 n=4096 k=7168"};
+    for (int i = 0; i < TJ_COUNT(products); ++i) {
+        const tj_problem problem = problem_of(products[i]);
+        tj_selection selection;
+        ASSERT_OK(tj_select(&(tj_selector){.gpu = gpu_named("h100")}, &problem, &selection));
+        ck_assert_int_gt(selection.count, 2);
+        for (int rung = 0; rung < selection.count - 1; ++rung)
+            ck_assert_int_ge(selection.rungs[rung].tile.block_m, selection.rungs[rung].m_last);
+        tj_selection_free(&selection);
+    }
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = SUITE_OF("one method", a_tile_that_would_give_other_bits_is_refused, no_part_of_k_is_empty,
+                            a_masked_tile_holds_the_counts_of_its_range,
                             a_record_for_full_precision_does_not_stop_a_fast_product_from_rounding);
     TCase *pairs = tcase_create("pairs");
     tcase_set_timeout(pairs, 300);
