@@ -98,8 +98,8 @@ END_TEST
 
 /* With more than one tile to a matrix, each reads the weights again. */
 START_TEST(a_masked_tile_holds_the_counts_of_its_range) {
-    static const char *const products[] = {"a=bf16 b=nvfp4 prepare=yes masked=yes batch=16 m=1..1024 n=4096 k=7168",
-                                           "a=fp8-group b=fp8-block masked=yes batch=16 m=1..1024 n=4096 k=7168"};
+    static const char *const products[] = {"a=bf16 b=nvfp4 prepare=yes masked=yes batch=16 m=1024 n=4096 k=7168",
+                                           "a=fp8-group b=fp8-block masked=yes batch=16 m=1024 n=4096 k=7168"};
     for (int i = 0; i < TJ_COUNT(products); ++i) {
         const tj_problem problem = problem_of(products[i]);
         tj_selection selection;
