@@ -121,7 +121,7 @@ static double compute_us(const tj_costs *costs, const tj_problem *problem, const
 
 /* For a stage's scales that TMA does not bring. */
 static double scales_us(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
-    if (!step_scale_bytes(problem, tile) || (problem->prepare && tj_has_byte_scales(problem->b))) return 0;
+    if (!loads_scales(problem) || folds_weight_scales(problem, tile)) return 0;
     const double area = (double)tile->block_n * tile->block_k / (128 * 128);
     const bool has_small_groups = tj_has_group_size(problem->b) && !tj_groups_are_whole_steps(problem, STEP);
     return area * (has_small_groups ? costs->wgmma_small_groups_us_per_area : costs->wgmma_scales_us_per_area);

@@ -60,10 +60,9 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
 /* Loading scales or tokens takes more than driving TMA. */
 static int producer_registers(const tj_problem *problem, const tj_tile *tile) {
     if (tj_is_on(tile->swap) && !tj_is_on(tile->gather)) return 40;
-    const bool loads_scales = tj_has_block_scales(problem->b) && !(problem->prepare && tj_has_byte_scales(problem->b));
     const bool has_more_state = tj_is_on(tile->stream_k) || (tj_is_routed(problem) && tj_has_group_size(problem->b));
-    if (loads_scales && has_more_state) return 64;
-    return loads_scales || has_token_factors(problem) || tj_is_on(tile->gather) ? 56 : 40;
+    if (loads_scales(problem) && has_more_state) return 64;
+    return loads_scales(problem) || has_token_factors(problem) || tj_is_on(tile->gather) ? 56 : 40;
 }
 
 /* What a consumer has once the producers have given up what they do not need. */

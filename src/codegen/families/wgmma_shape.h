@@ -70,6 +70,11 @@ static inline int factor_planes(const tj_problem *problem, const tj_tile *tile) 
     return folds_weight_scales(problem, tile) && has_two_blocks ? 2 : 1;
 }
 
+/* Whether the producers load the weights' block scales themselves, since TMA does not bring them. */
+static inline bool loads_scales(const tj_problem *problem) {
+    return tj_has_block_scales(problem->b) && !(problem->prepare && tj_has_byte_scales(problem->b));
+}
+
 /* ---- A stage's shared memory ---- */
 
 /* What the producers make of the scales of a row in a step. */
