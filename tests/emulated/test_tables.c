@@ -48,9 +48,7 @@ typedef struct family_sample {
 
 static int pair_of(const tj_problem *problem) {
     const tilejit_format a = problem->quantize_a ? problem->quantize_a : problem->a;
-    int pair = 0;
-    while (tj_pair_at(pair).a != a || tj_pair_at(pair).b != problem->b) ++pair;
-    return pair;
+    return pair_index(a, problem->b);
 }
 
 static void find_traits(kernel *drawn) {

@@ -96,6 +96,12 @@ static bool family_takes(const tj_gpu *gpu, tj_family_id family, tj_problem prob
     return tj_tile_try(&problem, gpu, &tile);
 }
 
+int pair_index(tilejit_format a, tilejit_format b) {
+    for (int pair = 0; pair < tj_pair_count(); ++pair)
+        if (tj_pair_at(pair).a == a && tj_pair_at(pair).b == b) return pair;
+    abort();
+}
+
 pair_list pairs_of_family(const tj_gpu *gpu, tj_family_id family, bool (*test)(tilejit_format a, tilejit_format b)) {
     pair_list list = {.count = 0};
     for (int pair = 0; pair < tj_pair_count(); ++pair) {

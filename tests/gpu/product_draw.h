@@ -28,6 +28,9 @@ typedef struct pair_list {
 /* Those that the family takes on this GPU and that pass `test`, which may be NULL. There must be one. */
 pair_list pairs_of_family(const tj_gpu *gpu, tj_family_id family, bool (*test)(tilejit_format a, tilejit_format b));
 
+/* For tj_pair_at. The formats must be a pair. */
+int pair_index(tilejit_format a, tilejit_format b);
+
 /* A resolved tile of any family. */
 tj_tile draw_tile_for(tj_random *random, const tj_gpu *gpu, const tj_problem *problem);
 

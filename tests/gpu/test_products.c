@@ -62,9 +62,7 @@ END_TEST
 
 /* mxfp4 weights on the FP8 tensor cores: with both kinds of tokens, expanded or not, stored and prepared. */
 static void check_fp8_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
-    int pair = 0;
-    while (tj_pair_at(pair).a != (index % 2 ? TILEJIT_MXFP4 : TILEJIT_FP8_ROW) || tj_pair_at(pair).b != TILEJIT_MXFP4)
-        ++pair;
+    const int pair = pair_index(index % 2 ? TILEJIT_MXFP4 : TILEJIT_FP8_ROW, TILEJIT_MXFP4);
     tj_problem problem;
     tj_tile tile;
     do draw_legal_tile(random, tj_context_gpu(whole->context), TJ_WGMMA, pair, &problem, &tile);
@@ -124,8 +122,7 @@ END_TEST
 
 /* Few drawn tiles have the shape that `swap` needs. */
 static void check_swapped_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
-    int pair = 0;
-    while (tj_pair_at(pair).a != TILEJIT_FP8_GROUP || tj_pair_at(pair).b != TILEJIT_FP8_BLOCK) ++pair;
+    const int pair = pair_index(TILEJIT_FP8_GROUP, TILEJIT_FP8_BLOCK);
     const tj_gpu *gpu = tj_context_gpu(whole->context);
     tj_problem problem;
     tj_tile drawn, tile;
