@@ -229,15 +229,15 @@ static tilejit_status add_rungs(const tj_selector *selector, tj_problem range, c
 }
 
 /* The last of the rows that share a choice with `m`: those of the ladder's range, or of a part of it. With many rows,
- * which tile leaves the last wave fullest changes within a range. A range that was tuned keeps its one tile, and so do
- * groups, whose sizes are only known on average. */
+ * which tile leaves the last wave fullest changes within a range, and so does the one that fits a group. Groups have
+ * coarser parts, since their sizes are only known on average. A range that was tuned keeps its one tile. */
 static int64_t last_of_choice(const tj_selector *selector, const tj_problem *problem, int64_t m) {
-    enum { PARTS_TO_A_DOUBLING = 16, LEAST_PART = 32 };
     const tj_problem whole = tj_problem_at(problem, tj_ladder_last(m));
-    if (problem->op != TJ_OP_GEMM || problem->groups || m > tj_ladder_top(problem)) return whole.m;
+    if (problem->op != TJ_OP_GEMM || m > tj_ladder_top(problem)) return whole.m;
     if (selector->records && is_tuned(selector, &whole)) return whole.m;
-    int64_t part = LEAST_PART;
-    while (2 * part * PARTS_TO_A_DOUBLING < m) part *= 2;
+    const int parts_to_a_doubling = problem->groups ? 4 : 16;
+    int64_t part = problem->groups ? 2048 : 32;
+    while (2 * part * parts_to_a_doubling < m) part *= 2;
     return tj_min(tj_round_up(m, part), whole.m);
 }
 

@@ -50,9 +50,10 @@ static void start(void) {
 static tilejit_status parse(const char *text) { return tj_records_parse(records, "r.yaml", text, strlen(text)); }
 
 START_TEST(the_ladder_tiles_every_m) {
-    const int64_t ends[] = {1,    4,    8,    16,   24,   32,   48,   64,   96,   128,   160,   192,
-                            256,  320,  384,  480,  512,  640,  768,  896,  1024, 1280,  1536,  1792,
-                            2048, 2304, 2560, 3072, 3584, 4096, 5120, 6144, 8192, 16384, 32768, TJ_MAX_DIMENSION};
+    const int64_t ends[] = {
+        1,    4,    8,    16,   24,   32,   48,   64,    96,    128,   160,    192,    256,
+        320,  384,  480,  512,  640,  768,  896,  1024,  1280,  1536,  1792,   2048,   2304,
+        2560, 3072, 3584, 4096, 5120, 6144, 8192, 16384, 32768, 65536, 131072, 262144, TJ_MAX_DIMENSION};
     int64_t first = 1;
     for (int i = 0; i < TJ_COUNT(ends); first = ends[i++] + 1) {
         ck_assert_int_eq(tj_ladder_last(first), ends[i]);
@@ -108,7 +109,7 @@ START_TEST(a_set_in_front_wins_unless_one_behind_is_more_exact) {
     add(64, 4096, 4096, 1);
     ASSERT_OK(tj_records_create(records, &records));
     add(50, 4096, 4096, 2);
-    add(40000, 4096, 4096, 3);
+    add(400000, 4096, 4096, 3);
     ck_assert_int_eq(found(64, 4096, 4096, true), 1);
     ck_assert_int_eq(found(64, 4096, 4096, false), 2);
     ck_assert_int_eq(found(1 << 20, 4096, 4096, false), 3);

@@ -272,13 +272,30 @@ START_TEST(a_record_for_full_precision_serves_fast_where_rounding_does_not_pay) 
 }
 END_TEST
 
+START_TEST(many_groups_get_the_cheapest_tile_for_their_size) {
+    enum { GROUPS = 512 };
+    const tj_selector selector = selector_for("h100");
+    const tj_problem problem = problem_of("a=bf16 b=nvfp4 prepare=yes groups=512 n=1024 k=2048 m=1");
+    tj_selection selection = select_rows(&selector, problem, 1, 1 << 20);
+    for (int64_t rows = 80; rows <= 320; rows *= 2) {
+        const tj_problem sized = tj_problem_at(&problem, rows * GROUPS);
+        tj_tiles ranked = {0};
+        ASSERT_OK(tj_rank_tiles(&sized, selector.gpu, NULL, &ranked));
+        ck_assert_double_eq(tj_tile_cost(&sized, selector.gpu, tile_at(&selection, sized.m)),
+                            tj_tile_cost(&sized, selector.gpu, &ranked.tiles[0]));
+        tj_tiles_free(&ranked);
+    }
+    tj_selection_free(&selection);
+}
+END_TEST
+
 Suite *test_suite(void) {
     return SUITE_OF("select", the_tile_for_an_m_does_not_depend_on_the_range_that_is_planned,
                     the_tile_does_not_depend_on_how_many_sms_the_device_has,
                     a_record_serves_its_range_and_another_in_it_adds_a_rung,
                     a_tile_serves_as_many_rows_as_max_workspace_has_room_for,
                     many_rows_get_the_cheapest_tile_for_their_part_of_a_range,
-                    only_precision_fast_rounds_and_only_where_it_pays,
+                    many_groups_get_the_cheapest_tile_for_their_size, only_precision_fast_rounds_and_only_where_it_pays,
                     a_record_for_full_precision_serves_fast_where_rounding_does_not_pay,
                     only_quantize_a_cannot_do_without_a_workspace,
                     the_workspace_is_at_most_a_16_bit_copy_of_each_operand_and_has_room_for_the_fallback,
