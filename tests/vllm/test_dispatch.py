@@ -56,7 +56,9 @@ def test_a_rank_skips_padding_and_the_experts_of_others(expert_map, operators, t
         layer._expert_map = torch.tensor(expert_map, dtype=torch.int32, device=device)
         layer.quant_method.moe_kernel = layer.quant_method._make_kernel(layer)
         ids = torch.tensor(ids, dtype=torch.int32, device=device)
-        assert torch.equal(layer.forward_modular(x, routing, ids), expected)
+        for skips_dispatch in (True, False):
+            layer.quant_method.needs_no_dispatch = skips_dispatch
+            assert torch.equal(layer.forward_modular(x, routing, ids), expected)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
             layer.quant_method.moe_kernel.fused_experts.local_ids(ids, layer.expert_map)
     if operators is not None:

@@ -80,11 +80,9 @@ class TilejitExperts(_Experts):
         apply_router_weight_on_input: bool,
         **_: object,
     ) -> None:
-        if expert_map is not None:
-            topk_ids = self.local_ids(topk_ids, expert_map)
         if apply_router_weight_on_input:  # the dispatch has multiplied by them
             topk_weights = torch.ones_like(topk_weights)
-        self.run(output, hidden_states, topk_ids, topk_weights)
+        self.run(hidden_states, topk_ids, topk_weights, expert_map, output)
 
     def local_ids(self, ids: Tensor, expert_map: Tensor) -> Tensor:
         """Padding, which is -1, and other ranks' experts get ids outside this rank's range, which `moe` skips."""
@@ -92,13 +90,15 @@ class TilejitExperts(_Experts):
             return torch.where(ids < 0, -1, expert_map[ids])
         return ids - self.first_expert if self.first_expert else ids  # the look-up takes three launches or more
 
-    def run(self, output: Tensor, x: Tensor, ids: Tensor, routing: Tensor) -> None:
+    def run(
+        self, x: Tensor, ids: Tensor, routing: Tensor, expert_map: Tensor | None = None, output: Tensor | None = None
+    ) -> Tensor:
         layer, (gate_up_bias, down_bias) = self.layer, self.biases()
-        moe(
+        return moe(
             x,
             self.gate_up.weights(layer),
             self.down.weights(layer),
-            ids,
+            ids if expert_map is None else self.local_ids(ids, expert_map),
             routing,
             gate_up_bias=gate_up_bias,
             down_bias=down_bias,
@@ -114,7 +114,7 @@ class TilejitExperts(_Experts):
         config = self.moe_config
         x = self.zeros(1, config.hidden_dim, dtype=config.in_dtype)
         ids = self.zeros(1, config.experts_per_token, dtype=torch.int32)
-        self.run(torch.empty_like(x), x, ids, ids.float())
+        self.run(x, ids, ids.float())
 
 
 class TilejitBatchedExperts(_Experts):

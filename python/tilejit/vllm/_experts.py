@@ -74,6 +74,7 @@ class TilejitExpertsMethod(_hooks.FusedMoEMethodBase):
 
     def _make_kernel(self, layer: Any) -> Any:
         dispatcher = _hooks.make_dispatcher(layer)
+        self.needs_no_dispatch = _hooks.moves_no_tokens(dispatcher) and not layer.apply_router_weight_on_input
         arguments = layer, self.gate_up, self.down, self.activation
         if not dispatcher.activation_format.is_batched:
             return _hooks.FusedMoEKernel(dispatcher, TilejitExperts(*arguments))
@@ -90,6 +91,8 @@ class TilejitExpertsMethod(_hooks.FusedMoEMethodBase):
         shared_experts: Any,
         shared_experts_input: Tensor | None,
     ) -> Any:
+        if self.needs_no_dispatch:  # vLLM's steps around the kernel would double its host time, which bounds a prefill
+            return self.moe_kernel.fused_experts.run(x, topk_ids, topk_weights, layer.expert_map)
         return self.moe_kernel.apply(
             hidden_states=x,
             w1=getattr(layer, self.gate_up.outline_name),  # vLLM reads only their shapes

@@ -21,6 +21,7 @@ from vllm.model_executor.layers.fused_moe.modular_kernel import (
     FusedMoEExpertsModular,
     FusedMoEKernel,
 )
+from vllm.model_executor.layers.fused_moe.prepare_finalize import MoEPrepareAndFinalizeNoDPEPModular
 from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import (
     TopKWeightAndReduceDelegate,
     TopKWeightAndReduceNoOP,
@@ -156,3 +157,7 @@ def make_dispatcher(layer: Any) -> Any:
     return maybe_make_prepare_finalize(
         layer.moe_config, FUSED_MOE_UNQUANTIZED_CONFIG, routing_tables=tables, allow_new_interface=True
     )
+
+
+def moves_no_tokens(dispatcher: Any) -> bool:
+    return type(dispatcher) is MoEPrepareAndFinalizeNoDPEPModular
