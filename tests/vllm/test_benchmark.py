@@ -28,7 +28,7 @@ def benchmarks(monkeypatch):
 @pytest.mark.parametrize("format", ["nvfp4", "fp8-block", "int4"])
 @pytest.mark.parametrize("model", CONFIGS)
 def test_its_checkpoints_load_whole(model, format, tmp_path):
-    from vllm_checkpoints import write
+    from random_checkpoints import write
 
     write(tmp_path / "model", model, format, CONFIGS[model])
     with engine(SimpleNamespace(folder=tmp_path / "model")) as llm:

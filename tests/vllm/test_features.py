@@ -8,6 +8,7 @@ from checkpoints import EXPERTS, stored, written
 from engines import assert_gives_its_logits, decoding_error, engine, log_probabilities, logit_error, summary
 from safetensors.torch import save_file
 from tilejit import _calls, _gemm, _moe
+from vllm import SamplingParams
 from vllm.compilation.counter import compilation_counter
 from vllm.lora.request import LoRARequest
 
@@ -110,3 +111,21 @@ def test_a_compiled_model_is_cached_for_its_settings_alone(tmp_path, monkeypatch
     traced, fast = run()
     assert traced
     assert not torch.equal(first, fast)
+
+
+@pytest.mark.cpu
+def test_a_draft_model_changes_no_token(tmp_path):
+    target, draft = written(tmp_path / "target", "compressed-nvfp4"), written(tmp_path / "draft", "gptq", seed=1)
+    prompts = [{"prompt_token_ids": row} for row in target.ids.tolist()]
+    sampling = SamplingParams(temperature=0, max_tokens=6, ignore_eos=True, detokenize=False)
+
+    def tokens(llm):
+        return [output.outputs[0].token_ids for output in llm.generate(prompts, sampling, use_tqdm=False)]
+
+    with engine(target) as llm:
+        expected = tokens(llm)
+    speculation = {"method": "draft_model", "model": str(draft.folder), "num_speculative_tokens": 2}
+    with engine(target, speculative_config=speculation) as llm:
+        assert tokens(llm) == expected
+    assert ["nvfp4 linear" in line for line in llm.log] == [True, False]
+    assert "int4 linear" in llm.log[1]

@@ -55,6 +55,8 @@ def _check_engine(quant_config: Any) -> None:
         raise Unsupported(f"the model's activations are {config.model_config.dtype}")
     if quant_config.online_quantization_config is not None:
         raise Unsupported("vLLM quantizes this model as it loads it")
+    if config.offload_config.uva.cpu_offload_gb or config.offload_config.prefetch.offload_group_size:
+        raise Unsupported("vLLM offloads weights to the CPU")
     module = _hooks.model_module(config.model_config)
     if module.startswith(tuple(f"vllm.models.{name}." for name in _MODELS_THAT_READ_WEIGHTS)):
         raise Unsupported("this model has kernels of its own that read their weights")

@@ -31,6 +31,7 @@ class TilejitExpertsMethod(_hooks.FusedMoEMethodBase):
         self.source, self.activation = source, activation
         self.gate_up, self.down = HeldWeights(scheme, layer_name, "w13_"), HeldWeights(scheme, layer_name, "w2_")
         self.moe_quant_config = _hooks.FUSED_MOE_UNQUANTIZED_CONFIG  # tokens travel in 16 bits
+        self.needs_no_dispatch = False  # known once the kernel is made
         if hasattr(source, "weight_dtype"):  # gpt-oss's loader reads it
             self.weight_dtype = source.weight_dtype
 
