@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from vllm_checkpoints import FORMATS, MODELS, write
+from random_checkpoints import FORMATS, MODELS, write
 
 KERNELS = {
     "vllm": {"TILEJIT_VLLM": "0"},
