@@ -37,7 +37,7 @@ tiles:
   - {<<: *large, BLOCK_M: 160, BLOCK_N: 192, warps: 12}
   - {<<: *large, BLOCK_M: 128, BLOCK_N: 256}
   - {<<: *large, BLOCK_M: [208, 224], arrange: false}
-  - &staged {kernel: wgmma, BLOCK_M: [128, 144, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true]}
+  - &staged {kernel: wgmma, BLOCK_M: [128, 144, 160, 192, 256], BLOCK_N: 128, staged: true, arrange: [false, true]}
   - {kernel: wgmma, BLOCK_M: [192, 256], BLOCK_N: 128, staged: [false, true], expand: true, stream_k: [false, true]}
   - {<<: *staged, BLOCK_M: 128, BLOCK_N: 256, arrange: false}
 
@@ -47,7 +47,7 @@ tiles:
   - {<<: *shared, BLOCK_M: [80, 96], reorder: false}
   - &shared_large {kernel: wgmma, BLOCK_M: [96, 128, 160, 192, 224, 256], BLOCK_N: 128, stream_k: true}
   - {<<: *shared_large, BLOCK_M: 160, BLOCK_N: 192}
-  - {<<: *shared_large, BLOCK_M: [128, 144], staged: true}
+  - {<<: *shared_large, BLOCK_M: [128, 144, 160, 192], staged: true}
 
   # Hopper, for groups, whose sizes differ.
   - &groups {kernel: wgmma, shrink: true, BLOCK_M: [32, 48, 64, 96], BLOCK_N: 128, BLOCK_K: 256, fast: [false, true],
@@ -55,8 +55,8 @@ tiles:
   - {<<: *groups, BLOCK_M: [16, 32], BLOCK_N: 64, warps: 4, resident: 2, fast: false}
   - {<<: *groups, BLOCK_M: [128, 144, 160, 192], BLOCK_K: 128, staged: [false, true], reorder: false}
 
-  # Hopper, for FP8 in blocks.
-  - {kernel: wgmma, swap: true, BLOCK_M: 128, BLOCK_N: [128, 256], stream_k: [false, true]}
+  # Hopper, for FP8 tokens with block scales.
+  - {kernel: wgmma, swap: true, BLOCK_M: 128, BLOCK_N: [128, 256], stream_k: [false, true], expand: [false, true]}
 
   # Hopper, with FP8 tokens that a pass has reordered for FP4 weights.
   - &reordered {<<: *medium, arrange: true, reorder: true, stream_k: [false, true]}

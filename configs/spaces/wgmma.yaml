@@ -11,7 +11,7 @@ tiles:
   - {<<: *wide, BLOCK_M: 128, BLOCK_N: 64, BLOCK_K: 256, warps: 8}
   - {kernel: wgmma, BLOCK_M: [128, 192, 256], BLOCK_N: 128, staged: [false, true], expand: true,
      stream_k: [false, true]}
-  - {kernel: wgmma, swap: true, BLOCK_M: 128, BLOCK_N: [128, 256], stream_k: [false, true]}
+  - {kernel: wgmma, swap: true, BLOCK_M: 128, BLOCK_N: [128, 256], stream_k: [false, true], expand: [false, true]}
   - {kernel: wgmma, shrink: true, BLOCK_M: [16, 32, 48, 64, 96], BLOCK_N: [64, 128, 192], BLOCK_K: 256, resident: [1, 2, 3],
      reorder: [false, true], fast: [false, true]}
   - {kernel: wgmma, shrink: true, BLOCK_M: [128, 144, 160, 192], BLOCK_N: 128, staged: [false, true], fast: [false, true]}

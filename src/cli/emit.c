@@ -61,7 +61,7 @@ static tilejit_status choose_kernel(const tj_invocation *invocation, emission *e
     int first = 0; /* a masked problem also has rungs for fewer rows */
     while (first < e->selection.count && e->selection.rungs[first].m_last < problem->m_first) first++;
     for (int i = first; i < e->selection.count; i++) {
-        const tj_kernel next = tj_recipe_make(problem, &gpu, &e->selection.rungs[i].tile).kernels[TJ_STEP_MAIN];
+        const tj_kernel next = tj_recipe_make(problem, &gpu, &e->selection.rungs[i].tile).kernels[TJ_ROLE_MAIN];
         if (i > first && memcmp(&next, kernel, sizeof next) != 0)
             return TJ_INVALID("m: several kernels serve this range, and emit prints one. Give one M, or --tile.");
         *kernel = next;

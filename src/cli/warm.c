@@ -55,8 +55,8 @@ static tilejit_status need_kernel(warming *w, const tj_problem *problem, const t
 }
 
 static tilejit_status need_recipe(warming *w, const tj_problem *served, const tj_gpu *gpu, tj_recipe recipe) {
-    for (int step = 0; step < TJ_STEP_COUNT; step++)
-        if (tj_recipe_has(&recipe, step)) TJ_TRY(need_kernel(w, served, gpu, &recipe.kernels[step]));
+    for (int role = 0; role < TJ_ROLE_COUNT; role++)
+        if (tj_recipe_has(&recipe, role)) TJ_TRY(need_kernel(w, served, gpu, &recipe.kernels[role]));
     return TILEJIT_OK;
 }
 

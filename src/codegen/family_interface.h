@@ -16,7 +16,7 @@ typedef struct tj_alignments {
 /* How a family computes a product under one tile. */
 typedef struct tj_method {
     tj_type compute;          /* the type in which it multiplies */
-    int split_step;           /* the elements of K that the blocks of a cluster deal out at a time */
+    int k_block;              /* the elements of K that the blocks of a cluster deal out at a time */
     tj_quantizing quantizing; /* TJ_QUANTIZED_BY_QUANTIZER also without quantize_a */
     tj_alignments alignments; /* a call that lacks them runs the plan's fallback */
     bool copies_b;            /* into the workspace */
@@ -57,7 +57,7 @@ typedef struct tj_family {
     /* Whether it can run the problem's sizes, layouts, epilogue and grouping on this GPU. NULL takes all. */
     bool (*accepts)(const tj_problem *problem, const tj_gpu *gpu, tj_refusal *refusal);
     /* Fills in the kernels of the passes that the tile has. */
-    void (*passes)(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, tj_kernel kernels[TJ_STEP_COUNT]);
+    void (*passes)(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, tj_kernel kernels[TJ_ROLE_COUNT]);
     /* The workspace that they need, given the rows of all matrices of a and of b. */
     tj_passes (*pass_bytes)(const tj_problem *problem, const tj_tile *tile, tj_passes rows);
     /* The workspace that its main kernel needs for `m` rows. */

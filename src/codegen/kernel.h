@@ -5,20 +5,20 @@
 #include "codegen/tile.h"
 #include "format/problem.h"
 
-/* The kernels that a call may launch, in their order. */
-typedef enum tj_step {
-    TJ_STEP_REALIGN,  /* a copy of a, only where it is misaligned: see one_method.h */
-    TJ_STEP_AMAX,     /* the tensor amax for a global scale that the caller does not give */
-    TJ_STEP_QUANTIZE, /* quantize_a, into the workspace */
-    TJ_STEP_PASS_A,   /* a family's pass that rewrites a into the workspace */
-    TJ_STEP_PASS_B,   /* the same for b */
-    TJ_STEP_MAIN,
-    TJ_STEP_ROUTE, /* an expert layer has only the steps from here on: its products have recipes of their own */
-    TJ_STEP_COMBINE,
-    TJ_STEP_FEW_GATE_UP, /* with very few tokens, these two take the place of all others */
-    TJ_STEP_FEW_DOWN,
-    TJ_STEP_COUNT
-} tj_step;
+/* The roles of the kernels that a call may launch, in their order. */
+typedef enum tj_role {
+    TJ_ROLE_REALIGN,  /* a copy of a, only where it is misaligned: see one_method.h */
+    TJ_ROLE_AMAX,     /* the tensor amax for a global scale that the caller does not give */
+    TJ_ROLE_QUANTIZE, /* quantize_a, into the workspace */
+    TJ_ROLE_PASS_A,   /* a family's pass that rewrites a into the workspace */
+    TJ_ROLE_PASS_B,   /* the same for b */
+    TJ_ROLE_MAIN,
+    TJ_ROLE_ROUTE, /* an expert layer has only the roles from here on: its products have recipes of their own */
+    TJ_ROLE_COMBINE,
+    TJ_ROLE_FEW_GATE_UP, /* with very few tokens, these two take the place of all others */
+    TJ_ROLE_FEW_DOWN,
+    TJ_ROLE_COUNT
+} tj_role;
 
 typedef struct tj_resources {
     int threads;

@@ -29,5 +29,5 @@ tj_kernel tj_product_kernel(const tj_problem *problem, const tj_gpu *gpu, const 
 }
 
 tilejit_status tj_launch_tiles(tj_product_call *call) {
-    return call->launch(call, TJ_STEP_MAIN, tj_grid_of_tiles(call), (void *[]){&call->product});
+    return call->launch(call, TJ_ROLE_MAIN, tj_grid_of_tiles(call), (void *[]){&call->product});
 }

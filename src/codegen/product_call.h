@@ -56,7 +56,7 @@ typedef struct tj_tensor_map {
 typedef struct tj_product_call {
     const tj_problem *problem;
     const tj_tile *tile;
-    const tj_kernel *kernels; /* one for each tj_step */
+    const tj_kernel *kernels; /* one for each tj_role */
     tj_product product;       /* the first parameter of every kernel. A pass changes it to name its result */
     unsigned char *pass_a, *pass_b, *main; /* the workspace that the family asked for */
     unsigned char *spare;                  /* and its `spare_bytes`, or NULL if the caller gave too few */
@@ -64,7 +64,7 @@ typedef struct tj_product_call {
     tj_sources pass_sources;               /* for a method with `pass_gathers` */
     int sms;                               /* the device's real count, which may shape a grid but never a kernel */
 
-    tilejit_status (*launch)(const struct tj_product_call *call, tj_step step, tj_grid grid, void **parameters);
+    tilejit_status (*launch)(const struct tj_product_call *call, tj_role role, tj_grid grid, void **parameters);
     tilejit_status (*encode_map)(tj_tma_view view, tj_tensor_map *map);
     const void *runtime; /* for `launch` */
 } tj_product_call;

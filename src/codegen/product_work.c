@@ -47,7 +47,7 @@ tj_product_work tj_product_work_of(const tj_costs *costs, const tj_problem *prob
         matrices = groups * busy_share;
         tiles_m = groups * tiles_of_a_group(rows / groups, busy_share, tile->block_m);
     }
-    const int split = (int)tj_max(tile->split, 1), step = method.split_step;
+    const int split = (int)tj_max(tile->split, 1), k_block = method.k_block;
     const double blocks = tiles_m * (double)tj_ceil_div(problem->n, tile->block_n) * split;
     const double waves = blocks / concurrent_blocks(gpu->sms, split, tile->resident);
     const double turns = whole_waves(problem, waves * tile->resident);
@@ -58,7 +58,7 @@ tj_product_work tj_product_work_of(const tj_costs *costs, const tj_problem *prob
     double launch_us = 0;
     if (problem->groups) launch_us += costs->group_offsets_us;
     if (problem->quantize_a && method.quantizing == TJ_QUANTIZED_BY_QUANTIZER) launch_us += costs->quantize_a_launch_us;
-    return (tj_product_work){.k = (double)(tj_ceil_div(tj_ceil_div(problem->k, step), split) * step),
+    return (tj_product_work){.k = (double)(tj_ceil_div(tj_ceil_div(problem->k, k_block), split) * k_block),
                              .tokens = tiles_m > 0 ? rows / tiles_m : 0,
                              .tiles_to_a_matrix = tiles_m > 0 ? tiles_m / matrices : 1,
                              .turns = turns,

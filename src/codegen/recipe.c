@@ -17,17 +17,17 @@ static bool computes_global_scale(const tj_problem *problem) {
     return tj_formats[problem->op == TJ_OP_QUANTIZE ? problem->to : problem->quantize_a].global_scale;
 }
 
-static void add_layer_kernels(const tj_problem *layer, const tj_gpu *gpu, tj_kernel kernels[TJ_STEP_COUNT]) {
+static void add_layer_kernels(const tj_problem *layer, const tj_gpu *gpu, tj_kernel kernels[TJ_ROLE_COUNT]) {
     const tj_problem code = {.out = layer->out};
-    kernels[TJ_STEP_ROUTE] = tj_kernel_make("route", gpu, NULL, NULL, (tj_resources){.threads = ROUTE_THREADS});
-    kernels[TJ_STEP_COMBINE] = tj_kernel_make("combine", gpu, &code, NULL, (tj_resources){.threads = COMBINE_THREADS});
+    kernels[TJ_ROLE_ROUTE] = tj_kernel_make("route", gpu, NULL, NULL, (tj_resources){.threads = ROUTE_THREADS});
+    kernels[TJ_ROLE_COMBINE] = tj_kernel_make("combine", gpu, &code, NULL, (tj_resources){.threads = COMBINE_THREADS});
 }
 
 static void add_few_tokens_kernels(const tj_problem *layer, const tj_gpu *gpu, tj_recipe *recipe) {
     const tj_problem gate_up = tj_projection_problem(layer, TJ_GATE_UP);
     recipe->method = tj_method_of(&gate_up, &recipe->tile);
-    recipe->kernels[TJ_STEP_FEW_GATE_UP] = tj_few_tokens_kernel(layer, gpu, TJ_GATE_UP);
-    recipe->kernels[TJ_STEP_FEW_DOWN] = tj_few_tokens_kernel(layer, gpu, TJ_DOWN);
+    recipe->kernels[TJ_ROLE_FEW_GATE_UP] = tj_few_tokens_kernel(layer, gpu, TJ_GATE_UP);
+    recipe->kernels[TJ_ROLE_FEW_DOWN] = tj_few_tokens_kernel(layer, gpu, TJ_DOWN);
 }
 
 tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
@@ -40,16 +40,16 @@ tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_
         return recipe;
     }
     recipe.method = tj_method_of(problem, tile);
-    if (tj_may_realign(problem, &recipe.method)) recipe.kernels[TJ_STEP_REALIGN] = tj_realign_kernel(gpu);
+    if (tj_may_realign(problem, &recipe.method)) recipe.kernels[TJ_ROLE_REALIGN] = tj_realign_kernel(gpu);
     const tj_problem quantizer = problem->quantize_a ? tj_quantize_a_problem(problem) : *problem;
-    if (computes_global_scale(problem)) recipe.kernels[TJ_STEP_AMAX] = tj_amax_kernel(&quantizer, gpu);
+    if (computes_global_scale(problem)) recipe.kernels[TJ_ROLE_AMAX] = tj_amax_kernel(&quantizer, gpu);
     if (problem->quantize_a && recipe.method.quantizing == TJ_QUANTIZED_BY_QUANTIZER) {
         const tj_tile quantizer_tile = tj_quantize_default_tile(&quantizer, gpu);
-        recipe.kernels[TJ_STEP_QUANTIZE] = tj_main_kernel(&quantizer, gpu, &quantizer_tile);
+        recipe.kernels[TJ_ROLE_QUANTIZE] = tj_main_kernel(&quantizer, gpu, &quantizer_tile);
     }
     const tj_family *family = tj_family_of(tile);
     if (family->passes) family->passes(problem, gpu, tile, recipe.kernels);
-    recipe.kernels[TJ_STEP_MAIN] = tj_main_kernel(problem, gpu, tile);
+    recipe.kernels[TJ_ROLE_MAIN] = tj_main_kernel(problem, gpu, tile);
     return recipe;
 }
 

@@ -3,21 +3,21 @@
 
 #include "codegen/family.h"
 
-/* A step that the call does not have has no template name. */
+/* The kernel of a role that the call lacks has no template name. */
 typedef struct tj_recipe {
     tj_tile tile;
     tj_method method;
-    tj_kernel kernels[TJ_STEP_COUNT];
+    tj_kernel kernels[TJ_ROLE_COUNT];
 } tj_recipe;
 
-static inline bool tj_recipe_has(const tj_recipe *recipe, int step) { return recipe->kernels[step].template_name[0]; }
+static inline bool tj_recipe_has(const tj_recipe *recipe, int role) { return recipe->kernels[role].template_name[0]; }
 
-static inline bool tj_serves_few_tokens(const tj_recipe *recipe) { return tj_recipe_has(recipe, TJ_STEP_FEW_DOWN); }
+static inline bool tj_serves_few_tokens(const tj_recipe *recipe) { return tj_recipe_has(recipe, TJ_ROLE_FEW_DOWN); }
 
 /* `tile` is resolved. */
 tj_recipe tj_recipe_make(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile);
 
-/* Where the steps keep their results, as offsets from the workspace's start. The amax's partial maxima are at 0. */
+/* Where the kernels keep their results, as offsets from the workspace's start. The amax's partial maxima are at 0. */
 typedef struct tj_workspace {
     int64_t global_scale, quantized, quantized_scales;
     int64_t pass_a, pass_b, main;

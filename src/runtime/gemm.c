@@ -63,7 +63,7 @@ bool tj_product_gathers(const tilejit_plan *plan, const tilejit_gemm_args *args)
     const tj_recipe *recipe = &tj_plan_rung_for(plan, args->m)->loaded.recipe;
     if (!tj_product_is_aligned(&plan->problem, &recipe->method, args)) return false;
     if (tj_is_on(recipe->tile.gather)) return tj_can_gather(args->m, args->a_row_stride);
-    return tj_recipe_has(recipe, TJ_STEP_QUANTIZE) || recipe->method.pass_gathers;
+    return tj_recipe_has(recipe, TJ_ROLE_QUANTIZE) || recipe->method.pass_gathers;
 }
 
 static tilejit_status refuse_misaligned(const tilejit_plan *plan, const tj_tile *tile, misalignment found) {
@@ -89,7 +89,7 @@ tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, c
                                const tilejit_gemm_args *args) {
     const int split = (int)tj_max(tile->split, 1);
     const int64_t k = problem->batch_invariant && split > 1 ? split * tj_invariant_part(problem, split) : problem->k;
-    const int64_t steps = tj_ceil_div(k, method->split_step);
+    const int64_t k_blocks = tj_ceil_div(k, method->k_block);
     return (tj_product){
         .a = {args->a, args->a_scale, args->a_row_stride, args->a_batch_stride, args->a_scale_row_stride,
               args->a_scale_batch_stride},
@@ -110,8 +110,8 @@ tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, c
         .tiles_m = (int)tj_tiles_along_m(problem, tile, args->m),
         .tiles_n = (int)tj_ceil_div(problem->n, tile->block_n),
         .split = split,
-        .steps = (int)(steps / split),
-        .longer_ranks = (int)(steps % split),
+        .k_blocks = (int)(k_blocks / split),
+        .longer_ranks = (int)(k_blocks % split),
         .bias_type = bias_type_of(args->bias_format),
         .settled = (args->flags & TILEJIT_WEIGHTS_SETTLED) != 0,
         .b_peaks = problem->prepare ? tj_at(args->b, tj_prepared_of(problem).peaks) : NULL,
@@ -160,7 +160,7 @@ static tilejit_status quantize_a(const gemm_call *call, tj_product *product) {
         .workspace_bytes = args->workspace_bytes,
     };
     TJ_TRY(tj_quantize_arguments(&quantizer, &quantize, &quantize));
-    if (tj_recipe_has(&call->loaded->recipe, TJ_STEP_QUANTIZE)) {
+    if (tj_recipe_has(&call->loaded->recipe, TJ_ROLE_QUANTIZE)) {
         product->a = (tj_operand){quantize.q,
                                   quantize.scale,
                                   quantize.q_row_stride,
@@ -177,14 +177,14 @@ static tilejit_status quantize_a(const gemm_call *call, tj_product *product) {
     quantize.valid_rows = args->counts;
     const tj_product_rows rows = {args->offsets ? args->offsets + call->problem->groups : NULL,
                                   first_pass_sources(call)};
-    return tj_launch_quantizer(call->plan->context, call->loaded, TJ_STEP_QUANTIZE, &quantizer, &quantize, rows,
+    return tj_launch_quantizer(call->plan->context, call->loaded, TJ_ROLE_QUANTIZE, &quantizer, &quantize, rows,
                                call->stream);
 }
 
-static tilejit_status launch_step(const tj_product_call *product_call, tj_step step, tj_grid grid, void **parameters) {
+static tilejit_status launch_role(const tj_product_call *product_call, tj_role role, tj_grid grid, void **parameters) {
     const gemm_call *call = product_call->runtime;
-    if (step != TJ_STEP_MAIN && follows_another_rung(call)) return TILEJIT_OK;
-    return tj_launch(call->plan->context, call->loaded, step, grid, parameters, call->stream);
+    if (role != TJ_ROLE_MAIN && follows_another_rung(call)) return TILEJIT_OK;
+    return tj_launch(call->plan->context, call->loaded, role, grid, parameters, call->stream);
 }
 
 static void set_range_of_counts(const gemm_call *call, tj_product *product) {
@@ -208,14 +208,14 @@ static tilejit_status launch_recipe(gemm_call *call) {
                                     .main = in_workspace(call, call->workspace.main),
                                     .a_rows = (int)a_rows(call),
                                     .sms = tj_context_sms(call->plan->context),
-                                    .launch = launch_step,
+                                    .launch = launch_role,
                                     .encode_map = tj_encode_map,
                                     .runtime = call};
     if (tj_is_whole_workspace(call->workspace, call->args.workspace, call->args.workspace_bytes))
         product_call.spare = in_workspace(call, call->workspace.required_bytes);
     if (problem->masked) set_range_of_counts(call, &product_call.product);
     if (main_gathers(call)) product_call.product.sources = call->setting.sources;
-    if (!tj_recipe_has(recipe, TJ_STEP_QUANTIZE)) product_call.pass_sources = first_pass_sources(call);
+    if (!tj_recipe_has(recipe, TJ_ROLE_QUANTIZE)) product_call.pass_sources = first_pass_sources(call);
     product_call.product.offsets_settled = call->setting.offsets_settled;
     product_call.product.settled |= call->setting.offsets_settled;
     /* Rows of no elements still have row scales, which the product reads. */
@@ -261,7 +261,7 @@ static tilejit_status make_room_for_a(gemm_call *call) {
 
 static tilejit_status copy_a(const gemm_call *call, tj_operand from) {
     unsigned rows = (unsigned)call->args.m, row_bytes = (unsigned)tj_row_bytes(call->problem->a, call->problem->k);
-    return tj_launch(call->plan->context, call->loaded, TJ_STEP_REALIGN,
+    return tj_launch(call->plan->context, call->loaded, TJ_ROLE_REALIGN,
                      (tj_grid){.blocks = call->args.m * call->problem->batch},
                      (void *[]){&from, &rows, &row_bytes, (void *)&call->args.a}, call->stream);
 }
@@ -271,7 +271,7 @@ static tilejit_status launch_all(gemm_call *call) {
     const tj_operand given_a = {
         .elements = call->args.a, .row_stride = call->args.a_row_stride, .matrix_stride = call->args.a_batch_stride};
     const bool copies_a =
-        tj_recipe_has(recipe, TJ_STEP_REALIGN) && !is_a_readable(call->problem, &recipe->method, &call->args);
+        tj_recipe_has(recipe, TJ_ROLE_REALIGN) && !is_a_readable(call->problem, &recipe->method, &call->args);
     if (copies_a) TJ_TRY(make_room_for_a(call));
 
     const misalignment misaligned = find_misaligned(call->problem, &recipe->method, &call->args);

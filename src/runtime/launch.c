@@ -44,7 +44,7 @@ bool tj_is_whole_workspace(tj_workspace wanted, const void *workspace, size_t wo
     return workspace && workspace_bytes >= (size_t)wanted.bytes && (uintptr_t)workspace % TJ_WORKSPACE_ALIGNMENT == 0;
 }
 
-tilejit_status tj_launch(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_step step, tj_grid grid,
+tilejit_status tj_launch(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_role role, tj_grid grid,
                          void **parameters, void *stream) {
     if (grid.blocks == 0) return TILEJIT_OK;
     if (grid.blocks > INT32_MAX)
@@ -57,7 +57,7 @@ tilejit_status tj_launch(const tilejit_context *context, const tj_loaded_recipe 
     };
     unsigned attribute_count = 0;
     if (tj_context_gpu(context)->capability >= 90) attribute_count = grid.cluster > 1 ? 2 : 1;
-    const tj_resources *resources = &loaded->recipe.kernels[step].resources;
+    const tj_resources *resources = &loaded->recipe.kernels[role].resources;
     const CUlaunchConfig config = {
         .gridDimX = (unsigned)grid.blocks,
         .gridDimY = 1,
@@ -70,5 +70,5 @@ tilejit_status tj_launch(const tilejit_context *context, const tj_loaded_recipe 
         .attrs = attributes,
         .numAttrs = attribute_count,
     };
-    return TJ_CUDA(cuLaunchKernelEx, &config, loaded->functions[step], parameters, NULL);
+    return TJ_CUDA(cuLaunchKernelEx, &config, loaded->functions[role], parameters, NULL);
 }

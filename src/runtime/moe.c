@@ -59,8 +59,8 @@ static tilejit_status check_products(layer_call *call) {
     return TILEJIT_OK;
 }
 
-static tilejit_status launch(const layer_call *call, tj_step step, tj_grid grid, void **parameters) {
-    return tj_launch(call->plan->context, call->loaded, step, grid, parameters, call->stream);
+static tilejit_status launch(const layer_call *call, tj_role role, tj_grid grid, void **parameters) {
+    return tj_launch(call->plan->context, call->loaded, role, grid, parameters, call->stream);
 }
 
 /* ---- Very few tokens ---- */
@@ -72,13 +72,13 @@ static bool takes_two_launches(const layer_call *call) {
            tj_product_is_aligned(product_of(call, TJ_DOWN), &recipe->method, &call->products[TJ_DOWN]);
 }
 
-static tilejit_status launch_for_few(layer_call *call, tj_step step, tj_projection projection) {
+static tilejit_status launch_for_few(layer_call *call, tj_role role, tj_projection projection) {
     tj_tile tile = call->loaded->recipe.tile;
     const tj_grid grid = tj_few_tokens_grid(&call->plan->problem, projection, call->args->m,
                                             tj_context_sms(call->plan->context), &tile.split);
     tj_product product = tj_describe_product(product_of(call, projection), &tile, &call->loaded->recipe.method,
                                              &call->products[projection]);
-    return launch(call, step, grid, (void *[]){&product, &call->parameters});
+    return launch(call, role, grid, (void *[]){&product, &call->parameters});
 }
 
 /* ---- Any number ---- */
@@ -88,7 +88,7 @@ static tilejit_status launch_route(layer_call *call) {
     const int64_t choices = call->args->m * call->plan->problem.top_k;
     call->parameters.choices_per_block = (unsigned)tj_ceil_div(choices, tj_context_sms(call->plan->context));
     const tj_grid grid = {.blocks = tj_ceil_div(choices, call->parameters.choices_per_block)};
-    return launch(call, TJ_STEP_ROUTE, grid, (void *[]){&call->parameters});
+    return launch(call, TJ_ROLE_ROUTE, grid, (void *[]){&call->parameters});
 }
 
 static tilejit_status launch_product(const layer_call *call, tj_projection projection, tj_product_setting setting) {
@@ -102,16 +102,16 @@ static tilejit_status launch_product(const layer_call *call, tj_projection proje
 static tilejit_status launch_combine(layer_call *call) {
     const tj_problem *layer = &call->plan->problem;
     const int64_t pieces = tj_row_bytes(layer->out, layer->k) / TJ_MOE_PIECE;
-    const int64_t blocks = tj_ceil_div(pieces, call->loaded->recipe.kernels[TJ_STEP_COMBINE].resources.threads);
+    const int64_t blocks = tj_ceil_div(pieces, call->loaded->recipe.kernels[TJ_ROLE_COMBINE].resources.threads);
     call->parameters.blocks_per_token = (unsigned)blocks;
-    return launch(call, TJ_STEP_COMBINE, (tj_grid){.blocks = call->args->m * blocks}, (void *[]){&call->parameters});
+    return launch(call, TJ_ROLE_COMBINE, (tj_grid){.blocks = call->args->m * blocks}, (void *[]){&call->parameters});
 }
 
 static tilejit_status launch_all(layer_call *call) {
     TJ_TRY(check_products(call));
     if (takes_two_launches(call)) {
-        TJ_TRY(launch_for_few(call, TJ_STEP_FEW_GATE_UP, TJ_GATE_UP));
-        return launch_for_few(call, TJ_STEP_FEW_DOWN, TJ_DOWN);
+        TJ_TRY(launch_for_few(call, TJ_ROLE_FEW_GATE_UP, TJ_GATE_UP));
+        return launch_for_few(call, TJ_ROLE_FEW_DOWN, TJ_DOWN);
     }
 
     if (!tj_product_gathers(call->plan->projections[TJ_GATE_UP], &call->products[TJ_GATE_UP]))

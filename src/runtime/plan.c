@@ -17,9 +17,9 @@ static tj_loaded_recipe *recipe_at(tilejit_plan *plan, int64_t index) {
 }
 
 static tilejit_status load(tilejit_context *context, tj_loaded_recipe *loaded, bool may_compile) {
-    for (int step = 0; step < TJ_STEP_COUNT; step++)
-        if (tj_recipe_has(&loaded->recipe, step))
-            TJ_TRY(tj_context_function(context, &loaded->recipe.kernels[step], may_compile, &loaded->functions[step]));
+    for (int role = 0; role < TJ_ROLE_COUNT; role++)
+        if (tj_recipe_has(&loaded->recipe, role))
+            TJ_TRY(tj_context_function(context, &loaded->recipe.kernels[role], may_compile, &loaded->functions[role]));
     return TILEJIT_OK;
 }
 
@@ -204,7 +204,7 @@ static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
 
     /* A layer aligns the tokens of its products itself. */
     plan->asks_room_to_realign =
-        tj_recipe_has(&plan->rungs[0].loaded.recipe, TJ_STEP_REALIGN) && !request->layer && !request->max_workspace;
+        tj_recipe_has(&plan->rungs[0].loaded.recipe, TJ_ROLE_REALIGN) && !request->layer && !request->max_workspace;
     int64_t workspace = 0;
     for (tj_plan_rung *rung = plan->rungs; rung < plan->rungs + plan->count; rung++) {
         rung->workspace_below = workspace;
@@ -218,7 +218,7 @@ static tilejit_status fill(tilejit_plan *plan, const tj_plan_request *request) {
 
 static tilejit_status fill_preparer(tilejit_plan *plan, const tj_plan_request *request) {
     plan->has_fallback = true;
-    plan->fallback.recipe.kernels[TJ_STEP_MAIN] = tj_prepare_kernel(tj_context_gpu(plan->context));
+    plan->fallback.recipe.kernels[TJ_ROLE_MAIN] = tj_prepare_kernel(tj_context_gpu(plan->context));
     return load_all(plan, &(tj_plan_request){.effort = request->effort});
 }
 

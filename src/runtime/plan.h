@@ -7,7 +7,7 @@
 
 typedef struct tj_loaded_recipe {
     tj_recipe recipe;
-    CUfunction functions[TJ_STEP_COUNT];
+    CUfunction functions[TJ_ROLE_COUNT];
 } tj_loaded_recipe;
 
 typedef struct tj_plan_rung {

@@ -67,14 +67,14 @@ static tilejit_status execute(const tilejit_plan *plan, tj_direction direction, 
     TJ_TRY(tj_prepare_arguments(&plan->problem, direction, given, &args));
     tj_prepare_parameters parameters = parameters_of(&plan->problem, direction, &args);
     const int64_t block_bytes =
-        (int64_t)TJ_PREPARED_CHUNK * plan->fallback.recipe.kernels[TJ_STEP_MAIN].resources.threads;
+        (int64_t)TJ_PREPARED_CHUNK * plan->fallback.recipe.kernels[TJ_ROLE_MAIN].resources.threads;
     const tj_grid grid = {.blocks = tj_min(tj_ceil_div(tj_prepared_of(&plan->problem).bytes, block_bytes),
                                            (int64_t)BLOCKS_TO_AN_SM * tj_context_sms(plan->context))};
 
     bool pushed = false;
     TJ_TRY(tj_context_enter(plan->context, &pushed));
     const tilejit_status status =
-        tj_launch(plan->context, &plan->fallback, TJ_STEP_MAIN, grid, (void *[]){&parameters}, stream);
+        tj_launch(plan->context, &plan->fallback, TJ_ROLE_MAIN, grid, (void *[]){&parameters}, stream);
     tj_context_leave(pushed);
     return status;
 }

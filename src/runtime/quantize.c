@@ -54,7 +54,7 @@ static tj_quantize_parameters parameters_of(const tj_problem *problem, const til
 }
 
 /* Gives each tile a block, unless that makes more than `most_blocks`. */
-static tilejit_status launch_tiles(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_step step,
+static tilejit_status launch_tiles(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_role role,
                                    tj_tile_counts counts, int64_t most_blocks, tj_quantize_parameters *parameters,
                                    void *stream) {
     int64_t tiles = 0;
@@ -65,11 +65,11 @@ static tilejit_status launch_tiles(const tilejit_context *context, const tj_load
     parameters->row_tiles = divisor_of(counts.rows);
     parameters->column_tiles = divisor_of(counts.columns);
     parameters->tiles = (unsigned)tiles;
-    return tj_launch(context, loaded, step, (tj_grid){.blocks = tj_min(tiles, most_blocks)}, (void *[]){parameters},
+    return tj_launch(context, loaded, role, (tj_grid){.blocks = tj_min(tiles, most_blocks)}, (void *[]){parameters},
                      stream);
 }
 
-tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_step step,
+tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_role role,
                                    const tj_problem *quantizer, const tilejit_quantize_args *args, tj_product_rows rows,
                                    void *stream) {
     tj_quantize_parameters parameters = parameters_of(quantizer, args);
@@ -79,14 +79,14 @@ tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_load
     if (quantizer->op == TJ_OP_QUANTIZE && tj_formats[quantizer->to].global_scale && !args->global_scale) {
         parameters.partial_maxima = args->workspace;
         parameters.row_limit = rows.limit;
-        TJ_TRY(launch_tiles(context, loaded, TJ_STEP_AMAX,
-                            tj_quantize_tile_counts(quantizer, &kernels[TJ_STEP_AMAX].tile, args->m), TJ_AMAX_PARTIALS,
+        TJ_TRY(launch_tiles(context, loaded, TJ_ROLE_AMAX,
+                            tj_quantize_tile_counts(quantizer, &kernels[TJ_ROLE_AMAX].tile, args->m), TJ_AMAX_PARTIALS,
                             &parameters, stream));
     }
-    if (!tj_recipe_has(&loaded->recipe, step)) return TILEJIT_OK;
+    if (!tj_recipe_has(&loaded->recipe, role)) return TILEJIT_OK;
     const int64_t most_blocks =
-        quantizer->masked ? tj_masked_blocks(tj_context_sms(context), &kernels[step]) : INT32_MAX;
-    return launch_tiles(context, loaded, step, tj_quantize_tile_counts(quantizer, &kernels[step].tile, args->m),
+        quantizer->masked ? tj_masked_blocks(tj_context_sms(context), &kernels[role]) : INT32_MAX;
+    return launch_tiles(context, loaded, role, tj_quantize_tile_counts(quantizer, &kernels[role].tile, args->m),
                         most_blocks, &parameters, stream);
 }
 
@@ -101,7 +101,7 @@ static tilejit_status execute(const tilejit_plan *plan, tj_op op, const tilejit_
     bool pushed = false;
     TJ_TRY(tj_context_enter(plan->context, &pushed));
     const tilejit_status status =
-        tj_launch_quantizer(plan->context, loaded, TJ_STEP_MAIN, &plan->problem, &args, (tj_product_rows){0}, stream);
+        tj_launch_quantizer(plan->context, loaded, TJ_ROLE_MAIN, &plan->problem, &args, (tj_product_rows){0}, stream);
     tj_context_leave(pushed);
     return status;
 }

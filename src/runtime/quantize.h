@@ -9,9 +9,9 @@ typedef struct tj_product_rows {
     tj_sources sources;
 } tj_product_rows;
 
-/* Launches TJ_STEP_AMAX if the global scale must be computed, and then `step` if the recipe has it, in the context that
+/* Launches TJ_ROLE_AMAX if the global scale must be computed, and then `role` if the recipe has it, in the context that
  * the caller has entered. `args` has every stride spelled out, and its workspace has TJ_AMAX_WORKSPACE_BYTES aligned
  * to 16. */
-tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_step step,
+tilejit_status tj_launch_quantizer(const tilejit_context *context, const tj_loaded_recipe *loaded, tj_role role,
                                    const tj_problem *quantizer, const tilejit_quantize_args *args, tj_product_rows rows,
                                    void *stream);

@@ -232,11 +232,12 @@ static tilejit_status add_rungs(const tj_selector *selector, tj_problem range, c
  * which tile leaves the last wave fullest changes within a range, and so does the one that fits a group. Groups have
  * coarser parts, since their sizes are only known on average. A range that was tuned keeps its one tile. */
 static int64_t last_of_choice(const tj_selector *selector, const tj_problem *problem, int64_t m) {
+    enum { PARTS_TO_A_DOUBLING = 16, LEAST_PART = 32, GROUPED_PARTS_TO_A_DOUBLING = 4, LEAST_GROUPED_PART = 2048 };
     const tj_problem whole = tj_problem_at(problem, tj_ladder_last(m));
     if (problem->op != TJ_OP_GEMM || m > tj_ladder_top(problem)) return whole.m;
     if (selector->records && is_tuned(selector, &whole)) return whole.m;
-    const int parts_to_a_doubling = problem->groups ? 4 : 16;
-    int64_t part = problem->groups ? 2048 : 32;
+    const int parts_to_a_doubling = problem->groups ? GROUPED_PARTS_TO_A_DOUBLING : PARTS_TO_A_DOUBLING;
+    int64_t part = problem->groups ? LEAST_GROUPED_PART : LEAST_PART;
     while (2 * part * parts_to_a_doubling < m) part *= 2;
     return tj_min(tj_round_up(m, part), whole.m);
 }

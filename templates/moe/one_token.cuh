@@ -68,7 +68,7 @@ class OneToken {
     }
 
   private:
-    Steps steps;
+    KBlocks steps;
     SliceRows<1> rows;
     Slice<1> ring[STAGES];
 

@@ -4,9 +4,12 @@
 #pragma once
 
 #include "product/product_parameters.h"
-#include "ptx/types.cuh"
+#include "ptx/arithmetic.cuh"
 
-INLINE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+INLINE float sigmoid(float x) {
+    constexpr float LOG2_E = 1.44269504f;
+    return quick_reciprocal(1 + quick_exp2(x * -LOG2_E));
+}
 
 // These keep a NaN, unlike fminf and fmaxf.
 INLINE float at_most(float x, float limit) { return x > limit ? limit : x; }

@@ -39,7 +39,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
         return;
     }
 
-    const Steps steps(p);
+    const KBlocks steps(p);
     const int pair = warp_index() % WARPS_N * 8 * ROW_TILES + lane_index() / 4, warp_k = warp_index() / WARPS_N;
     const SliceRows<ROW_TILES> rows(p, tile, pair);
 

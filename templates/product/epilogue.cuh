@@ -34,6 +34,8 @@ class Column {
         if (p.bias.values && p.bias_type != TJ_BIAS_F32) bias_bits = *value<u16>(p.bias, matrix, row);
     }
 
+    INLINE void set_row_scale(float scale) { b_row = scale; }
+
     // sum · a's scales · scale + bias. The scales of a and b are applied in turn, since their product may leave fp32's
     // range when the result does not.
     struct Terms {

@@ -185,18 +185,18 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_mma(cons
     Tile tile;
     if (!Scheduler(p).find(cluster_index(), tile)) return;
 
-    const Steps steps(p);
+    const KBlocks k_blocks(p);
     const MatrixA a(p.a, tile.a_matrix);
     const MatrixB b(p.b, tile.b_matrix);
     const int pair = warp_index() % WARPS_N * 8 * ROW_TILES + lane_index() / 4;
     const int warp_token = warp_index() / WARPS_N * 8 * RUNS;
     float sums[ROW_TILES][4 * RUNS] = {};
 
-    // Each turn requests one step and multiplies the one that was requested STAGES - 1 turns before.
+    // Each turn requests one k-block and multiplies the one that was requested STAGES - 1 turns before.
 #pragma unroll 1
-    for (int ahead = steps.first; ahead < steps.end + STAGES - 1; ++ahead) {
+    for (int ahead = k_blocks.first; ahead < k_blocks.end + STAGES - 1; ++ahead) {
         __syncthreads();
-        if (ahead < steps.end) {
+        if (ahead < k_blocks.end) {
             Stage &stage = stages[ahead % STAGES];
             stage.tokens.fill(
                 a, p.k, 1, ahead, [&](int r) { return tile.first_token + min(r, tile.tokens - 1); },
@@ -208,8 +208,8 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_mma(cons
         }
         commit_and_wait_for_copies<STAGES - 1>();
         __syncthreads();
-        if (const int step = ahead - (STAGES - 1); step >= steps.first)
-            multiply_stage(stages[step % STAGES], pair, warp_token + lane_index() / 4, sums);
+        if (const int k_block = ahead - (STAGES - 1); k_block >= k_blocks.first)
+            multiply_stage(stages[k_block % STAGES], pair, warp_token + lane_index() / 4, sums);
     }
 
     tile.first_token += warp_token;

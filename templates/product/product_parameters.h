@@ -48,10 +48,10 @@ typedef struct tj_product {
     long long out_row_stride, out_matrix_stride;
 
     int m, n, k;
-    int matrices;            /* the batch, or the groups */
-    int tiles_m, tiles_n;    /* tiles to a matrix; with groups, tiles_m bounds those of all groups together */
-    int split;               /* blocks of a cluster that divide K */
-    int steps, longer_ranks; /* each of those takes this many steps of K, and the first few one more */
+    int matrices;               /* the batch, or the groups */
+    int tiles_m, tiles_n;       /* tiles to a matrix; with groups, tiles_m bounds those of all groups together */
+    int split;                  /* blocks of a cluster that divide K */
+    int k_blocks, longer_ranks; /* each of those takes this many k-blocks, and the first few one more */
     int bias_type;
     int staged;                      /* wgmma: TMA can write this output */
     int settled;                     /* b and its scales may be read before earlier kernels end */

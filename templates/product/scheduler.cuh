@@ -169,12 +169,13 @@ class Scheduler {
     }
 };
 
-// The blocks of a cluster share a tile and divide its K. These are the steps of K that this block takes.
-struct Steps {
+// The blocks of a cluster share a tile and divide its K. These are the k-blocks that this block takes. Each has
+// BLOCK_K elements, or one step in `direct`.
+struct KBlocks {
     int first, end;
 
-    INLINE explicit Steps(const Product &p, int rank = rank_in_cluster()) {
-        first = rank * p.steps + min(rank, p.longer_ranks);
-        end = first + p.steps + (rank < p.longer_ranks);
+    INLINE explicit KBlocks(const Product &p, int rank = rank_in_cluster()) {
+        first = rank * p.k_blocks + min(rank, p.longer_ranks);
+        end = first + p.k_blocks + (rank < p.longer_ranks);
     }
 };

@@ -40,6 +40,18 @@ INLINE u16 pack_e4m3(float low, float high) {
     return bytes;
 }
 
+// ---- Approximations, good to about 2^-22. Subnormals count as zero, which leaves one instruction ----
+
+INLINE float quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE float quick_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 // ---- Sums and products ----
 
 INLINE u32 add_f16(u32 a, u32 b) {

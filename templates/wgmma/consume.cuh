@@ -5,9 +5,9 @@
 #include "product/reduce.cuh"
 #include "wgmma/byte_readers.cuh"
 #include "wgmma/fast_readers.cuh"
+#include "wgmma/job_loop.cuh"
 #include "wgmma/row_units.cuh"
 #include "wgmma/staged_output.cuh"
-#include "wgmma/turns.cuh"
 
 template <class Format = B>
 INLINE auto make_reader() {
@@ -55,19 +55,19 @@ INLINE void multiply_low_tile(int height, Pipeline &pipe, Slot &slot, int &k_blo
 
 // `sums` comes as zeros. From its first wide scale on, a tile is multiplied at full height.
 template <class Reader>
-INLINE void multiply_tile(const Tile &tile, Pipeline &pipe, Slot &slot, Steps steps, Share share, Sums &sums) {
-    int k_block = steps.first;
+INLINE void multiply_tile(const Tile &tile, Pipeline &pipe, Slot &slot, KBlocks k_blocks, Share share, Sums &sums) {
+    int k_block = k_blocks.first;
     if constexpr (SHRINK) {
         // The shuffle tells ptxas that the whole warp takes one branch.
         if (const int height = __shfl_sync(~0u, height_for(tile.tokens), 0); height < BLOCK_M) {
-            multiply_low_tile<Reader>(height, pipe, slot, k_block, steps.end, share, sums);
-            if (!MAY_BE_WIDE || k_block == steps.end) return;
+            multiply_low_tile<Reader>(height, pipe, slot, k_block, k_blocks.end, share, sums);
+            if (!MAY_BE_WIDE || k_block == k_blocks.end) return;
         }
     }
 #pragma unroll 1
     for (;; ++k_block, slot.advance()) {
-        multiply_until_wide<Reader>(pipe, slot, k_block, steps.end, share, sums);
-        if (!MAY_BE_WIDE || k_block == steps.end) return;
+        multiply_until_wide<Reader>(pipe, slot, k_block, k_blocks.end, share, sums);
+        if (!MAY_BE_WIDE || k_block == k_blocks.end) return;
         if constexpr (MAY_BE_WIDE) multiply_wide<Reader>(pipe, slot.stage, share, sums);
     }
 }
@@ -79,44 +79,30 @@ INLINE void consume(const Product &p, const Sharing &sharing, const Maps &maps, 
     const int first_step = TEAMS > 1 ? warp_index() / WARPS_N * TEAM_STEPS : 0;
     const Share share = {pair, first_step, wgmma_address(pipe.tokens[0][first_step])};
     const Scheduler scheduler(p);
-    Job job = find_job(p, sharing, scheduler, 0);
-    Slot slot;
-    Tile tile;
-    if (job.exists) tile = find_tile(p, scheduler, job.tile);
-    wait_for_earlier_kernels(); // even with no job, since later kernels take this one's end for theirs too
-    if (!job.exists) return;
-    bool wide_rows = has_wide_rows(p, tile);
-    for (u32 turn = 0;; ++turn) {
+    for_each_job(p, sharing, scheduler, pipe, [&](const Work &work, Slot &slot) {
+        const Tile &tile = work.tile;
         PairOutput outputs[ROW_TILES];
         if constexpr (EARLY_SCALES) make_outputs(p, tile, pair, outputs);
         prefetch_residual(p, tile);
         Sums sums = {};
         if constexpr (TOKEN_UNITS || EXPAND) {
-            multiply_tile_in_units<Reader>(p, tile, wide_rows, pipe, slot, job.steps, share, sums);
+            multiply_tile_in_units<Reader>(p, tile, work.wide_rows, pipe, slot, work.k_blocks, share, sums);
             pair = pair_again();
         } else {
-            multiply_tile<Reader>(tile, pipe, slot, job.steps, share, sums);
+            multiply_tile<Reader>(tile, pipe, slot, work.k_blocks, share, sums);
         }
 
         const Jobs jobs(p, sharing, scheduler);
-        const Job done = jobs.at(p, turn);
-        if (completes_tile(p, sharing, jobs, done, turn, sums)) {
-            if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
-            // Staging takes the whole warpgroup, and each of its warps may or may not have come last with its part.
-            if (STAGED && p.staged && !(PACKED && tile.foreign) && !done.is_part)
-                store_staged(p, tile, maps.out, pipe, pair, outputs, sums, gain);
-            else if constexpr (STAGED || STREAM_K || MASKED || IN_PARTS) // which rule out teams and clusters
-                store_sums(p, tile, outputs, sums, gain);
-            else
-                reduce_and_store<TEAMS>(p, tile, outputs, sums, gain, &pipe);
-        }
-
-        // The tensor cores are idle now, and the producer has found the next tile long ago.
-        job = find_job(p, sharing, scheduler, turn + 1);
-        if (!job.exists) break;
-        pipe.full[slot.stage].wait(slot.parity);
-        tile = pipe.tiles[slot.stage];
-        wide_rows = __any_sync(~0u, pipe.wide_rows[slot.stage]);
-    }
+        const Job done = jobs.at(p, work.turn);
+        if (!completes_tile(p, sharing, jobs, done, work.turn, sums)) return;
+        if constexpr (!EARLY_SCALES) make_outputs(p, tile, pair, outputs);
+        // Staging takes the whole warpgroup, and each of its warps may or may not have come last with its part.
+        if (STAGED && p.staged && !(PACKED && tile.foreign) && !done.is_part)
+            store_staged(p, tile, maps.out, pipe, pair, outputs, sums, gain);
+        else if constexpr (STAGED || STREAM_K || MASKED || IN_PARTS) // which rule out teams and clusters
+            store_sums(p, tile, outputs, sums, gain);
+        else
+            reduce_and_store<TEAMS>(p, tile, outputs, sums, gain, &pipe);
+    });
     if constexpr (STAGED) wait_for_stores_to_read();
 }

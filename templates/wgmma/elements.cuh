@@ -37,20 +37,20 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
     const Scheduler scheduler(p);
     Job job = find_job(p, sharing, scheduler, 0);
     if (!job.exists) return;
-    const Steps &steps = job.steps;
+    const KBlocks &k_blocks = job.k_blocks;
     Tile tile = find_tile(p, scheduler, job.tile);
 
     // Settled weights start while earlier kernels still run. TMA works in order, so a block that starts late would keep
     // its first tokens waiting behind a whole ring of them; only `arrange` is sure to leave time for that.
     constexpr int EARLY = ARRANGE || STAGES < 3 ? STAGES : 3;
-    const int early = p.settled && !GATHER ? min(EARLY, steps.end - steps.first) : 0;
+    const int early = p.settled && !GATHER ? min(EARLY, k_blocks.end - k_blocks.first) : 0;
     if (is_elected())
 #pragma unroll 1
-        for (int stage = 0; stage < early; ++stage) load_weights(tile, stage, steps.first + stage);
+        for (int stage = 0; stage < early; ++stage) load_weights(tile, stage, k_blocks.first + stage);
     wait_for_earlier_kernels();
     if (is_elected())
 #pragma unroll 1
-        for (int stage = 0; stage < early; ++stage) load_tokens(tile, stage, steps.first + stage);
+        for (int stage = 0; stage < early; ++stage) load_tokens(tile, stage, k_blocks.first + stage);
     let_next_kernel_start();
     Gatherer gatherer;
     if constexpr (GATHER) gatherer.aim(p, tile);
@@ -58,12 +58,12 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
     Slot slot = {early % STAGES, early / STAGES};
     bool wide_rows = false; // the consumers find their first tile themselves
 #pragma unroll 1
-    for (int k_block = steps.first + early, turn = 0;; k_block = steps.first) {
+    for (int k_block = k_blocks.first + early, turn = 0;; k_block = k_blocks.first) {
 #pragma unroll 1
-        for (; k_block < steps.end; ++k_block, slot.advance()) {
+        for (; k_block < k_blocks.end; ++k_block, slot.advance()) {
             pipe.empty[slot.stage].wait(slot.parity ^ 1);
             if (is_elected()) {
-                if (k_block == steps.first) {
+                if (k_block == k_blocks.first) {
                     pipe.tiles[slot.stage] = tile;
                     pipe.wide_rows[slot.stage] = wide_rows;
                 }

@@ -270,18 +270,9 @@ struct RowFactors {
     INLINE float factor(int half) const { return factors[half]; }
 };
 
-// E4M3 weights are fragments already.
-template <class Format>
-struct FP8Reader : RowFactors {
-    static_assert(has_elements<Format, E4M3> && !BYTE_SCALES && same_type<Compute, E4M3>);
-
+// E4M3 elements are fragments as they are loaded.
+struct LoadedQuarters {
     Quarter quarters[4];
-
-    INLINE void load(const Rows &rows) {
-        RowFactors::load(rows);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) load_matrices(quarters[i][0], rows.fp8_matrix_row(i));
-    }
 
     INLINE void bring_first(int quarter) {
 #pragma unroll
@@ -295,5 +286,16 @@ struct FP8Reader : RowFactors {
     INLINE void read(int quarter, Quarter &fragments) const {
 #pragma unroll
         for (int i = 0; i < 4; ++i) fragments[0][i] = quarters[quarter][0][i];
+    }
+};
+
+template <class Format>
+struct FP8Reader : RowFactors, LoadedQuarters {
+    static_assert(has_elements<Format, E4M3> && !BYTE_SCALES && same_type<Compute, E4M3>);
+
+    INLINE void load(const Rows &rows) {
+        RowFactors::load(rows);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) load_matrices(quarters[i][0], rows.fp8_matrix_row(i));
     }
 };

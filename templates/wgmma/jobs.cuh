@@ -1,8 +1,9 @@
-// What a block does, one job after another. A job is some steps of one tile, and usually all of them.
+// What a block does, one job after another. A job is some k-blocks of one tile, and usually all of them.
 //
 // A last wave with fewer tiles than blocks leaves SMs idle. With stream-K the blocks share the last tiles instead:
-// their steps are laid end to end, and each block takes an equal run of that line. It begins with that run and walks it
-// backwards, tile by tile. So a tile's first part is done long before its last, whose sums can then stay in registers.
+// their k-blocks are laid end to end, and each block takes an equal run of that line. It begins with that run and walks
+// it backwards, tile by tile. So a tile's first part is done long before its last, whose sums can then stay in
+// registers.
 #pragma once
 
 #include "product/scheduler.cuh"
@@ -10,22 +11,22 @@
 
 using Sharing = tj_sharing;
 
-// The steps of the shared tiles, and which block takes which.
+// The k-blocks of the shared tiles, and which block takes which.
 struct Line {
-    u32 steps, blocks;
+    u32 k_blocks, blocks;
 
     INLINE Line(const Product &p, const Sharing &sharing, u32 tiles)
-        : steps(tiles * p.steps), blocks(min(gridDim.x, tiles * sharing.blocks_per_tile)) {}
+        : k_blocks(tiles * p.k_blocks), blocks(min(gridDim.x, tiles * sharing.blocks_per_tile)) {}
 
-    INLINE u32 first_step_of(u32 block) const { return min(block, blocks) * steps / blocks; }
-    INLINE u32 block_at(u32 step) const { return ((step + 1) * blocks - 1) / steps; }
+    INLINE u32 start_of(u32 block) const { return min(block, blocks) * k_blocks / blocks; }
+    INLINE u32 block_at(u32 k_block) const { return ((k_block + 1) * blocks - 1) / k_blocks; }
 };
 
 struct Job {
     bool exists;
     bool is_part; // other blocks have the rest of its tile
     u32 tile;     // as the Scheduler counts them
-    Steps steps;
+    KBlocks k_blocks;
 };
 
 // No role has registers to keep this through a job, so each works it out anew for the next.
@@ -43,20 +44,20 @@ class Jobs {
         shared_tiles = whole_tiles > gridDim.x ? left + gridDim.x : left;
         whole_tiles -= shared_tiles;
         const Line line(p, sharing, shared_tiles);
-        begin = line.first_step_of(blockIdx.x);
-        end = line.first_step_of(blockIdx.x + 1);
-        last_tile = (end - 1) / p.steps;
-        shared_jobs = begin < end ? last_tile - begin / p.steps + 1 : 0;
+        begin = line.start_of(blockIdx.x);
+        end = line.start_of(blockIdx.x + 1);
+        last_tile = (end - 1) / p.k_blocks;
+        shared_jobs = begin < end ? last_tile - begin / p.k_blocks + 1 : 0;
     }
 
     INLINE Job at(const Product &p, u32 turn) const {
         const u32 whole = cluster_index() + (turn - shared_jobs) * cluster_count();
-        Job job = {whole < whole_tiles, false, whole, Steps(p)};
+        Job job = {whole < whole_tiles, false, whole, KBlocks(p)};
         if (turn >= shared_jobs) return job;
-        const u32 tile = last_tile - turn, first_step = tile * p.steps;
-        job.steps.first = max(begin, first_step) - first_step;
-        job.steps.end = min(end - first_step, u32(p.steps));
-        return {true, job.steps.end - job.steps.first < p.steps, whole_tiles + tile, job.steps};
+        const u32 tile = last_tile - turn, tile_start = tile * p.k_blocks;
+        job.k_blocks.first = max(begin, tile_start) - tile_start;
+        job.k_blocks.end = min(end - tile_start, u32(p.k_blocks));
+        return {true, job.k_blocks.end - job.k_blocks.first < p.k_blocks, whole_tiles + tile, job.k_blocks};
     }
 
   private:
@@ -67,8 +68,8 @@ class Jobs {
 INLINE Job find_job(const Product &p, const Sharing &sharing, const Scheduler &scheduler, u32 turn) {
     if constexpr (IN_PARTS) {
         Job job = Jobs(p, sharing, scheduler).at(p, turn / sharing.parts_in_turn);
-        job.steps = Steps(p, turn % sharing.parts_in_turn);
-        job.steps.end = min(job.steps.end, ceil_div(p.k, BLOCK_K));
+        job.k_blocks = KBlocks(p, turn % sharing.parts_in_turn);
+        job.k_blocks.end = min(job.k_blocks.end, ceil_div(p.k, BLOCK_K));
         return job;
     }
     return Jobs(p, sharing, scheduler).at(p, turn);

@@ -222,6 +222,14 @@ INLINE WgmmaAddress tokens_of_quarter(Pipeline &pipe, int stage, int quarter) {
     return wgmma_address(pipe.tokens[stage][quarter / 4][quarter % 4 / PER_BOX]) + quarter % PER_BOX * BYTES / 16;
 }
 
+INLINE void multiply_and_wait(Partial &partial, const Quarter &fragments, WgmmaAddress tokens) {
+    wgmma_fence();
+    multiply_quarter<false>(partial, fragments, tokens, 0);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(partial);
+}
+
 // Multiplies the team's part of a stage one quarter at a time, and gives `add` each partial sum with its quarter of the
 // stage, its row tile and slice, and the reader's factors. This is rare, so it keeps to few registers and instructions.
 template <class Reader, class Add>
@@ -243,11 +251,7 @@ INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int til
                 // Leaving early also keeps ptxas to one set of partial sums.
                 if (slice > 0 && slice * WGMMA_TOKENS >= tile_tokens) break;
                 Partial partial;
-                wgmma_fence();
-                multiply_quarter<false>(partial, fragments, tokens + slice * SLICE_ADDRESS, 0);
-                wgmma_commit();
-                wgmma_wait<0>();
-                pin(partial);
+                multiply_and_wait(partial, fragments, tokens + slice * SLICE_ADDRESS);
                 const float factors[2] = {reader.factor(0), reader.factor(1)};
                 add(quarter, r, slice, partial, factors);
             }

@@ -16,9 +16,9 @@ class Parts {
 
     INLINE Parts(const Product &p, const Sharing &sharing, const Jobs &jobs, u32 tile) : sharing(sharing) {
         const Line line(p, sharing, jobs.shared_tiles);
-        const u32 first_step = (tile - jobs.whole_tiles) * p.steps;
-        first = line.block_at(first_step);
-        last = line.block_at(first_step + p.steps - 1);
+        const u32 tile_start = (tile - jobs.whole_tiles) * p.k_blocks;
+        first = line.block_at(tile_start);
+        last = line.block_at(tile_start + p.k_blocks - 1);
     }
 
     // Returns whether the warp came last. Then `sums` has become the whole tile's.

@@ -29,7 +29,8 @@ enum : bool { MAY_BE_WIDE = (B::MAY_BE_WIDE && !ROUNDED) || (B::ANY_GROUP && sam
 
 // Block scales in fp32 multiply each step's sums. Those of b are ROW_FACTORS, unless they are FOLDED into the tokens':
 // see token_factors.cuh.
-enum : bool { TOKEN_FACTORS = A::SCALES_SUMS, FOLDED = TOKEN_FACTORS && (SWAP || B::SCALE_ROWS >= BLOCK_N) };
+enum : bool { TOKEN_FACTORS = A::SCALES_SUMS };
+enum : bool { FOLDED = TOKEN_FACTORS && B::SCALES_SUMS && (SWAP || B::SCALE_ROWS >= BLOCK_N) };
 enum : bool { ROW_FACTORS = B::SCALES_SUMS && !B::ANY_GROUP && !FOLDED };
 enum : bool { BYTE_SCALES = B::BLOCK > 0 && B::SCALE_BYTES == 1, SCALES_BY_TMA = BYTE_SCALES && PREPARED };
 

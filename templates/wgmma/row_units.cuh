@@ -11,8 +11,9 @@ INLINE void apply_units(const Product &p, const Tile &tile, int pair, Sums &sums
             return EXPAND ? unit_of_row(p.b, weight_index(p, tile, pair + 8 * r, half)) : 1;
         };
         const float weights[2] = {weight(0), weight(1)};
-        with_token_units<BLOCK_M / 2>([&](int token) { return unit_of_row(p.a, token_index(p, tile, token)); },
-                                      [&](int i, float unit) { sums[r][i] = sums[r][i] * weights[i / 2 % 2] * unit; });
+        with_units<BLOCK_M / 2, TOKEN_UNITS>(
+            [&](int token) { return unit_of_row(p.a, token_index(p, tile, token)); },
+            [&](int i, float unit) { sums[r][i] = sums[r][i] * weights[i / 2 % 2] * unit; });
     }
 }
 
@@ -30,7 +31,7 @@ INLINE void multiply_blockwise(const Product &p, const Tile &tile, Pipeline &pip
         };
         const float weights[2] = {weight(0), weight(1)};
         float *own = sums[r] + slice * WGMMA_TOKENS / 2;
-        with_token_units<WGMMA_TOKENS / 2>(
+        with_units<WGMMA_TOKENS / 2, TOKEN_UNITS>(
             token, [&](int i, float unit) { own[i] = add_scaled(own[i], partial[i], unit, weights[i / 2 % 2]); });
         pin(sums);
     };
@@ -39,14 +40,14 @@ INLINE void multiply_blockwise(const Product &p, const Tile &tile, Pipeline &pip
 
 template <class Reader>
 INLINE void multiply_tile_in_units(const Product &p, const Tile &tile, bool wide_rows, Pipeline &pipe, Slot &slot,
-                                   Steps steps, Share share, Sums &sums) {
+                                   KBlocks k_blocks, Share share, Sums &sums) {
     const u32 wide_runs = wide_rows ? runs_with_wide_tokens(p, tile) : 0;
-    const int end_in_units = wide_rows && has_wide_weights(p, tile) ? steps.first : steps.end;
+    const int end_in_units = wide_rows && has_wide_weights(p, tile) ? k_blocks.first : k_blocks.end;
     WideSums wide_sums;
     wide_sums.clear(wide_runs);
 
     // With wide tokens, their loop and the main one take turns at each stage.
-    int k_block = steps.first;
+    int k_block = k_blocks.first;
 #pragma unroll 1
     while (k_block < end_in_units) {
         if (wide_runs) {
@@ -60,7 +61,7 @@ INLINE void multiply_tile_in_units(const Product &p, const Tile &tile, bool wide
     apply_units(p, tile, pair_again(), sums);
     if (wide_runs) wide_sums.replace_in(p, tile, wide_runs, sums);
 #pragma unroll 1
-    for (; k_block < steps.end; ++k_block, slot.advance()) {
+    for (; k_block < k_blocks.end; ++k_block, slot.advance()) {
         pipe.full[slot.stage].wait(slot.parity);
         multiply_blockwise<Reader>(p, tile, pipe, slot.stage, k_block, share, sums);
     }

@@ -42,7 +42,7 @@ INLINE void produce_scales(const Product &p, const Sharing &sharing, Pipeline &p
         const Tile tile = find_tile(p, scheduler, job.tile);
         const LanePeaks peaks(p, tile);
 #pragma unroll 1
-        for (int k_block = job.steps.first; k_block < job.steps.end; ++k_block, slot.advance()) {
+        for (int k_block = job.k_blocks.first; k_block < job.k_blocks.end; ++k_block, slot.advance()) {
             if constexpr (!SCALES_BY_TMA) {
                 turn = turn == SCALE_WARPS - 1 ? 0 : turn + 1;
                 if (turn != 0) continue;

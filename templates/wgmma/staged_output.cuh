@@ -30,24 +30,26 @@ INLINE void store_staged(const Product &p, const Tile &tile, const TensorMap &ma
     fence_before_tma();
     sync_group();
 
-    // TMA takes runs of eight tokens, and leaves out what is past M or N. It knows nothing of where a group ends.
-    const int runs = GROUPED ? tile.tokens / 8 : ceil_div(tile.tokens, 8);
+    // Issuing a box takes about 25 cycles, whatever its height. TMA knows nothing of where a tile or a group ends, so
+    // it takes only whole boxes, and the threads copy the other tokens.
+    const int boxes_down = tile.tokens / TJ_OUT_BOX_ROWS;
     const i64 first_byte = i64(tile.first_pair) * PAIR_BYTES;
 #pragma unroll 1
-    for (int i = warp_index() % 4; i < runs * BOXES; i += 4) {
-        const int box = group * BOXES + i % BOXES, token = i / BOXES * 8;
+    for (int i = warp_index() % 4; i < boxes_down * BOXES; i += 4) {
+        const int box = group * BOXES + i % BOXES, token = i / BOXES * TJ_OUT_BOX_ROWS;
         if (is_elected())
             store_box(map, (first_byte + box * OUT_BOX_BYTES) / 2, tile.first_token + token, tile.a_matrix,
                       pipe.results[box][token]);
     }
     commit_stores();
-    if constexpr (GROUPED) {
-        constexpr int PIECES = BOXES * OUT_BOX_BYTES / 16; // to a token
-        static_assert(8 * PIECES <= 128 || !STAGED);
-        const int token = 8 * runs + thread / PIECES, byte = 16 * (group * PIECES + thread % PIECES);
-        u8 *const out = p.out + (MASKED ? tile.a_matrix * p.out_matrix_stride : 0);
-        if (token < tile.tokens && first_byte + byte < i64(p.n) * PAIR_BYTES / 2)
-            *reinterpret_cast<uint4 *>(out + (tile.first_token + token) * p.out_row_stride + first_byte + byte) =
-                *reinterpret_cast<const uint4 *>(place(token, byte));
-    }
+
+    constexpr int PIECES = BOXES * OUT_BOX_BYTES / 16; // to a token
+    const int byte = 16 * (group * PIECES + thread % PIECES);
+    const int end = first_byte + byte < i64(p.n) * PAIR_BYTES / 2 ? tile.tokens : 0;
+    u8 *const out = p.out + tile.a_matrix * p.out_matrix_stride + first_byte + byte;
+#pragma unroll 1
+    for (int token = boxes_down * TJ_OUT_BOX_ROWS + thread / PIECES; token < end; token += 128 / PIECES)
+        *reinterpret_cast<uint4 *>(out + (tile.first_token + token) * p.out_row_stride) =
+            *reinterpret_cast<const uint4 *>(place(token, byte));
+    __syncwarp();
 }

@@ -54,20 +54,21 @@ INLINE u32 runs_with_wide_tokens(const Product &p, const Tile &tile) {
     return __ballot_sync(~0u, wide);
 }
 
-// Calls use(i, unit) for each of a thread's COUNT sums. A lane loads the unit of one token in 32.
-template <int COUNT, class Load, class Use>
-INLINE void with_token_units(Load load, Use use) {
+// Calls use(i, unit) for each of a thread's COUNT sums, where load(j) gives the unit of row j of wgmma's operand in
+// shared memory. A lane loads one in 32. Without HAS_UNITS they are ones.
+template <int COUNT, bool HAS_UNITS, class Load, class Use>
+INLINE void with_units(Load load, Use use) {
     const int lane = opaque(lane_index());
     float loaded[ceil_div(COUNT, 16)];
 #pragma unroll
-    for (int i = 0; i < ceil_div(COUNT, 16); ++i) loaded[i] = TOKEN_UNITS ? load(32 * i + lane) : 1;
+    for (int i = 0; i < ceil_div(COUNT, 16); ++i) loaded[i] = HAS_UNITS ? load(32 * i + lane) : 1;
 #pragma unroll
     for (int run = 0; run < COUNT / 4; ++run) {
 #pragma unroll
-        for (int token = 0; token < 2; ++token) {
-            const float unit = TOKEN_UNITS ? __shfl_sync(~0u, loaded[run / 4], run % 4 * 8 + lane % 4 * 2 + token) : 1;
-            use(4 * run + token, unit);     // the pair's first row
-            use(4 * run + token + 2, unit); // and its second
+        for (int i = 0; i < 2; ++i) {
+            const float unit = HAS_UNITS ? __shfl_sync(~0u, loaded[run / 4], run % 4 * 8 + lane % 4 * 2 + i) : 1;
+            use(4 * run + i, unit);     // with the thread's first row of the other operand
+            use(4 * run + i + 2, unit); // and its second
         }
     }
 }

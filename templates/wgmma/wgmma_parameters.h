@@ -6,6 +6,8 @@
  * byte would give it a count. */
 #define TJ_COUNTER_MARK 0xFFD37FE9FFB57C00ULL
 
+enum { TJ_OUT_BOX_ROWS = 32 }; /* the tokens of a staged tile that TMA stores at a time */
+
 /* How blocks share tiles under `stream_k`: see jobs.cuh and parts.cuh. Without `parts` they share none. */
 typedef struct tj_sharing {
     unsigned long long *counters; /* for each block, one to each of its computing warps */

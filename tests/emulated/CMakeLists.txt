@@ -66,7 +66,7 @@ set_tests_properties(emulated_tables PROPERTIES COST 1000) # the longest starts 
 # The GPU's own tests, with fewer draws.
 add_emulated_test(fast gpu_products CK_RUN_CASE=fast TILEJIT_TEST_COUNT=12)
 add_emulated_test(switches gpu_products CK_RUN_CASE=switches TILEJIT_TEST_COUNT=12)
-add_emulated_test(swapped gpu_products CK_RUN_CASE=swapped TILEJIT_TEST_COUNT=6)
+add_emulated_test(swapped gpu_products CK_RUN_CASE=swapped TILEJIT_TEST_COUNT=12)
 add_emulated_test(plans gpu_products CK_RUN_CASE=plans TILEJIT_TEST_COUNT=4)
 add_emulated_test(no_workspace gpu_products CK_RUN_CASE=no_workspace)
 add_emulated_test(routings gpu_products CK_RUN_CASE=routings TILEJIT_TEST_COUNT=4)

@@ -43,13 +43,13 @@ void select_and_generate(tj_selector selector, const tj_problem *problem) {
     REQUIRE(selection.count > 0 && selection.rungs[selection.count - 1].m_last == problem->m);
     const tj_recipe recipe = tj_recipe_make(problem, selector.gpu, &selection.rungs[0].tile);
     REQUIRE(tj_recipe_workspace(problem, &recipe, problem->m) >= 0);
-    for (int step = 0; step < TJ_STEP_COUNT; ++step) {
-        if (!tj_recipe_has(&recipe, step)) continue;
-        const tj_resources *resources = &recipe.kernels[step].resources;
+    for (int role = 0; role < TJ_ROLE_COUNT; ++role) {
+        if (!tj_recipe_has(&recipe, role)) continue;
+        const tj_resources *resources = &recipe.kernels[role].resources;
         REQUIRE(resources->threads > 0 && resources->threads <= 1024);
         REQUIRE(resources->shared_bytes >= 0 && resources->shared_bytes <= selector.gpu->shared_per_block);
         tj_buffer source = {0};
-        REQUIRE(tj_kernel_source(&recipe.kernels[step], &source) == TILEJIT_OK);
+        REQUIRE(tj_kernel_source(&recipe.kernels[role], &source) == TILEJIT_OK);
         tj_buffer_free(&source);
     }
     tj_selection_free(&selection);

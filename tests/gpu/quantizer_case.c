@@ -152,7 +152,7 @@ static tilejit_status execute(const arena *all, const tilejit_plan *plan, uint8_
     /* As a grouped product does. */
     tilejit_quantize_args checked;
     TJ_TRY(tj_quantize_arguments(&all->problem, &args, &checked));
-    return tj_launch_quantizer(plan->context, &tj_plan_rung_for(plan, args.m)->loaded, TJ_STEP_MAIN, &all->problem,
+    return tj_launch_quantizer(plan->context, &tj_plan_rung_for(plan, args.m)->loaded, TJ_ROLE_MAIN, &all->problem,
                                &checked, (tj_product_rows){.limit = (void *)(device + all->offsets[ROW_LIMIT])}, NULL);
 }
 

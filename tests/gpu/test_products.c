@@ -122,7 +122,8 @@ END_TEST
 
 /* Few drawn tiles have the shape that `swap` needs. */
 static void check_swapped_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
-    const int pair = pair_index(TILEJIT_FP8_GROUP, TILEJIT_FP8_BLOCK);
+    const bool expands = index / 6 % 2;
+    const int pair = pair_index(TILEJIT_FP8_GROUP, expands ? TILEJIT_MXFP4 : TILEJIT_FP8_BLOCK);
     const tj_gpu *gpu = tj_context_gpu(whole->context);
     tj_problem problem;
     tj_tile drawn, tile;
@@ -130,6 +131,7 @@ static void check_swapped_tile(survey *whole, int64_t index, const char *name, t
         draw_legal_tile(random, gpu, TJ_WGMMA, pair, &problem, &drawn);
         tile = tj_tile_unset();
         tile.swap = true;
+        tile.expand = expands;
         tile.warps = index % 3 ? 8 : 4;
         tile.block_m = 16 * tile.warps;
         tile.block_n = index % 3 == 1 ? 256 : 128;

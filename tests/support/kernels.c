@@ -13,7 +13,7 @@ tj_kernel small_kernel(const tj_gpu *gpu) {
     ASSERT_OK(tj_select(&(tj_selector){.gpu = gpu}, &problem, &selection));
     const tj_recipe recipe = tj_recipe_make(&problem, gpu, &selection.rungs[0].tile);
     tj_selection_free(&selection);
-    return recipe.kernels[TJ_STEP_MAIN];
+    return recipe.kernels[TJ_ROLE_MAIN];
 }
 
 void plant_entry(const char *folder, const tj_kernel *kernel, const tj_cubin *cubin) {

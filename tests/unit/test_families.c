@@ -306,8 +306,8 @@ START_TEST(arranging_leaves_alone_what_a_quantizer_wrote_for_it) {
     ck_assert_int_ge(workspace.bytes, workspace.pass_a + 2 * problem.m * problem.k);
 
     const tj_recipe recipe = tj_recipe_make(&problem, gpu_named("h100"), &tile);
-    ck_assert(tj_recipe_has(&recipe, TJ_STEP_QUANTIZE));
-    ck_assert_int_eq(recipe.kernels[TJ_STEP_PASS_A].problem.a, TILEJIT_FP8_ROW);
+    ck_assert(tj_recipe_has(&recipe, TJ_ROLE_QUANTIZE));
+    ck_assert_int_eq(recipe.kernels[TJ_ROLE_PASS_A].problem.a, TILEJIT_FP8_ROW);
 }
 END_TEST
 

@@ -21,7 +21,7 @@ static void assert_one_method(const tj_problem *problem, const tj_gpu *gpu, cons
         ck_assert_int_eq(next.tile.kernel, first.tile.kernel);
         ck_assert_int_eq(next.method.compute, first.method.compute);
         ck_assert(next.tile.split == 1 || problem->masked || next.tile.split == tj_invariant_split(problem, gpu));
-        if (problem->masked) ck_assert_mem_eq(next.kernels, first.kernels, TJ_STEP_MAIN * sizeof(tj_kernel));
+        if (problem->masked) ck_assert_mem_eq(next.kernels, first.kernels, TJ_ROLE_MAIN * sizeof(tj_kernel));
     }
     tj_selection_free(&selection);
 }

@@ -116,7 +116,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
 static tj_method method(const tj_problem *problem, const tj_tile *tile) {
     return (tj_method){
         .compute = tj_decoded_type(tj_product_a(problem), problem->b),
-        .split_step = STEP,
+        .k_block = STEP,
         .quantizing = quantizes(problem, tile) ? TJ_QUANTIZED_BY_MAIN : TJ_QUANTIZED_BY_QUANTIZER,
         .alignments = {
             .a = tj_octet_bytes(problem->a), .a_scale = 1, .b = TJ_PIECE, .b_scale = tj_lane_scale_bytes(problem->b)}};

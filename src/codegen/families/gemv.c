@@ -58,7 +58,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
 static tj_method method(const tj_problem *problem, const tj_tile *tile) {
     const int scales = tj_lane_scale_bytes(problem->b);
     return (tj_method){.compute = tj_decoded_type(tj_product_a(problem), problem->b),
-                       .split_step = tile->block_k,
+                       .k_block = tile->block_k,
                        .alignments = {.a = TJ_PIECE, .a_scale = scales, .b = TJ_PIECE, .b_scale = scales}};
 }
 

@@ -86,7 +86,7 @@ static bool resolve(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile,
 
 static tj_method method(const tj_problem *problem, const tj_tile *tile) {
     return (tj_method){.compute = tj_decoded_type(tj_product_a(problem), problem->b),
-                       .split_step = tile->block_k,
+                       .k_block = tile->block_k,
                        .alignments = {.a = 1, .a_scale = 1, .b = 1, .b_scale = 1}};
 }
 

@@ -64,9 +64,11 @@ static bool check_shrink(const tj_problem *problem, const tj_tile *tile, tj_refu
 
 static bool check_swap(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
     if (!tj_is_on(tile->swap)) return true;
-    if (!has_token_factors(problem) || tj_formats[problem->b].scale_rows != STEP || problem->residual)
+    const bool suits_weights = tj_formats[problem->b].scale_rows == STEP || tile->expand;
+    if (!has_token_factors(problem) || !suits_weights || problem->residual)
         return tj_refuse(refusal, TJ_KEY(swap),
-                         "it is for FP8 tokens and weights in blocks, with no residual. Use false.");
+                         "it is for FP8 tokens in groups, with weights that are FP8 in blocks or expanded, and no "
+                         "residual. Use false.");
     if (!tj_wgmma_persists(tile) || tile->staged || tj_is_on(tile->shrink))
         return tj_refuse(refusal, TJ_KEY(swap), "it excludes teams, `split`, `staged` and `shrink`. Use false.");
     if (tile->block_m == 16 * tile->warps && tile->block_n % STEP == 0 && tile->block_k == STEP) return true;
@@ -148,7 +150,7 @@ static tj_method method(const tj_problem *problem, const tj_tile *tile) {
     /* arrange.cu decodes tokens eight at a time. */
     const bool reads_octets = tile->arrange && !tj_wgmma_arranges_in_fp8(problem, tile) && !tj_is_on(tile->reorder);
     return (tj_method){.compute = tj_wgmma_compute_type(problem, tile),
-                       .split_step = tile->block_k,
+                       .k_block = tile->block_k,
                        .quantizing =
                            tj_wgmma_arrange_quantizes(problem, tile) ? TJ_QUANTIZED_BY_PASS : TJ_QUANTIZED_BY_QUANTIZER,
                        .alignments = {.a = reads_octets ? tj_octet_bytes(problem->a) : TJ_PIECE,

@@ -86,9 +86,12 @@ static double main_loop_cycles(const tj_costs *costs, const tj_problem *problem,
     return words * word_cycles + stage_cycles * work->k / tile->block_k;
 }
 
+/* In tiles of 128 × 128. */
+static double area_of(const tj_tile *tile) { return (double)tile->block_m * tile->block_n / (128 * 128); }
+
 /* From a tile's last instruction to its last store. */
 static double ending_us(const tj_costs *costs, const tj_tile *tile) {
-    const double area = (double)tile->block_m * tile->block_n / (128 * 128);
+    const double area = area_of(tile);
     double us = costs->wgmma_tile_end_us + costs->wgmma_store_us_per_area * area;
     if (teams(tile) > 1) us += costs->wgmma_teams_us + costs->wgmma_team_us_per_area * area * teams(tile);
     if (tile->split > 1) {
@@ -101,7 +104,7 @@ static double ending_us(const tj_costs *costs, const tj_tile *tile) {
 /* Leaving a tile's sums in the workspace between the parts of K, and adding them again. */
 static double turns_us(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
     if (!tj_takes_parts_in_turn(problem, tile)) return 0;
-    const double area = (double)tile->block_m * tile->block_n / (128 * 128);
+    const double area = area_of(tile);
     return (tj_invariant_parts(problem) - 1) * (costs->wgmma_turn_us + costs->wgmma_turn_us_per_area * area);
 }
 
@@ -155,7 +158,12 @@ static double passes_us(const tj_costs *costs, const tj_problem *problem, const 
         us += costs->wgmma_arrange_fp8_us + costs->wgmma_arrange_fp8_factor * tokens_us;
     else if (tile->arrange)
         us += costs->wgmma_arrange_us + costs->wgmma_arrange_factor * tokens_us;
-    if (tile->expand) us += costs->wgmma_expand_us + costs->wgmma_expand_factor * (double)problem->n * row_us;
+    if (tile->expand) {
+        /* A block takes a row, so short rows are bound by latency. */
+        const double latency_us = costs->wgmma_expand_row_us * (double)problem->batch;
+        us += costs->wgmma_expand_us +
+              (double)problem->n * tj_overlapped(costs->wgmma_expand_factor * row_us, latency_us);
+    }
     return us;
 }
 
@@ -194,13 +202,13 @@ static sharing share_tiles(const tj_costs *costs, const tj_problem *problem, con
     if (left == 0 || left > (double)tj_sharing_most_left(problem, tile, blocks))
         return (sharing){.last_us = costs->wgmma_stream_us};
 
-    const double steps = work->k / tile->block_k, together = (double)tj_ceil_div(blocks, gpu->sms);
-    work->waves = ceil(waves * steps) / steps;
+    const double k_blocks = work->k / tile->block_k, together = (double)tj_ceil_div(blocks, gpu->sms);
+    work->waves = ceil(waves * k_blocks) / k_blocks;
     work->turns = work->waves * together;
     work->scheduler_warps = tile->warps * together / 4;
     work->starts_early = work->starts_early && 2 * (double)blocks <= places;
 
-    const double area = (double)tile->block_m * tile->block_n / (128 * 128), more_parts = fmax(1 / waves - 1, 0);
+    const double area = area_of(tile), more_parts = fmax(1 / waves - 1, 0);
     sharing cost = {costs->wgmma_part_us + costs->wgmma_part_us_per_area * area * together, costs->wgmma_stream_us};
     cost.busy_us += missing_us(costs, problem, gpu, tile, work, waves > 1 ? left + (double)blocks : left);
     if (waves < 1) cost.last_us += costs->wgmma_late_part_us + costs->wgmma_late_part_us_per_area * area * more_parts;

@@ -15,7 +15,7 @@ typedef struct all_maps {
 static tilejit_status encode_token_maps(const tj_product_call *call, const tj_problem *seen, tj_tensor_map *maps) {
     const tj_tile *tile = call->tile;
     const tj_operand *a = &call->product.a;
-    const int bytes = tj_types[call->kernels[TJ_STEP_MAIN].compute].bits / 8, m = call->product.m;
+    const int bytes = tj_types[call->kernels[TJ_ROLE_MAIN].compute].bits / 8, m = call->product.m;
     tj_tma_view tokens = {.data = a->elements,
                           .element_bytes = bytes,
                           .columns = tile->arrange ? a->row_stride / bytes : seen->k,
@@ -82,7 +82,7 @@ static tilejit_status encode_output_map(const tj_product_call *call, tj_tensor_m
                              .row_stride = product->out_row_stride,
                              .matrix_stride = product->out_matrix_stride,
                              .box_bytes = (int)tj_min(tj_row_bytes(problem->out, warpgroup_columns), MOST_BOX_BYTES),
-                             .box_rows = 8};
+                             .box_rows = TJ_OUT_BOX_ROWS};
     return call->encode_map(out, map);
 }
 
@@ -109,5 +109,5 @@ tilejit_status tj_wgmma_launch(tj_product_call *call) {
         grid.blocks = tj_min(grid.blocks, (int64_t)call->sms * call->tile->resident);
     tj_sharing sharing =
         tj_takes_parts_in_turn(call->problem, call->tile) ? tj_turns_of(call, &grid) : tj_sharing_of(call, &grid);
-    return call->launch(call, TJ_STEP_MAIN, grid, (void *[]){&call->product, &maps, &sharing});
+    return call->launch(call, TJ_ROLE_MAIN, grid, (void *[]){&call->product, &maps, &sharing});
 }

@@ -36,11 +36,13 @@ bool tj_wgmma_check_expand(const tj_problem *given, const tj_tile *tile, tj_refu
     if (!tile->expand) return true;
     if (tj_is_fast_tile(tile)) return tj_refuse(refusal, TJ_KEY(expand), "a fast tile decodes its weights. Use false.");
     const tilejit_format a = tj_product_a(given);
-    if (!tj_is_mxfp4(given->b) || !tj_may_multiply_in_fp8(a) || has_token_factors(given))
+    if (!tj_is_mxfp4(given->b) || !tj_may_multiply_in_fp8(a))
         return tj_refuse(refusal, TJ_KEY(expand),
-                         "only FP4 weights with power-of-two scales are expanded, and only for FP8 tensor cores and "
-                         "tokens without fp32 block scales: not those of %s × %s. Use false.",
+                         "only FP4 weights with power-of-two scales are expanded, and only for FP8 tensor cores: not "
+                         "those of %s × %s. Use false.",
                          tj_formats[a].name, tj_formats[given->b].name);
+    if (has_token_factors(given) && !tj_is_on(tile->swap))
+        return tj_refuse(refusal, TJ_KEY(expand), "with %s tokens it needs `swap`. Use false.", tj_formats[a].name);
     if (given->groups)
         return tj_refuse(refusal, TJ_KEY(expand), "a grouped product may use few of its weights. Use false.");
     return true;

@@ -77,18 +77,18 @@ static tj_kernel expand_kernel(const tj_problem *problem, const tj_gpu *gpu) {
 }
 
 void tj_wgmma_passes(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile,
-                     tj_kernel kernels[TJ_STEP_COUNT]) {
+                     tj_kernel kernels[TJ_ROLE_COUNT]) {
     if (tj_wgmma_rounds_tokens(tile))
-        kernels[TJ_STEP_PASS_A] = round_tokens_kernel(problem, gpu);
+        kernels[TJ_ROLE_PASS_A] = round_tokens_kernel(problem, gpu);
     else if (tj_wgmma_reorders_in_pass(tile))
-        kernels[TJ_STEP_PASS_A] =
+        kernels[TJ_ROLE_PASS_A] =
             tj_kernel_make("reorder_tokens", gpu, NULL, NULL, (tj_resources){.threads = ARRANGE_THREADS});
     else if (tile->arrange)
-        kernels[TJ_STEP_PASS_A] = arrange_kernel(problem, gpu, tile);
+        kernels[TJ_ROLE_PASS_A] = arrange_kernel(problem, gpu, tile);
     if (tj_wgmma_finds_peaks(problem, tile))
-        kernels[TJ_STEP_PASS_B] =
+        kernels[TJ_ROLE_PASS_B] =
             tj_kernel_make("find_peaks", gpu, NULL, NULL, (tj_resources){.threads = 32 * PEAKS_WARPS});
-    if (tile->expand) kernels[TJ_STEP_PASS_B] = expand_kernel(problem, gpu);
+    if (tile->expand) kernels[TJ_ROLE_PASS_B] = expand_kernel(problem, gpu);
 }
 
 /* ---- Their workspace ---- */
@@ -131,7 +131,7 @@ tj_passes tj_wgmma_pass_bytes(const tj_problem *problem, const tj_tile *tile, tj
 
 static tj_grid grid_over_a(const tj_product_call *call, int64_t blocks) {
     if (!call->problem->masked) return (tj_grid){.blocks = blocks};
-    return (tj_grid){.blocks = tj_min(blocks, tj_masked_blocks(call->sms, &call->kernels[TJ_STEP_PASS_A]))};
+    return (tj_grid){.blocks = tj_min(blocks, tj_masked_blocks(call->sms, &call->kernels[TJ_ROLE_PASS_A]))};
 }
 
 /* By arrange.cu or reorder_tokens.cu, which leave scales of more than a byte where they are. */
@@ -141,7 +141,7 @@ static tilejit_status arrange(tj_product_call *call) {
     const int thread_bytes = tj_wgmma_reorders_in_pass(call->tile) ? REORDER_THREAD_BYTES : ARRANGE_THREAD_BYTES;
     const int64_t blocks = tj_ceil_div(matrix_bytes / thread_bytes, ARRANGE_THREADS);
     unsigned blocks_per_matrix = (unsigned)blocks;
-    TJ_TRY(call->launch(call, TJ_STEP_PASS_A, grid_over_a(call, blocks * call->problem->batch),
+    TJ_TRY(call->launch(call, TJ_ROLE_PASS_A, grid_over_a(call, blocks * call->problem->batch),
                         (void *[]){product, &call->pass_a, &blocks_per_matrix}));
     if (product->computed_global) product->a_global = product->computed_global;
     product->a.elements = call->pass_a;
@@ -163,13 +163,13 @@ static tj_operand packed_fp8_operand(const unsigned char *elements, const float 
 
 /* Copies an operand of `rows` to a matrix to `workspace` as E4M3, and points `operand` and `block_scales` at the copy.
  */
-static tilejit_status rewrite_in_fp8(tj_product_call *call, tj_step step, void *workspace, int64_t rows,
+static tilejit_status rewrite_in_fp8(tj_product_call *call, tj_role role, void *workspace, int64_t rows,
                                      tj_operand *operand, const unsigned char **block_scales) {
     const int64_t all_rows = rows * call->problem->batch, k = call->problem->k;
     const fp8_rows_layout layout = fp8_rows_layout_of(all_rows, k);
     unsigned char *memory = workspace;
     tj_fp8_rows copy = {memory, (float *)(memory + layout.units), memory + layout.block_scales};
-    TJ_TRY(call->launch(call, step, (tj_grid){.blocks = all_rows}, (void *[]){&call->product, &copy}));
+    TJ_TRY(call->launch(call, role, (tj_grid){.blocks = all_rows}, (void *[]){&call->product, &copy}));
     *operand = packed_fp8_operand(memory, copy.units, rows, k);
     *block_scales = copy.block_scales;
     return TILEJIT_OK;
@@ -197,7 +197,7 @@ static tilejit_status round_tokens(tj_product_call *call) {
                                  .last_source = call->pass_sources.last,
                                  .sources = call->pass_sources.rows};
     const tj_grid grid = grid_over_a(call, tj_ceil_div(rows * team_warps, ROUNDING_WARPS));
-    TJ_TRY(call->launch(call, TJ_STEP_PASS_A, grid, (void *[]){product, &rounded}));
+    TJ_TRY(call->launch(call, TJ_ROLE_PASS_A, grid, (void *[]){product, &rounded}));
     product->a = packed_fp8_operand(rounded.elements, rounded.scales, product->m, row_bytes);
     return TILEJIT_OK;
 }
@@ -206,7 +206,7 @@ static tilejit_status find_peaks(tj_product_call *call) {
     tj_product *product = &call->product;
     tj_peaks_parameters parameters = tj_peaks_parameters_of(call->problem, &product->b, call->pass_b);
     const tj_grid grid = {.blocks = tj_ceil_div((int64_t)product->matrices * product->n, PEAKS_WARPS)};
-    TJ_TRY(call->launch(call, TJ_STEP_PASS_B, grid, (void *[]){&parameters}));
+    TJ_TRY(call->launch(call, TJ_ROLE_PASS_B, grid, (void *[]){&parameters}));
     product->b_peaks = call->pass_b;
     product->settled = false;
     return TILEJIT_OK;
@@ -218,11 +218,11 @@ tilejit_status tj_wgmma_launch_passes(tj_product_call *call) {
     if (tj_wgmma_rounds_tokens(call->tile))
         TJ_TRY(round_tokens(call));
     else if (tj_wgmma_arranges_in_fp8(call->problem, call->tile))
-        TJ_TRY(rewrite_in_fp8(call, TJ_STEP_PASS_A, call->pass_a, product->m, &product->a, &product->a_block_scales));
+        TJ_TRY(rewrite_in_fp8(call, TJ_ROLE_PASS_A, call->pass_a, product->m, &product->a, &product->a_block_scales));
     else if (call->tile->arrange)
         TJ_TRY(arrange(call));
     if (call->tile->expand) {
-        TJ_TRY(rewrite_in_fp8(call, TJ_STEP_PASS_B, call->pass_b, product->n, &product->b, &product->b_block_scales));
+        TJ_TRY(rewrite_in_fp8(call, TJ_ROLE_PASS_B, call->pass_b, product->n, &product->b, &product->b_block_scales));
         product->settled = false;
     }
     return TILEJIT_OK;

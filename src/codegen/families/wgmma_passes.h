@@ -35,7 +35,7 @@ static inline bool tj_wgmma_arrange_quantizes(const tj_problem *problem, const t
 
 /* The family's `passes` and `pass_bytes`. */
 void tj_wgmma_passes(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile,
-                     tj_kernel kernels[TJ_STEP_COUNT]);
+                     tj_kernel kernels[TJ_ROLE_COUNT]);
 tj_passes tj_wgmma_pass_bytes(const tj_problem *problem, const tj_tile *tile, tj_passes rows);
 
 /* Afterwards the call's product names their results. */

@@ -53,6 +53,7 @@ static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
     const int sums = tile->block_m / 2, fragments = tile->decode_k * compute_bits(problem, tile) / 32;
     int per_row_tile = sums + fragments + reader_registers(problem, tile);
     if (tile->staged) per_row_tile += 8;
+    if (tj_is_routed(problem) && tj_is_on(tile->stream_k)) per_row_tile += 8;
     if (tj_is_routed(problem) && row_tiles(tile) > 1) per_row_tile += 12;
     return row_tiles(tile) * per_row_tile + OTHER_REGISTERS + for_options;
 }

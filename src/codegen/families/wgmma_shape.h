@@ -60,7 +60,8 @@ static inline bool has_token_factors(const tj_problem *problem) {
 }
 
 static inline bool folds_weight_scales(const tj_problem *problem, const tj_tile *tile) {
-    return has_token_factors(problem) && (tj_is_on(tile->swap) || tj_formats[problem->b].scale_rows >= tile->block_n);
+    if (!has_token_factors(problem) || !tj_has_f32_block_scales(problem->b)) return false;
+    return tj_is_on(tile->swap) || tj_formats[problem->b].scale_rows >= tile->block_n;
 }
 
 /* The factors of a token in a step. */

@@ -9,12 +9,12 @@ enum {
     LEAST_SAVED_K = 384
 };
 
-static int64_t steps_of(const tj_problem *problem, const tj_tile *tile) {
+static int64_t k_blocks_of(const tj_problem *problem, const tj_tile *tile) {
     return tj_ceil_div(problem->k, tile->block_k);
 }
 
 static int64_t blocks_per_tile(const tj_problem *problem, const tj_tile *tile) {
-    return tj_min(steps_of(problem, tile), MOST_BLOCKS_PER_TILE);
+    return tj_min(k_blocks_of(problem, tile), MOST_BLOCKS_PER_TILE);
 }
 
 int64_t tj_sharing_blocks(const tj_problem *problem, const tj_tile *tile, int64_t tiles, int64_t places) {
@@ -22,8 +22,8 @@ int64_t tj_sharing_blocks(const tj_problem *problem, const tj_tile *tile, int64_
 }
 
 int64_t tj_sharing_most_left(const tj_problem *problem, const tj_tile *tile, int64_t blocks) {
-    /* The kernel multiplies the steps of two waves by a block's index, in 32 bits. */
-    if (2 * blocks * steps_of(problem, tile) * blocks > UINT32_MAX) return 0;
+    /* The kernel multiplies the k-blocks of two waves by a block's index, in 32 bits. */
+    if (2 * blocks * k_blocks_of(problem, tile) * blocks > UINT32_MAX) return 0;
     return tj_max(blocks * (problem->k - LEAST_SAVED_K) / problem->k, 0);
 }
 
@@ -73,7 +73,7 @@ int64_t tj_turns_bytes(const tj_problem *problem, const tj_tile *tile, int64_t m
 
 tj_sharing tj_turns_of(tj_product_call *call, tj_grid *grid) {
     const int parts = tj_invariant_parts(call->problem);
-    call->product.steps = (int)(tj_invariant_part(call->problem, parts) / call->tile->block_k);
+    call->product.k_blocks = (int)(tj_invariant_part(call->problem, parts) / call->tile->block_k);
     if (grid->blocks <= INT32_MAX) grid->blocks = tj_min(grid->blocks, (int64_t)MOST_SMS * call->tile->resident);
     return (tj_sharing){.parts = (float *)call->main, .parts_in_turn = (unsigned)parts};
 }

@@ -152,9 +152,9 @@ tilejit_status tj_pool_order(tj_pool *pool, const tj_recipe *recipe, int owner, 
     tilejit_status status = TILEJIT_OK;
     *order = (tj_order){0};
     pthread_mutex_lock(&pool->lock);
-    for (int step = 0; step < TJ_STEP_COUNT && status == TILEJIT_OK; ++step)
-        if (tj_recipe_has(recipe, step))
-            status = order_kernel(pool, &recipe->kernels[step], owner, &order->steps[step]);
+    for (int role = 0; role < TJ_ROLE_COUNT && status == TILEJIT_OK; ++role)
+        if (tj_recipe_has(recipe, role))
+            status = order_kernel(pool, &recipe->kernels[role], owner, &order->roles[role]);
     pthread_mutex_unlock(&pool->lock);
     return status;
 }
@@ -166,15 +166,15 @@ void tj_pool_drop_before(tj_pool *pool, int owner) {
 }
 
 bool tj_order_is_done(const tj_order *order) {
-    for (int step = 0; step < TJ_STEP_COUNT; ++step)
-        if (order->steps[step] && !order->steps[step]->done) return false;
+    for (int role = 0; role < TJ_ROLE_COUNT; ++role)
+        if (order->roles[role] && !order->roles[role]->done) return false;
     return true;
 }
 
 tilejit_status tj_order_status(const tj_order *order, unsigned *flaws) {
-    *flaws = order->steps[TJ_STEP_MAIN] ? order->steps[TJ_STEP_MAIN]->flaws : 0;
-    for (int step = 0; step < TJ_STEP_COUNT; ++step) {
-        const tj_compilation *kernel = order->steps[step];
+    *flaws = order->roles[TJ_ROLE_MAIN] ? order->roles[TJ_ROLE_MAIN]->flaws : 0;
+    for (int role = 0; role < TJ_ROLE_COUNT; ++role) {
+        const tj_compilation *kernel = order->roles[role];
         if (kernel && kernel->status != TILEJIT_OK)
             return kernel->message ? TJ_FAIL(kernel->status, "%s", kernel->message) : TJ_OUT_OF_MEMORY();
     }

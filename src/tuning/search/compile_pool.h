@@ -17,9 +17,9 @@ tilejit_status tj_pool_start(tj_compiler compile, const void *user, tj_pool **po
 /* Drops what has not begun, and waits for the rest. */
 void tj_pool_stop(tj_pool *pool);
 
-/* The kernels of a recipe, NULL for a step that it lacks. They live as long as the pool. */
+/* The kernels of a recipe, NULL for a role that it lacks. They live as long as the pool. */
 typedef struct tj_order {
-    tj_compilation *steps[TJ_STEP_COUNT];
+    tj_compilation *roles[TJ_ROLE_COUNT];
 } tj_order;
 
 /* `owner` says whom the kernels are for; once tj_pool_drop_before has passed it, they may never be compiled. */

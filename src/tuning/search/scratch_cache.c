@@ -82,7 +82,7 @@ void tj_scratch_cache_close(tj_scratch_cache *scratch) {
 }
 
 tilejit_status tj_scratch_cache_keep(const tj_scratch_cache *scratch, const tj_recipe *recipe, const tj_cache *cache) {
-    for (int step = 0; step < TJ_STEP_COUNT; ++step)
-        if (tj_recipe_has(recipe, step)) TJ_TRY(tj_cubin_copy(&scratch->cubins, &recipe->kernels[step], cache));
+    for (int role = 0; role < TJ_ROLE_COUNT; ++role)
+        if (tj_recipe_has(recipe, role)) TJ_TRY(tj_cubin_copy(&scratch->cubins, &recipe->kernels[role], cache));
     return TILEJIT_OK;
 }

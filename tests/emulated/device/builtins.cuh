@@ -88,7 +88,6 @@ inline float rintf(float value) { return __builtin_rintf(value); }
 inline float fminf(float a, float b) { return emulated_result(a < b || b != b ? a : b); }
 inline float fmaxf(float a, float b) { return emulated_result(a > b || b != b ? a : b); }
 inline float __saturatef(float value) { return fminf(fmaxf(value, 0), 1); }
-inline float __expf(float value) { return __builtin_exp2f(value * 1.44269504f); }
 inline float __fdividef(float a, float b) { return fabsf(b) > 0x1p126f ? a * 0 : a / b; }
 inline bool isnan(float value) { return value != value; }
 inline bool isfinite(float value) { return __builtin_isfinite(value); }

@@ -63,3 +63,6 @@ u32 smaller_with_signs(u32 a, u32 b) {
 }
 
 inline u32 larger_magnitude_f32(u32 a, u32 b) { return larger<F32>(a & 0x7FFFFFFF, b & 0x7FFFFFFF); }
+
+inline float quick_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+inline float quick_reciprocal(float x) { return fabsf(x) > 0x1p126f ? 0 / x : 1 / x; }
