@@ -89,6 +89,7 @@ static int least_registers(const tj_problem *problem, const tj_tile *tile) {
     if (tj_takes_parts_in_turn(problem, tile)) return 112;
     const bool has_switch =
         tj_is_on(tile->stream_k) || tj_is_on(tile->reorder) || tj_is_on(tile->gather) || tj_is_on(tile->shrink);
+    if (tj_is_on(tile->gather) && problem->residual) return 112;
     return has_token_factors(problem) || has_switch ? 104 : 0;
 }
 
