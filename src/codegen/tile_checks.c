@@ -82,7 +82,7 @@ bool tj_check_stages_fit(const tj_gpu *gpu, const tj_tile *tile, int least_stage
 
     const bool fewer_would_do = fitting >= least_stages;
     char remedy[32] = "a smaller tile";
-    if (fewer_would_do) (void)snprintf(remedy, sizeof remedy, "%d or fewer", (int)fitting);
+    if (fewer_would_do) (void)snprintf(remedy, sizeof remedy, "%d%s", (int)fitting, fitting > 1 ? " or fewer" : "");
     return tj_refuse(refusal, fewer_would_do ? TJ_KEY(stages) : TJ_KEY(block_k),
                      "%d stages of %d×%d×%d need %" PRId64 " KiB of shared memory; %s has %d KiB%s. Use %s.",
                      tile->stages, tile->block_m, tile->block_n, tile->block_k,

@@ -42,7 +42,8 @@ bool tj_wgmma_check_expand(const tj_problem *given, const tj_tile *tile, tj_refu
                          "those of %s × %s. Use false.",
                          tj_formats[a].name, tj_formats[given->b].name);
     if (has_token_factors(given) && !tj_is_on(tile->swap))
-        return tj_refuse(refusal, TJ_KEY(expand), "with %s tokens it needs `swap`. Use false.", tj_formats[a].name);
+        return tj_refuse(refusal, TJ_KEY(expand), "with %s tokens it needs `swap`. Set that too, or use false.",
+                         tj_formats[a].name);
     if (given->groups)
         return tj_refuse(refusal, TJ_KEY(expand), "a grouped product may use few of its weights. Use false.");
     return true;
