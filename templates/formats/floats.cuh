@@ -50,3 +50,12 @@ struct F32 : PlainProperties<F32, 32> {
 
     static INLINE float to_float(float value) { return value; }
 };
+
+// Word `index` of the values, once they are rounded to T.
+template <class T>
+INLINE u32 packed_word(const float *values, int index) {
+    if constexpr (T::BITS == 32)
+        return __float_as_uint(values[index]);
+    else
+        return T::pack(values[2 * index], values[2 * index + 1]);
+}

@@ -54,21 +54,15 @@ INLINE Piece load_piece(const u8 *from) {
     return piece;
 }
 
-template <class T = Out>
 INLINE void store(u8 *to, const float (&sums)[COLUMNS]) {
     Piece piece;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-        if constexpr (T::BITS == 32)
-            piece.words[i] = __float_as_uint(sums[i]);
-        else
-            piece.words[i] = T::pack(sums[2 * i], sums[2 * i + 1]);
-    }
+    for (int i = 0; i < 4; ++i) piece.words[i] = packed_word<Out>(sums, i);
     if (u64(to) % TJ_MOE_PIECE == 0) {
         *reinterpret_cast<uint4 *>(to) = piece.whole;
     } else {
 #pragma unroll
-        for (int i = 0; i < COLUMNS; ++i) reinterpret_cast<typename T::Stored *>(to)[i] = piece.values[i];
+        for (int i = 0; i < COLUMNS; ++i) reinterpret_cast<Out::Stored *>(to)[i] = piece.values[i];
     }
 }
 

@@ -48,12 +48,7 @@ INLINE void dequantize_piece(uint2 codes, u32 scale, float global, u32 (&words)[
 #pragma unroll
     for (int j = 0; j < TJ_ROW_PIECE; ++j) values[j] = value_of<To>(decode_element(codes, j), scale, global);
 #pragma unroll
-    for (int j = 0; j < Pieces::WORDS; ++j) {
-        if constexpr (Type::BITS == 32)
-            words[j] = __float_as_uint(values[j]);
-        else
-            words[j] = Type::pack(values[2 * j], values[2 * j + 1]);
-    }
+    for (int j = 0; j < Pieces::WORDS; ++j) words[j] = packed_word<Type>(values, j);
 }
 
 // The bits of piece i's scale. A 16-bit one has its zero point above it.

@@ -44,6 +44,7 @@ INLINE void store_staged(const Product &p, const Tile &tile, const TensorMap &ma
     commit_stores();
 
     constexpr int PIECES = BOXES * OUT_BOX_BYTES / 16; // to a token
+    static_assert(128 % PIECES == 0 || !STAGED);
     const int byte = 16 * (group * PIECES + thread % PIECES);
     const int end = first_byte + byte < i64(p.n) * PAIR_BYTES / 2 ? tile.tokens : 0;
     u8 *const out = p.out + tile.a_matrix * p.out_matrix_stride + first_byte + byte;

@@ -100,22 +100,13 @@ class SwappedOutput {
         }
     }
 
-    // Word `index` of the values, once they are rounded to the output's type.
-    template <class T = Out>
-    static INLINE u32 word_of(const float *values, int index) {
-        if constexpr (T::BITS == 32)
-            return __float_as_uint(values[index]);
-        else
-            return T::pack(values[2 * index], values[2 * index + 1]);
-    }
-
     // `row` is at the tile's first column, and `left` counts the columns from there on.
     static INLINE void store_piece(u8 *row, int left, int run, const Results &results) {
         const int t = lane_index() % 4, odd = t % 2;
         Piece piece;
 #pragma unroll
         for (int i = 0; i < WORDS; ++i) {
-            const u32 of_first = word_of(results[0], i), of_second = word_of(results[1], i);
+            const u32 of_first = packed_word<Out>(results[0], i), of_second = packed_word<Out>(results[1], i);
             const u32 traded = __shfl_xor_sync(~0u, odd ? of_first : of_second, 1);
             piece.words[0][i] = odd ? traded : of_first;
             piece.words[1][i] = odd ? of_second : traded;

@@ -18,8 +18,7 @@ bool tj_takes_parts_in_turn(const tj_problem *problem, const tj_tile *tile);
 int64_t tj_turns_bytes(const tj_problem *problem, const tj_tile *tile, int64_t m);
 
 /* What the kernel is told of those turns. This also sets the call's k-blocks to those of a part, and may shrink the
- * grid.
- */
+ * grid. */
 tj_sharing tj_turns_of(tj_product_call *call, tj_grid *grid);
 
 /* The family's `spare_bytes`. */
