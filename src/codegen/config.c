@@ -72,6 +72,8 @@ void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source) {
     write_constant("MASKED", kernel->problem.masked, source);
     write_constant("RESIDUAL", kernel->problem.residual, source);
     write_constant("PREPARED", kernel->problem.prepare, source);
+    write_constant("GROUP_SIZE", (int)kernel->problem.group_size, source);
+    write_constant("ZEROS", kernel->problem.zeros, source);
     write_constant("THREADS", kernel->resources.threads, source);
     write_constant("SHARED_BYTES", kernel->resources.shared_bytes, source);
     const tj_family *family = kernel->tile.kernel == TJ_UNSET ? NULL : tj_family_of(&kernel->tile);

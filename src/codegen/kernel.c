@@ -35,6 +35,7 @@ void tj_kernel_describe(const tj_kernel *kernel, tj_buffer *text) {
         {"out", tj_formats[problem->out].name},
         {"to", tj_formats[problem->to].name},
         {"b_scale_type", tj_formats[problem->b_scale_type].name},
+        {"zeros", problem->zeros ? "yes" : NULL},
         {"a_scales", problem->a_scales ? tj_scale_layouts[problem->a_scales].name : NULL},
         {"b_scales", problem->b_scales ? tj_scale_layouts[problem->b_scales].name : NULL},
         {"b_layout", problem->b_layout ? tj_weight_layouts[problem->b_layout].name : NULL},
@@ -49,6 +50,7 @@ void tj_kernel_describe(const tj_kernel *kernel, tj_buffer *text) {
     if (kernel->resources.in_parts) tj_buffer_printf(text, " in parts");
     for (size_t i = 0; i < sizeof words / sizeof words[0]; i++)
         if (words[i].value) tj_buffer_printf(text, " %s=%s", words[i].key, words[i].value);
+    if (problem->group_size) tj_buffer_printf(text, " group_size=%d", (int)problem->group_size);
     tj_tile tile = kernel->tile;
     tile.kernel = TJ_UNSET;
     if (!is_worth_printing(&tile)) return;

@@ -7,6 +7,9 @@ tj_kernel tj_product_kernel(const tj_problem *problem, const tj_gpu *gpu, const 
                        .b = problem->b,
                        .out = problem->out,
                        .b_scale_type = problem->b_scale_type,
+                       /* One kernel serves every K whose rows are one group. */
+                       .group_size = problem->group_size == problem->k ? 0 : problem->group_size,
+                       .zeros = problem->zeros,
                        .a_scales = problem->a_scales,
                        .b_scales = problem->b_scales,
                        .b_layout = problem->b_layout,

@@ -119,7 +119,6 @@ tj_product tj_describe_product(const tj_problem *problem, const tj_tile *tile, c
         .up_limit = args->up_limit,
         .b_zeros = {args->b_zero, args->b_zero_row_stride, args->b_zero_batch_stride},
         .a_scale_column_stride = args->a_scale_column_stride,
-        .group_size = (int)problem->group_size,
         .counts = args->counts,
         .residual = args->residual,
         .residual_row_stride = args->residual_row_stride,

@@ -29,7 +29,7 @@ INLINE void spread_e2m1(u32 word, u32 (&pairs)[4]) {
 INLINE uint2 look_up_e2m1(u32 word, uint2 low, uint2 high) {
     const u32 codes = word & 0x77777777;
     return {flip_bits<0x80808080>(permute(low.x, low.y, codes), permute(word << 4, word, 0x5140)),
-            flip_bits<0x80808080>(permute(high.x, high.y, codes >> 16), permute(word << 4, word, 0x7362))};
+            flip_bits<0x80808080>(permute(high.x, high.y, upper_half(codes)), permute(word << 4, word, 0x7362))};
 }
 
 INLINE uint2 look_up_e2m1(u32 word, uint2 magnitudes) { return look_up_e2m1(word, magnitudes, magnitudes); }

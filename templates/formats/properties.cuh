@@ -13,8 +13,8 @@ struct PlainProperties {
     enum : bool { ROW_SCALE = false, ANY_GROUP = false, SCALES_SUMS = false };
 };
 
-// One scale covers K elements of each of ROWS rows. K may be WHOLE_ROW, or GROUP_SIZE_GIVEN: the kernel's parameters
-// then have a group_size, which is a multiple of BLOCK, and may have zero points.
+// One scale covers K elements of each of ROWS rows. K may be WHOLE_ROW, or GROUP_SIZE_GIVEN: the problem then has a
+// group size, which is a multiple of BLOCK, and may have zero points. A product knows them as GROUP_SIZE and ZEROS.
 template <class ElementType, class ScaleType, int ROWS, int K>
 struct ScaledProperties {
     using Element = ElementType;

@@ -60,7 +60,7 @@ class OneToken {
 #pragma unroll
             for (int s = 0; s < STAGES; ++s) {
                 if (lap + s >= steps.end) break;
-                ring[s].multiply(p, StepOfLap{octets, scale, s}, sums[s]);
+                ring[s].multiply(StepOfLap{octets, scale, s}, sums[s]);
                 if (lap + s + STAGES < steps.end) ring[s].load(p, rows, lap + s + STAGES);
             }
         }

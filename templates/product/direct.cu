@@ -19,8 +19,7 @@ static_assert(BLOCK_M * sizeof(Token) + (A::SCALES_SUMS ? sizeof(StepScales) : 0
 // A warp's whole share of a round, as far as the registers that the weights and sums leave can hold it.
 INLINE constexpr int spans_in_flight() {
     const int share = ceil_div(BLOCK_M * ceil_div(BLOCK_K, 32 * PIECE), WARPS);
-    const int slice = 2 * (B::BITS + (B::ANY_GROUP ? 2 : 1)),
-              sums = 4 * RUNS * (A::SCALES_SUMS || B::SCALES_SUMS ? 2 : 1);
+    const int slice = 2 * (B::BITS + (ZEROS ? 2 : 1)), sums = 4 * RUNS * (A::SCALES_SUMS || B::SCALES_SUMS ? 2 : 1);
     const int weights_and_sums = ROW_TILES * (slice * STAGES + sums + 16), addresses = 24;
     const int spare = 65536 / (THREADS * RESIDENT) - weights_and_sums - addresses;
     const bool quick_to_decode = !QUANTIZES || (same_type<Unquantized, BF16> && same_type<A, MXFP4>);
@@ -81,7 +80,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_direct(c
             for (int s = 0; s < STAGES; ++s) {
                 const int step = lap + s * WARPS_K;
                 if (step >= end) break;
-                ring[s].multiply(p, StagedStep{tokens, StepScales::after(staged), step - round}, sums);
+                ring[s].multiply(StagedStep{tokens, StepScales::after(staged), step - round}, sums);
                 if (step + STAGES * WARPS_K < steps.end) ring[s].load(p, rows, step + STAGES * WARPS_K);
             }
         }

@@ -30,26 +30,30 @@ class Column {
         if (p.b_global.values) b_global = *value<float>(p.b_global, matrix, row);
         if constexpr (B::ROW_SCALE) b_row = MatrixB(p.b, matrix).row_scale(row);
         if constexpr (ROUNDED) b_row = e8m0_to_float(peak_of_row(p, matrix, row));
+        if constexpr (PEAK_UNITS) peak = peak_of_row(p, matrix, row);
         if (p.bias.values && p.bias_type == TJ_BIAS_F32) bias_bits = *value<u32>(p.bias, matrix, row);
         if (p.bias.values && p.bias_type != TJ_BIAS_F32) bias_bits = *value<u16>(p.bias, matrix, row);
     }
 
     INLINE void set_row_scale(float scale) { b_row = scale; }
 
-    // sum · a's scales · scale + bias. The scales of a and b are applied in turn, since their product may leave fp32's
-    // range when the result does not.
+    // sum · unit · a's scales · scale + bias. The scales of a and b are applied in turn, since their product may leave
+    // fp32's range when the result does not.
     struct Terms {
+        float unit; // what 1 stands for in the sum: see PEAK_UNITS
         float a_global, scale, bias;
     };
 
     INLINE Terms terms(const Product &p) const {
         const float narrow = p.bias_type == TJ_BIAS_F16 ? F16::to_float(bias_bits) : BF16::to_float(bias_bits);
-        return {a_global, b_row * b_global, opaque(p.bias_type == TJ_BIAS_F32 ? __uint_as_float(bias_bits) : narrow)};
+        const float unit = PEAK_UNITS ? e8m0_to_float(min(peak, u32(HIGHEST_UNIT))) * relative_unit() : 1;
+        return {unit, a_global, b_row * b_global,
+                opaque(p.bias_type == TJ_BIAS_F32 ? __uint_as_float(bias_bits) : narrow)};
     }
 
   private:
     float a_global, b_global, b_row;
-    u32 bias_bits;
+    u32 bias_bits, peak;
 
     template <class T>
     static INLINE const T *value(const tj_per_column &array, int matrix, int row) {
@@ -123,8 +127,9 @@ class PairOutput {
         for (int i = 0; i < COUNT / 2; ++i) {
             float factor = factors[i / 8];
             if constexpr (A::ROW_SCALE) factor = __shfl_sync(~0u, factor, i / 2 % 4 * 8 + lane_index() % 4 * 2 + i % 2);
-            results[i] = activate_pair(p, __fmaf_rn(sums[i / 2 * 4 + i % 2] * factor, left.scale, left.bias),
-                                       __fmaf_rn(sums[i / 2 * 4 + i % 2 + 2] * factor, right.scale, right.bias));
+            const float *own = &sums[i / 2 * 4 + i % 2];
+            results[i] = activate_pair(p, __fmaf_rn(own[0] * left.unit * factor, left.scale, left.bias),
+                                       __fmaf_rn(own[2] * right.unit * factor, right.scale, right.bias));
         }
         if constexpr (RESIDUAL)
             if (p.residual) add_residual(p, tile, results, first_run, run_step);

@@ -122,10 +122,8 @@ INLINE void copy_token_word(const Product &p, const MatrixA &a, u32 *to, u32 row
 template <class Format = B>
 INLINE void copy_weight_word(const Product &p, const MatrixB &b, int matrix, u32 *to, u32 row, u32 column) {
     if constexpr (Format::ANY_GROUP) {
-        const u32 group = column / u32(p.group_size);
-        const tj_per_column &zeros = p.b_zeros;
-        u32 zero = Format::Element::USUAL_ZERO;
-        if (zeros.values) zero = zeros.values[matrix * zeros.matrix_stride + BScales::offset(row, group, zeros.stride)];
+        const u32 group = group_of(column);
+        const u32 zero = ZEROS ? *zero_point_of(p, matrix, row, group) : u32(Format::Element::USUAL_ZERO);
         *to = *reinterpret_cast<const u16 *>(b.scale(row, 2 * group)) | zero << 16;
     } else if constexpr (Format::SCALES_SUMS) {
         static_assert(has_scales<Format, F32>);

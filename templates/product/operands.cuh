@@ -19,6 +19,17 @@ enum : bool { SHUFFLED = PREPARED && B::BITS == 4 };
 enum : bool { ROUNDED = FAST && B::BLOCK > 0 };
 INLINE constexpr float rounded_unit() { return B::ANY_GROUP ? 0x1p-3f : 0x1p-5f; }
 
+// Prepared mxfp4 weights meet FP8 tokens in such a unit too, but exactly: see relate_to_peak. The unit stops growing at
+// a peak of HIGHEST_UNIT, since small sums would otherwise leave fp32's range.
+enum : bool {
+    PEAK_UNITS = PREPARED && has_scales<B, E8M0> && same_type<Compute, E4M3> && !FAST && !has_scales<A, E8M0>
+};
+enum : u32 { HIGHEST_UNIT = 127 + 14 }; // as E8M0
+
+// An mxfp4 weight at its reference scale decodes to 2 or 64 times its element, the most that a multiplier or E4M3 has
+// room for.
+INLINE constexpr float relative_unit() { return same_type<Compute, E4M3> ? 0x1p-6f : 0x1p-1f; }
+
 // One matrix of an operand.
 template <class F, class ElementLayout, class ScaleLayout>
 struct Matrix {
@@ -82,6 +93,17 @@ struct Matrix {
 
 using MatrixA = Matrix<A, ElementsNK, AScales>;
 using MatrixB = Matrix<B, BElements, BScales>;
+
+// The group of b that a column of K lies in. A GROUP_SIZE of 0 stands for all of K.
+INLINE u32 group_of(u32 column) {
+    constexpr u32 SIZE = GROUP_SIZE ? GROUP_SIZE : 1u << 31;
+    return column / SIZE;
+}
+
+// With ZEROS.
+INLINE const u8 *zero_point_of(const Product &p, int matrix, u32 row, u32 group) {
+    return p.b_zeros.values + matrix * p.b_zeros.matrix_stride + BScales::offset(row, group, p.b_zeros.stride);
+}
 
 // Eight elements of a row.
 template <class Format>

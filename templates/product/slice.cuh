@@ -15,8 +15,7 @@ static_assert(!B::SCALES_SUMS || B::ANY_GROUP || B::BLOCK == int(STEP));
 template <int ROW_TILES>
 struct SliceRows {
     MatrixB at[2 * ROW_TILES];
-    const u8 *zeros[2 * ROW_TILES]; // where p has zero points
-    u32 group_reciprocal;           // just under 2^32 over the chunks of a group
+    const u8 *zeros[2 * ROW_TILES]; // with ZEROS
 
     INLINE SliceRows(const Product &p, const Tile &tile, int first_pair) {
         const MatrixB b(p.b, tile.b_matrix);
@@ -24,18 +23,11 @@ struct SliceRows {
         for (int r = 0; r < 2 * ROW_TILES; ++r) {
             const int row = weight_row(p, tile, first_pair + r / 2 * 8, r % 2);
             at[r] = b.from_row(row);
-            if constexpr (B::ANY_GROUP) {
-                zeros[r] = opaque(p.b_zeros.values + tile.b_matrix * p.b_zeros.matrix_stride +
-                                  BScales::offset(row, 0, p.b_zeros.stride));
+            if constexpr (ZEROS) {
+                zeros[r] = opaque(zero_point_of(p, tile.b_matrix, row, 0));
                 __builtin_assume(__isGlobal(zeros[r]));
             }
         }
-        if constexpr (B::ANY_GROUP) group_reciprocal = opaque(~0u / (u32(p.group_size) / 32));
-    }
-
-    INLINE u32 group_of(const Product &p, u32 chunk) const {
-        const u32 estimate = __umulhi(chunk, group_reciprocal); // right, or one too small
-        return estimate + ((estimate + 1) * (u32(p.group_size) / 32) <= chunk);
     }
 };
 
@@ -53,10 +45,9 @@ class Slice {
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) words[r][i] = load_once(row.byte(0, 16 * min(LOADS * chunk + i, last)));
             if constexpr (Format::ANY_GROUP) {
-                const u32 group = rows.group_of(p, stored_chunk);
+                const u32 group = group_of(32 * stored_chunk);
                 scales[r] = *reinterpret_cast<const u16 *>(row.scale(0, 2 * group));
-                zeros[r] = Format::Element::USUAL_ZERO;
-                if (p.b_zeros.values) zeros[r] = rows.zeros[r][BScales::offset(0, group, p.b_zeros.stride)];
+                if constexpr (ZEROS) zeros[r] = rows.zeros[r][BScales::offset(0, group, p.b_zeros.stride)];
             } else if constexpr (Format::SCALES_SUMS) {
                 scales[r] = *reinterpret_cast<const u32 *>(row.scale(0, 4 * step));
             } else {
@@ -68,9 +59,9 @@ class Slice {
     // tokens.meeting_part(run, i) gives the TokenPairs that meet part i of the chunk. Where a's scales multiply sums,
     // tokens.scales(run) gives those of the two tokens whose sums this lane holds.
     template <class Tokens, int COUNT>
-    INLINE void multiply(const Product &p, const Tokens &tokens, float (&sums)[ROW_TILES][COUNT]) const {
+    INLINE void multiply(const Tokens &tokens, float (&sums)[ROW_TILES][COUNT]) const {
         if constexpr (Format::ANY_GROUP)
-            multiply_groups(p, tokens, sums);
+            multiply_groups(tokens, sums);
         else
             multiply_blocks(tokens, sums);
     }
@@ -106,9 +97,9 @@ class Slice {
     // The tensor cores add up the four chunks of a step. If those share a scale it multiplies their sum, which is exact
     // and the least work. Otherwise it has to multiply each weight.
     template <class Tokens, int COUNT>
-    INLINE void multiply_groups(const Product &p, const Tokens &tokens, float (&sums)[ROW_TILES][COUNT]) const {
+    INLINE void multiply_groups(const Tokens &tokens, float (&sums)[ROW_TILES][COUNT]) const {
         const auto integers = [&](int r, int i, u32(&pairs)[4]) {
-            decode_integers((&words[r][0].x)[i], zeros[r], pairs);
+            decode_integers((&words[r][0].x)[i], zero_point(r), pairs);
         };
         const auto scaled = [&](int r, int i, u32(&pairs)[4]) {
             integers(r, i, pairs);
@@ -117,30 +108,33 @@ class Slice {
 #pragma unroll
             for (u32 &pair : pairs) pair = Compute::multiply(pair, multiplier);
         };
-        if (p.group_size % STEP == 0 || p.group_size == p.k)
+        if constexpr (GROUP_SIZE % STEP == 0)
             add_scaled_step(
                 integers, [&](int r) { return group_scale(r); }, tokens, sums);
-        else if (same_type<Compute, F16> && __any_sync(~0u, has_scale_beyond_f16()))
+        else if (__any_sync(~0u, has_extreme_scale()))
             add_chunk_by_chunk(tokens, sums);
         else
             add_step(scaled, tokens, sums);
     }
 
     INLINE float group_scale(int r) const { return Format::Scale::to_float(scales[r]); }
+    INLINE u32 zero_point(int r) const { return ZEROS ? zeros[r] : u32(INT4::USUAL_ZERO); }
 
     static INLINE void decode_integers(u32 word, u32 zero, u32 (&pairs)[4]) {
         Format::template decode<Compute>(&word, low_twice(Format::template multipliers<Compute>(zero)), pairs);
     }
 
-    // From 4096 on a scaled weight can overflow, and a bf16 scale among f16's subnormals would lose bits.
-    INLINE bool has_scale_beyond_f16() const {
-        bool beyond = false;
+    // In f16 a scaled weight can overflow from 4096 on. With a small bf16 scale it can be a subnormal, and lose bits.
+    INLINE bool has_extreme_scale() const {
+        constexpr float LEAST = same_type<Compute, F16> ? 0x1p-14f : 0x1p-126f * Format::GAIN;
+        bool extreme = false;
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
             const float size = fabsf(group_scale(r));
-            beyond |= size >= 4096 || (!has_scales<Format, F16> && size > 0 && size < 0x1p-14f);
+            if constexpr (same_type<Compute, F16>) extreme |= size >= 4096;
+            if constexpr (has_scales<Format, BF16>) extreme |= size > 0 && size < LEAST;
         }
-        return beyond;
+        return extreme;
     }
 
     // For any scales. In each turn one lane of a quad brings its weights, and the others bring zeros.
@@ -150,7 +144,7 @@ class Slice {
         for (int turn = 0; turn < 4; ++turn) {
             const u32 keep = lane_index() % 4 == turn ? ~0u : 0;
             const auto decode = [&](int r, int i, u32(&pairs)[4]) {
-                decode_integers((&words[r][0].x)[i] & keep, zeros[r] & keep, pairs);
+                decode_integers((&words[r][0].x)[i] & keep, zero_point(r) & keep, pairs);
             };
             const auto scale = [&](int r) { return __shfl_sync(~0u, group_scale(r), lane_index() / 4 * 4 + turn); };
             add_scaled_step(decode, scale, tokens, sums);

@@ -37,6 +37,12 @@ INLINE u32 high_twice(u32 pair) {
     return pair;
 }
 
+// word >> 16, as a dot product. That runs on the multipliers, while shifts and permutes share one busy pipe.
+INLINE u32 upper_half(u32 word) {
+    asm("dp2a.lo.u32.u32 %0, %0, 0x0100, 0;" : "+r"(word));
+    return word;
+}
+
 // `sum` plus the dot product of four signed bytes.
 INLINE int dot_bytes(int a, int b, int sum) {
     asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));

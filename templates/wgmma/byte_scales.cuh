@@ -3,28 +3,16 @@
 #pragma once
 
 #include "wgmma/group_scales.cuh"
+#include "wgmma/relative.cuh"
 
 enum : int { STAGE_SCALES = 4 * STAGE_WORDS }; // of a row
-
-// E4M3 and f16 both hold an E2M1 value as a normal number this many halvings below the reference.
-enum : u32 { MAX_DROP = 11 };
-
-// From a step's four E8M0 bytes: each block's reference scale, and how many halvings below it the block's own is. The
-// reference is the largest of the four, unless they are too far apart.
-INLINE FourScales relate_scales(u32 bytes, u32 &wide) {
-    const u32 even = bytes & 0x00FF00FF, odd = bytes >> 8 & 0x00FF00FF, of_pairs = __vmaxu2(even, odd);
-    const u32 tops = max(of_pairs & 0xFF, of_pairs >> 16) * 0x01010101, drops = tops - bytes;
-    const u32 too_far = ((drops + (0x7F - MAX_DROP) * 0x01010101) | drops) & 0x80808080;
-    wide |= too_far;
-    // Sums of relative tokens can be far above the true ones, and would overflow from here on.
-    if constexpr (TOKEN_UNITS) wide |= tops >= (127 + 64) * 0x01010101u;
-    return too_far ? FourScales{bytes, 0} : FourScales{tops, drops};
-}
 
 template <class Format>
 INLINE FourScales decode_scales(u32 bytes, u32 peak, u32 &wide) {
     if constexpr (ROUNDED) {
         return {Format::relative_offsets(bytes, peak), Format::relative_offsets(bytes >> 16, peak)};
+    } else if constexpr (PEAK_UNITS) {
+        return relate_to_peak(bytes, peak, wide);
     } else if constexpr (RELATIVE) {
         return relate_scales(bytes, wide);
     } else {
@@ -47,6 +35,11 @@ INLINE void decode_words(const u32 (&words)[WORDS], u32 peak, u32 &wide, FourSca
             for (int i = 0; i < WORDS; ++i) decoded[i] = Format::usual_bf16_multipliers(words[i]);
             return;
         }
+    } else if constexpr (PEAK_UNITS) {
+        u32 unusual = 0;
+#pragma unroll
+        for (int i = 0; i < WORDS; ++i) decoded[i] = relate_usual_to_peak(words[i], peak, unusual);
+        if (!__any_sync(~0u, unusual)) return;
     }
 #pragma unroll
     for (int i = 0; i < WORDS; ++i) decoded[i] = decode_scales<Format>(words[i], peak, wide);
@@ -135,7 +128,7 @@ INLINE void request_scales(const Product &p, const Tile &tile, int k_block, Pipe
 class LanePeaks {
   public:
     INLINE LanePeaks(const Product &p, const Tile &tile) {
-        if constexpr (!ROUNDED || !SCALES_BY_TMA) return;
+        if constexpr (!READS_PEAKS || !SCALES_BY_TMA) return;
 #pragma unroll
         for (int i = 0; i < BLOCK_N / 32; ++i) {
             const u32 row = 32 * i + lane_index(), in_run = min(row % RUN_ROWS, u32(rows_in_a_run(p, tile) - 1));
@@ -166,10 +159,12 @@ INLINE u32 decode_prepared_scales(int rows, const LanePeaks &peaks, int k_block,
     for (; next < ITEMS; next += SCALE_WARPS) {
         const u32 strip = next / (BLOCK_N / 32), row = next % (BLOCK_N / 32) * 32 + lane_index();
         auto *slots = &pipe.scales[slot.stage][2 * strip];
-        const u32 peak = peaks.of(row / 32);
+        u32 peak = 0;
         Raw raw = {};
-        if (!MAY_BE_WIDE || row % RUN_ROWS < rows) // what an earlier stage left past N must not count as wide
+        if (!MAY_BE_WIDE || row % RUN_ROWS < rows) { // what an earlier stage left past N must not count as wide
+            peak = peaks.of(row / 32);
             raw = reinterpret_cast<const Raw *>(slots[0][row])[u32(k_block) % (4 / WORDS)];
+        }
         __syncwarp(); // the stores below are of another type, and must stay below
         FourScales decoded[WORDS];
         decode_words<Format>(raw.words, peak, wide, decoded);

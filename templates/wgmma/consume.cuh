@@ -6,6 +6,7 @@
 #include "wgmma/byte_readers.cuh"
 #include "wgmma/fast_readers.cuh"
 #include "wgmma/job_loop.cuh"
+#include "wgmma/relative.cuh"
 #include "wgmma/row_units.cuh"
 #include "wgmma/staged_output.cuh"
 
@@ -29,6 +30,8 @@ INLINE auto make_reader() {
         return ArrangedByteReader<Format>();
     else if constexpr (Format::BITS == 8)
         return NaturalByteReader<Format>();
+    else if constexpr (Format::ANY_GROUP && STEPWISE)
+        return UnscaledInt4Reader<Format>();
     else if constexpr (Format::ANY_GROUP)
         return Int4Reader<Format>();
     else if constexpr (ARRANGE)
@@ -64,11 +67,22 @@ INLINE void multiply_tile(const Tile &tile, Pipeline &pipe, Slot &slot, KBlocks 
             if (!MAY_BE_WIDE || k_block == k_blocks.end) return;
         }
     }
-#pragma unroll 1
-    for (;; ++k_block, slot.advance()) {
+    if constexpr (MAY_BE_WIDE && has_scales<B, BF16>) {
+        // Int4Reader scales the sums in a wide stage, and ptxas serializes a main loop that could come after that.
+        // So the rest of K goes the slow way too.
         multiply_until_wide<Reader>(pipe, slot, k_block, k_blocks.end, share, sums);
-        if (!MAY_BE_WIDE || k_block == k_blocks.end) return;
-        if constexpr (MAY_BE_WIDE) multiply_wide<Reader>(pipe, slot.stage, share, sums);
+#pragma unroll 1
+        for (; k_block < k_blocks.end; ++k_block, slot.advance()) {
+            pipe.full[slot.stage].wait(slot.parity);
+            multiply_wide<Reader>(pipe, slot.stage, share, sums);
+        }
+    } else {
+#pragma unroll 1
+        for (;; ++k_block, slot.advance()) {
+            multiply_until_wide<Reader>(pipe, slot, k_block, k_blocks.end, share, sums);
+            if (!MAY_BE_WIDE || k_block == k_blocks.end) return;
+            if constexpr (MAY_BE_WIDE) multiply_wide<Reader>(pipe, slot.stage, share, sums);
+        }
     }
 }
 

@@ -19,98 +19,83 @@ struct F32Scale {
     INLINE void store(FourScales *to, u32 &) const { to->x = bits; }
 };
 
-template <class Format, class T = Compute>
-struct Int4Scales {
-    static INLINE const u8 *zero_points(const Product &p, int matrix, u32 row, u32 group) {
-        return p.b_zeros.values + matrix * p.b_zeros.matrix_stride + BScales::offset(row, group, p.b_zeros.stride);
-    }
-
-    static INLINE uint2 scale_and_zero(const Product &p, int matrix, u32 row, u32 column) {
-        const u32 group = column / u32(p.group_size);
-        return {*reinterpret_cast<const u16 *>(MatrixB(p.b, matrix).scale(row, 2 * group)),
-                p.b_zeros.values ? *zero_points(p, matrix, row, group) : u32(Format::Element::USUAL_ZERO)};
-    }
-
-    // Two scales, as Int4Reader multiplies by them.
-    static INLINE u32 multipliers(u32 two, u32 &wide) {
-        using Scale = typename Format::Scale;
-        static_assert(same_type<Compute, BF16> || same_type<Scale, F16>, "f16 lacks the range of bf16 scales");
-        if constexpr (MAY_BE_WIDE) wide |= ((two & 0x7FFF7FFF) + (0x8000 - WIDE_F16_SCALE) * 0x10001) & 0x80008000;
-        return same_type<Scale, Compute> ? two : T::pack(Scale::to_float(two), Scale::to_float(two >> 16));
-    }
-
-    static INLINE void store(FourScales *to, uint2 scales, u32 zeros, u32 &wide) {
-        *reinterpret_cast<uint4 *>(to) = {multipliers(scales.x, wide), multipliers(scales.y, wide),
-                                          Format::template multipliers<Compute>(zeros),
-                                          Format::template multipliers<Compute>(zeros >> 16)};
-    }
-
-    // For groups of whole steps.
-    struct One {
-        enum : int { IN_FLIGHT = 8 };
-        uint2 loaded;
-
-        INLINE void load(const Product &p, int matrix, u32 row, u32 step) {
-            loaded = scale_and_zero(p, matrix, row, step * STEP);
-        }
-
-        INLINE void store(FourScales *to, u32 &wide) const {
-            Int4Scales::store(to, {loaded.x * 0x10001, loaded.x * 0x10001}, loaded.y * 0x01010101, wide);
-        }
-    };
-
-    // The same in a FAST tile, where the step gets a table of the 16 weights that it can have, rounded to E4M3.
-    struct Table {
-        enum : int { IN_FLIGHT = 4 };
-        uint2 loaded;
-        u32 peak;
-
-        INLINE void load(const Product &p, int matrix, u32 row, u32 step) {
-            loaded = scale_and_zero(p, matrix, row, step * STEP);
-            peak = peak_of_row(p, matrix, row);
-        }
-
-        INLINE void store(FourScales *to, u32 &) const {
-            const float scale = Format::Scale::to_float(loaded.x) * e8m0_to_float(254 - peak) / rounded_unit();
-            const float of_zero = -float(loaded.y & 15) * scale;
-            float weights[2][8];
+// The scales and zero points of int4, as they are stored.
+class StoredGroups {
+  public:
+    INLINE void load(const Product &p, int matrix, u32 row, u32 step) {
 #pragma unroll
-            for (int q = 0; q < 16; ++q) weights[q / 8][q % 8] = __fmaf_rn(q, scale, of_zero); // exactly
-            const uint2 lower = encode_e4m3(weights[0]), upper = encode_e4m3(weights[1]);
-            *reinterpret_cast<uint4 *>(to) = {lower.x, lower.y, upper.x, upper.y};
+        for (int i = 0; i < STEP_GROUPS / RUN; ++i) {
+            const u32 column = step * STEP + i * STEP / STEP_GROUPS;
+            const u32 group = group_of(i ? min(column, u32(p.k) - 1) : column);
+            scales[i] = *reinterpret_cast<const Run<u16> *>(MatrixB(p.b, matrix).scale(row, 2 * group));
+            if constexpr (ZEROS) zeros[i] = *reinterpret_cast<const Run<u8> *>(zero_point_of(p, matrix, row, group));
         }
+    }
+
+  protected:
+    INLINE u32 scale(int i) const { return scales[i / RUN].at[i % RUN]; }
+    INLINE u32 zero(int i) const { return ZEROS ? zeros[i / RUN].at[i % RUN] : u32(INT4::USUAL_ZERO); }
+
+    // Those that are loaded at once. Prepared strips are aligned, and padded past K.
+    enum : int { RUN = PREPARED && GROUP_SIZE * STEP_GROUPS == STEP ? STEP_GROUPS : 1 };
+
+  private:
+    template <class T>
+    struct alignas(RUN * sizeof(T)) Run {
+        T at[RUN];
     };
 
-    // For prepared groups of 32, whose strips are aligned, and padded past K.
-    struct Four {
-        enum : int { IN_FLIGHT = 8 };
-        uint2 scales;
-        u32 zeros;
+    Run<u16> scales[STEP_GROUPS / RUN];
+    Run<u8> zeros[STEP_GROUPS / RUN];
+};
 
-        INLINE void load(const Product &p, int matrix, u32 row, u32 step) {
-            scales = *reinterpret_cast<const uint2 *>(MatrixB(p.b, matrix).scale(row, 8 * step));
-            zeros = p.b_zeros.values ? *reinterpret_cast<const u32 *>(zero_points(p, matrix, row, 4 * step))
-                                     : Format::Element::USUAL_ZERO * 0x01010101;
-        }
+// For UnscaledInt4Reader.
+template <class Format>
+struct Int4Factor : StoredGroups {
+    enum : int { IN_FLIGHT = 8 };
 
-        INLINE void store(FourScales *to, u32 &wide) const { Int4Scales::store(to, scales, zeros, wide); }
-    };
+    INLINE void store(FourScales *to, u32 &) const {
+        *to = {__float_as_uint(Format::Scale::to_float(scale(0))),
+               low_twice(Format::template multipliers<Compute>(zero(0)))};
+    }
+};
 
-    // For any groups.
-    struct Each {
-        enum : int { IN_FLIGHT = 1 };
-        uint2 chunks[4];
+// For Int4Reader.
+template <class Format>
+struct Int4Groups : StoredGroups {
+    enum : int { IN_FLIGHT = RUN == STEP_GROUPS ? 8 : 2 };
 
-        INLINE void load(const Product &p, int matrix, u32 row, u32 step) {
+    INLINE void store(FourScales *to, u32 &wide) const {
+        StepGroups<Format> made;
 #pragma unroll
-            for (int i = 0; i < 4; ++i) chunks[i] = scale_and_zero(p, matrix, row, min(step * STEP + 32 * i, p.k - 1));
+        for (int i = 0; i < STEP_GROUPS; ++i) {
+            made.at[i] = Int4Group<Format>::of(scale(i), zero(i));
+            wide |= made.at[i].is_large() | made.at[i].is_small();
         }
+        *reinterpret_cast<StepGroups<Format> *>(to) = made;
+    }
+};
 
-        INLINE void store(FourScales *to, u32 &wide) const {
-            const uint2 scales = {chunks[0].x | chunks[1].x << 16, chunks[2].x | chunks[3].x << 16};
-            Int4Scales::store(to, scales, chunks[0].y | chunks[1].y << 8 | chunks[2].y << 16 | chunks[3].y << 24, wide);
-        }
-    };
+// In a FAST tile a step lies in one group, and gets a table of the 16 weights that it can have, rounded to E4M3.
+template <class Format>
+struct Int4Table : StoredGroups {
+    enum : int { IN_FLIGHT = 4 };
+    u32 peak;
+
+    INLINE void load(const Product &p, int matrix, u32 row, u32 step) {
+        StoredGroups::load(p, matrix, row, step);
+        peak = peak_of_row(p, matrix, row);
+    }
+
+    INLINE void store(FourScales *to, u32 &) const {
+        const float unit = Format::Scale::to_float(scale(0)) * e8m0_to_float(254 - peak) / rounded_unit();
+        const float of_zero = -float(zero(0) & 15) * unit;
+        float weights[2][8];
+#pragma unroll
+        for (int q = 0; q < 16; ++q) weights[q / 8][q % 8] = __fmaf_rn(q, unit, of_zero); // exactly
+        const uint2 lower = encode_e4m3(weights[0]), upper = encode_e4m3(weights[1]);
+        *reinterpret_cast<uint4 *>(to) = {lower.x, lower.y, upper.x, upper.y};
+    }
 };
 
 // How many of a lane's items it loads together: a divisor of their count, up to what its registers hold.
@@ -147,13 +132,11 @@ INLINE u32 fill_with(const Product &p, const Tile &tile, int k_block, Pipeline &
 template <class Format = B>
 INLINE u32 fill_group_scales(const Product &p, const Tile &tile, int k_block, Pipeline &pipe, Slot slot) {
     if constexpr (Format::ANY_GROUP && ROUNDED) {
-        return fill_with<typename Int4Scales<Format>::Table>(p, tile, k_block, pipe, slot);
+        return fill_with<Int4Table<Format>>(p, tile, k_block, pipe, slot);
+    } else if constexpr (Format::ANY_GROUP && STEPWISE) {
+        return fill_with<Int4Factor<Format>>(p, tile, k_block, pipe, slot);
     } else if constexpr (Format::ANY_GROUP) {
-        using Scales = Int4Scales<Format>;
-        if (p.group_size % STEP == 0 || p.group_size == p.k)
-            return fill_with<typename Scales::One>(p, tile, k_block, pipe, slot);
-        if (PREPARED && p.group_size == 32) return fill_with<typename Scales::Four>(p, tile, k_block, pipe, slot);
-        return fill_with<typename Scales::Each>(p, tile, k_block, pipe, slot);
+        return fill_with<Int4Groups<Format>>(p, tile, k_block, pipe, slot);
     } else {
         static_assert(has_scales<Format, F32> && Format::BLOCK == STEP);
         return fill_with<F32Scale>(p, tile, k_block, pipe, slot);

@@ -1,18 +1,17 @@
-// The ways in which a consumer warpgroup multiplies one stage.
+// A consumer warpgroup's two main loops: one whose sums run through all of K, and one that adds them up step by step.
 #pragma once
 
 #include "ptx/wgmma.cuh"
-#include "wgmma/int4_reader.cuh"
+#include "wgmma/fragments.cuh"
 #include "wgmma/token_factors.cuh"
 
 // Teams of warps take the same rows, and each its own steps of a stage.
 enum : int { TEAMS = WARPS / WARPS_N, TEAM_STEPS = STEPS / TEAMS };
 using Sums = float[ROW_TILES][BLOCK_M / 2];
 
-// FP8 tensor cores keep too few bits for a long sum, and relative weights or fp32 scales change at every step. Then a
-// step's sums start from zero, WGMMA_TOKENS tokens at a time, and ordinary fp32 arithmetic adds them up. FAST does
-// without.
-enum : bool { STEPWISE = RELATIVE || ROW_FACTORS || (same_type<Compute, E4M3> && !FAST) };
+// A STEPWISE tile's sums start from zero in each step, WGMMA_TOKENS tokens at a time, and ordinary fp32 arithmetic adds
+// them up. That is for FP8 tensor cores, which keep too few bits for a long sum, and for scales that multiply sums.
+static_assert(STEPWISE || FAST || !(RELATIVE || same_type<Compute, E4M3> || (B::SCALES_SUMS && !B::ANY_GROUP)));
 enum : int { SLICES = BLOCK_M / WGMMA_TOKENS, SLICE_ADDRESS = WGMMA_TOKENS * 128 / 16 };
 using Partial = float[WGMMA_TOKENS / 2];
 
@@ -106,6 +105,9 @@ INLINE void add_partial(Partial &partial, const float (&factors)[2], const Facto
 template <class Factors, class Reader, int TILES, int COUNT>
 INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &first, float (&sums)[TILES][COUNT]) {
     constexpr int SLICES = 2 * COUNT / WGMMA_TOKENS, BATCHES = TEAM_STEPS * TILES * SLICES;
+    // Fragments of 16 bits take many registers, and blocks that share an SM have few. Where no other slice needs the
+    // fragments, waiting for each half of them frees its registers.
+    constexpr bool IN_HALVES = Compute::BITS == 16 && RESIDENT > 1 && SLICES == 1;
     const int stage = slot.stage;
     const WgmmaAddress tokens = share.tokens(stage);
     Partial partials[2];
@@ -121,6 +123,13 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
     const auto add = [&](int batch, const Factors &of_tokens) {
         add_partial(partials[batch % 2], factors[batch / SLICES], of_tokens,
                     sums[batch / SLICES % TILES] + batch % SLICES * WGMMA_TOKENS / 2);
+    };
+    const auto commit_and_add_previous = [&](int batch) {
+        wgmma_commit();
+        if (batch == 0) return;
+        const Factors of_tokens = token_factors(batch - 1);
+        wgmma_wait<1>();
+        add(batch - 1, of_tokens);
     };
 #pragma unroll
     for (int batch = 0; batch < BATCHES; ++batch) {
@@ -141,16 +150,15 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
                 multiply_quarter<false>(partials[batch % 2], fragments[rows][i], address, i);
             else
                 multiply_quarter<true>(partials[batch % 2], fragments[rows][i], address, i);
+            if (i == (IN_HALVES ? 1 : 3)) commit_and_add_previous(batch);
         }
-        wgmma_commit();
-        if (slice == 0) {
-            factors[rows][0] = reader.factor(0);
-            factors[rows][1] = reader.factor(1);
-        }
-        if (batch > 0) {
-            const Factors of_tokens = token_factors(batch - 1);
+        if constexpr (IN_HALVES) {
+            wgmma_commit();
             wgmma_wait<1>();
-            add(batch - 1, of_tokens);
+        }
+        if (slice == 0) {
+            factors[rows][0] = PEAK_UNITS ? 1 : reader.factor(0);
+            factors[rows][1] = PEAK_UNITS ? 1 : reader.factor(1);
         }
     }
 
@@ -212,124 +220,4 @@ INLINE void multiply_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int en
         stepwise_until_wide<Reader>(pipe, slot, k_block, end, share, sums);
     else
         overlapped_until_wide<Reader>(pipe, slot, k_block, end, share, sums);
-}
-
-enum : int { WIDE_TURNS = REORDER ? 16 : 4 }; // to a step: see ReorderedReader
-
-// Of a stage.
-INLINE WgmmaAddress tokens_of_quarter(Pipeline &pipe, int stage, int quarter) {
-    constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;
-    return wgmma_address(pipe.tokens[stage][quarter / 4][quarter % 4 / PER_BOX]) + quarter % PER_BOX * BYTES / 16;
-}
-
-INLINE void multiply_and_wait(Partial &partial, const Quarter &fragments, WgmmaAddress tokens) {
-    wgmma_fence();
-    multiply_quarter<false>(partial, fragments, tokens, 0);
-    wgmma_commit();
-    wgmma_wait<0>();
-    pin(partial);
-}
-
-// Multiplies the team's part of a stage one quarter at a time, and gives `add` each partial sum with its quarter of the
-// stage, its row tile and slice, and the reader's factors. This is rare, so it keeps to few registers and instructions.
-template <class Reader, class Add>
-INLINE void multiply_quarterwise(Pipeline &pipe, int stage, Share share, int tile_tokens, Add add) {
-#pragma unroll 1
-    for (int turn = WIDE_TURNS * share.first_step; turn < WIDE_TURNS * (share.first_step + TEAM_STEPS); ++turn) {
-        const int quarter = turn / WIDE_TURNS * 4 + turn % 4;
-        const WgmmaAddress tokens = tokens_of_quarter(pipe, stage, quarter);
-#pragma unroll
-        for (int r = 0; r < ROW_TILES; ++r) {
-            Reader reader;
-            reader.load({pipe, stage, quarter / 4, share.pair + 8 * r});
-            reader.bring_first(turn % WIDE_TURNS);
-            Quarter fragments;
-            reader.template read<false>(0, fragments);
-            pin(fragments);
-#pragma unroll
-            for (int slice = 0; slice < SLICES; ++slice) {
-                // Leaving early also keeps ptxas to one set of partial sums.
-                if (slice > 0 && slice * WGMMA_TOKENS >= tile_tokens) break;
-                Partial partial;
-                multiply_and_wait(partial, fragments, tokens + slice * SLICE_ADDRESS);
-                const float factors[2] = {reader.factor(0), reader.factor(1)};
-                add(quarter, r, slice, partial, factors);
-            }
-        }
-    }
-    release(pipe, stage);
-}
-
-// One slice of the tokens by one row tile, in a stage with a wide scale. Only where a row's step has one are its blocks
-// added apart. Other steps are summed as in any stage, so no bit depends on which rows and steps share one. That takes
-// more code than multiply_quarterwise.
-template <class Reader>
-INLINE void multiply_slice_in_order(Pipeline &pipe, int stage, Share share, int r, int slice, float *sums) {
-    Partial partial = {};
-#pragma unroll 1
-    for (int turn = WIDE_TURNS * share.first_step; turn < WIDE_TURNS * (share.first_step + TEAM_STEPS); ++turn) {
-        const int quarter = turn / WIDE_TURNS * 4 + turn % 4;
-        Reader reader;
-        reader.load({pipe, stage, quarter / 4, share.pair + 8 * r});
-        bool ends[2];
-        reader.bring_first_in_order(turn % WIDE_TURNS, ends);
-        Quarter fragments;
-        reader.template read<false>(0, fragments);
-        pin(fragments);
-        pin(partial);
-        wgmma_fence();
-        multiply_quarter<true>(partial, fragments, tokens_of_quarter(pipe, stage, quarter) + slice * SLICE_ADDRESS, 0);
-        wgmma_commit();
-        wgmma_wait<0>();
-        pin(partial);
-        const TokenFactors of_tokens(pipe, stage, quarter / 4, slice * WGMMA_TOKENS);
-#pragma unroll
-        for (int i = 0; i < WGMMA_TOKENS / 2; ++i) {
-            if (!ends[i / 2 % 2]) continue;
-            sums[i] = of_tokens.add(sums[i], partial[i], i, reader.factor(i / 2 % 2));
-            partial[i] = 0;
-        }
-    }
-}
-
-// For a stage with a wide scale.
-template <class Reader>
-INLINE void multiply_wide(Pipeline &pipe, int stage, Share share, Sums &sums) {
-    if constexpr (RELATIVE && BATCH_INVARIANT) {
-#pragma unroll
-        for (int i = 0; i < ROW_TILES * SLICES; ++i)
-            multiply_slice_in_order<Reader>(pipe, stage, share, i / SLICES, i % SLICES,
-                                            sums[i / SLICES] + i % SLICES * WGMMA_TOKENS / 2);
-        release(pipe, stage);
-    } else if constexpr (RELATIVE) {
-        const auto add = [&](int quarter, int r, int slice, Partial &partial, const float(&factors)[2]) {
-            const TokenFactors of_tokens(pipe, stage, quarter / 4, slice * WGMMA_TOKENS);
-            add_partial(partial, factors, of_tokens, sums[r] + slice * WGMMA_TOKENS / 2);
-        };
-        multiply_quarterwise<Reader>(pipe, stage, share, BLOCK_M, add);
-    } else {
-        constexpr int TURNS = B::ANY_GROUP ? WIDE_INT4_TURNS : 1; // at each step
-#pragma unroll 1
-        for (int turn = 0; turn < TURNS * TEAM_STEPS; ++turn) {
-            const int step = share.first_step + turn / TURNS;
-            const WgmmaAddress tokens = wgmma_address(pipe.tokens[stage][step]);
-#pragma unroll
-            for (int r = 0; r < ROW_TILES; ++r) {
-                Reader reader;
-                reader.load({pipe, stage, step, share.pair + 8 * r});
-                if constexpr (TURNS > 1) reader.keep_share(turn % TURNS);
-#pragma unroll
-                for (int quarter = 0; quarter < 4; ++quarter) {
-                    Quarter fragments;
-                    reader.template read<true>(quarter, fragments);
-                    pin(fragments);
-                    wgmma_fence();
-                    multiply_quarter<true>(sums[r], fragments, tokens, quarter);
-                    wgmma_commit();
-                    wgmma_wait<0>();
-                }
-            }
-        }
-        release(pipe, stage);
-    }
 }

@@ -23,15 +23,16 @@ INLINE u32 swizzled(u32 row, u32 index) {
     return 16 * (index ^ (WIDTH == 128 ? row % 8 : row / 2 % 4));
 }
 
-// Types without the range of mxfp4's scales hold weights relative to the largest scale of their step.
+// Types without the range of mxfp4's scales hold weights relative to a reference scale: see relative.cuh.
 enum : bool { RELATIVE = has_scales<B, E8M0> && !same_type<Compute, BF16> && !ROUNDED };
-enum : bool { MAY_BE_WIDE = (B::MAY_BE_WIDE && !ROUNDED) || (B::ANY_GROUP && same_type<Compute, F16>)};
+enum : bool { READS_PEAKS = ROUNDED || PEAK_UNITS };
+enum : bool { MAY_BE_WIDE = (B::MAY_BE_WIDE || (B::ANY_GROUP && !STEPWISE)) && !ROUNDED };
 
 // Block scales in fp32 multiply each step's sums. Those of b are ROW_FACTORS, unless they are FOLDED into the tokens':
-// see token_factors.cuh.
+// see token_factors.cuh. So are int4's in a STEPWISE tile.
 enum : bool { TOKEN_FACTORS = A::SCALES_SUMS };
 enum : bool { FOLDED = TOKEN_FACTORS && B::SCALES_SUMS && (SWAP || B::SCALE_ROWS >= BLOCK_N) };
-enum : bool { ROW_FACTORS = B::SCALES_SUMS && !B::ANY_GROUP && !FOLDED };
+enum : bool { ROW_FACTORS = B::SCALES_SUMS && STEPWISE && !FOLDED };
 enum : bool { BYTE_SCALES = B::BLOCK > 0 && B::SCALE_BYTES == 1, SCALES_BY_TMA = BYTE_SCALES && PREPARED };
 
 // mxfp4 tokens in E4M3 are relative to the largest scale of their row: see fp8_rows.cuh.
@@ -39,13 +40,18 @@ enum : bool { TOKEN_UNITS = has_scales<A, E8M0> && same_type<Compute, E4M3> };
 static_assert(!RELATIVE || same_type<B, MXFP4>, "relate_scales and RelativeReader take E2M1, in blocks of 32");
 static_assert(!TOKEN_UNITS || same_type<A, MXFP4>, "as does fp8_rows.cuh");
 
-// What the producers make of four scale bytes: four multipliers, or the two words of relate_scales().
+// What the producers make of four scale bytes: four multipliers, or references and drops as in relative.cuh. Wider
+// scales use the same room: see group_scales.cuh.
 using FourScales = uint2;
 
-// Of a row in a step. int4 has four scales and four zero points, and an fp32 scale has the room of four.
+// The equal parts of a step of int4 that each lie in one group.
+enum : int { STEP_GROUPS = GROUP_SIZE % STEP == 0 ? 1 : GROUP_SIZE % 64 == 0 ? 2 : 4 };
+
+// The FourScales of a row in a step. One has room for an fp32 scale or for two groups of int4, and a table takes two.
 INLINE constexpr int scale_words() {
     if (BYTE_SCALES) return B::BLOCK == 16 ? 2 : 1;
-    return B::ANY_GROUP ? 2 : ROW_FACTORS;
+    if (B::ANY_GROUP) return ROUNDED || STEP_GROUPS == 4 ? 2 : 1;
+    return ROW_FACTORS;
 }
 
 enum : int { SCALE_WORDS = scale_words() };
@@ -56,7 +62,7 @@ INLINE int scale_row(int pair, int half) { return row_of_pair(pair, half, BLOCK_
 
 INLINE int weight_row_at(const Product &p, const Tile &tile, u32 row) {
     return Epilogue::HALVES_APART ? weight_row(p, tile, row % PAIRS, row / PAIRS)
-                                  : weight_row(p, tile, row / 2, row % 2);
+                                  : min(2 * tile.first_pair + int(row), p.n - 1);
 }
 
 enum : int { ROW_TILES = BLOCK_N / 16 / WARPS_N }; // of 16 rows, to a consumer warp

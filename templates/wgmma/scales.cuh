@@ -34,7 +34,7 @@ INLINE void produce_scales(const Product &p, const Sharing &sharing, Pipeline &p
     const Scheduler scheduler(p);
     Slot slot;
     u32 turn = warp;
-    if (TOKEN_FACTORS || ((!SCALES_BY_TMA || ROUNDED) && !p.settled)) wait_for_earlier_kernels();
+    if (TOKEN_FACTORS || ((!SCALES_BY_TMA || READS_PEAKS) && !p.settled)) wait_for_earlier_kernels();
 #pragma unroll 1
     for (u32 done = 0;; ++done) {
         const Job job = find_job(p, sharing, scheduler, done);

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "wgmma/job_loop.cuh"
-#include "wgmma/multiply.cuh"
 #include "wgmma/swapped_output.cuh"
+#include "wgmma/wide_stages.cuh"
 
 static_assert(!SWAP || ((FOLDED || EXPAND) && BLOCK_M == 16 * WARPS && STEPS == 1 && WGMMA_TOKENS == 64));
 
@@ -85,20 +85,20 @@ INLINE void consume_swapped(const Product &p, const Sharing &sharing, Pipeline &
     const Scheduler scheduler(p);
     for_each_job(p, sharing, scheduler, pipe, [&](const Work &work, Slot &slot) {
         SwappedSums sums = {};
-        const bool in_units = EXPAND && !work.wide_rows;
+        const bool blockwise = EXPAND && work.wide_rows;
         int k_block = work.k_blocks.first;
-        if (!EXPAND || in_units) {
-            stepwise_until_wide<Reader, SwappedFactors>(pipe, slot, k_block, work.k_blocks.end, share, sums);
-        } else if constexpr (EXPAND) {
+        if (blockwise) {
 #pragma unroll 1
             for (; k_block < work.k_blocks.end; ++k_block, slot.advance()) {
                 pipe.full[slot.stage].wait(slot.parity);
                 multiply_swapped_blockwise<Reader>(p, work.tile, pipe, slot.stage, k_block, share, sums);
             }
+        } else {
+            stepwise_until_wide<Reader, SwappedFactors>(pipe, slot, k_block, work.k_blocks.end, share, sums);
         }
 
         const Jobs jobs(p, sharing, scheduler);
         if (completes_tile(p, sharing, jobs, jobs.at(p, work.turn), work.turn, sums))
-            SwappedOutput(p, work.tile, in_units).store(p, work.tile, sums, A::GAIN * B::GAIN);
+            SwappedOutput(p, work.tile, EXPAND && !blockwise).store(p, work.tile, sums, A::GAIN * B::GAIN);
     });
 }

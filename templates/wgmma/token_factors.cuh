@@ -80,6 +80,7 @@ class TokenFactors {
         if constexpr (!TOKEN_FACTORS) return __fmaf_rn(partial, of_row, sum);
         const float2 two = factors[i / 2 % FACTOR_PLANES][i / 4];
         const float of_token = i % 2 ? two.y : two.x;
+        if constexpr (PEAK_UNITS) return __fmaf_rn(partial * of_row, of_token, sum); // of_row is 1 unless it is wide
         return ROW_FACTORS || RELATIVE ? __fmaf_rn(partial * of_token, of_row, sum) : __fmaf_rn(partial, of_token, sum);
     }
 

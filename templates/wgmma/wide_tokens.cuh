@@ -2,8 +2,8 @@
 // block by block, for each run of eight tokens that has such a token. The other tokens keep their speed and their bits.
 #pragma once
 
-#include "wgmma/multiply.cuh"
 #include "wgmma/units.cuh"
+#include "wgmma/wide_stages.cuh"
 
 // A thread's sums, by run. They are indexed at run time, which keeps them in local memory and out of the main loop's
 // registers. Only the runs of a mask are ever touched.

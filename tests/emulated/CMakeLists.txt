@@ -73,6 +73,7 @@ add_emulated_test(routings gpu_products CK_RUN_CASE=routings TILEJIT_TEST_COUNT=
 add_emulated_test(invariance gpu_invariance TILEJIT_TEST_COUNT=8 TILEJIT_TEST_BUDGET=2000000)
 add_emulated_test(masked gpu_masked TILEJIT_TEST_COUNT=8 TILEJIT_TEST_BUDGET=2000000)
 add_emulated_test(released released_caller)
+add_emulated_test(wide gpu_numerics CK_RUN_CASE=wide TILEJIT_TEST_COUNT=2)
 add_emulated_test(stray_rows gpu_stray_rows)
 add_emulated_test(stream_k gpu_stream_k EMULATOR_SMS=7)
 add_emulated_test(prepare gpu_prepare)

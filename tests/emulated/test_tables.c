@@ -20,6 +20,7 @@ enum {
     PREPARED,
     QUANTIZING,
     GROUP_KEYS,
+    STEP_GROUPS,
     A_SCALES,
     B_SCALES,
     B_LAYOUT,
@@ -61,8 +62,10 @@ static void find_traits(kernel *drawn) {
     traits[PAIR] = pair_of(problem);
     traits[problem->prepare ? PREPARED : STORED] = apart ? (int)problem->b : pair_of(problem);
     if (problem->quantize_a) traits[QUANTIZING] = apart ? (int)problem->quantize_a : pair_of(problem);
-    if (problem->b_scale_type)
+    if (problem->b_scale_type) {
         traits[GROUP_KEYS] = (int)problem->b_scale_type * 4 + problem->zeros * 2 + problem->prepare;
+        traits[STEP_GROUPS] = (int)(problem->group_size % 128 / 32) * 2 + problem->zeros;
+    }
     traits[A_SCALES] = (int)problem->a_scales;
     traits[B_SCALES] = (int)problem->b_scales;
     traits[B_LAYOUT] = (int)problem->b_layout;

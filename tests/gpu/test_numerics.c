@@ -41,6 +41,75 @@ START_TEST(small_and_large_block_scales_lose_nothing_to_16_bits) {
 }
 END_TEST
 
+/* Rows that every tile keeps apart, so that one kind of scale does not send the others down a slower path. */
+enum { KIND_ROWS = 256 };
+
+/* The scales of a row lie within a few binades, on either side of where kernels change their way of decoding. Large
+ * tokens keep the sums normal, and few of them keep errors from cancelling. */
+static bool give_groups_scales_of_every_size(product_data *data) {
+    static const struct { int lowest, highest; } kinds[] = {{-126, -115}, {-119, 1}, {2, 2}, {0, 90}};
+    const tj_problem *problem = &data->spec.problem;
+    const tilejit_gemm_args *args = &data->args;
+    tj_random random = {1, 0};
+    for (int64_t row = 0; row < problem->m; ++row)
+        for (int64_t i = 0; i < problem->k; ++i)
+            tj_store_float(TILEJIT_BF16, i % 64 == row ? ldexp(tj_random_normal(&random), 20) : 0,
+                           row_of(args->a, row, args->a_row_stride) + 2 * i);
+    for (int64_t row = 0; row < problem->n; ++row) {
+        const int lowest = kinds[row / KIND_ROWS].lowest, highest = kinds[row / KIND_ROWS].highest;
+        const int top = lowest + (int)row % (highest - lowest + 1);
+        for (int64_t group = 0; group < problem->k / problem->group_size; ++group) {
+            const int exponent = (int)tj_max(top - draw_int(&random, 0, 3), lowest);
+            const double size = ldexp(1 + draw_int(&random, 0, 127) / 128.0, exponent);
+            tj_store_float(TILEJIT_BF16, one_in(&random, 2) ? size : -size,
+                           row_of(args->b_scale, row, args->b_scale_row_stride) + 2 * group);
+        }
+    }
+    judge_each_sum(data);
+    return !args->a_global_scale && !args->b_global_scale;
+}
+
+START_TEST(small_and_large_int4_scales_lose_nothing_to_bf16) {
+    assert_calls_pass(&(chosen_calls){.problems = {"a=bf16 b=int4 prepare=yes out=f32 m=5 n=1024 k=512",
+                                                   "a=bf16 b=int4 group_size=512 out=f32 m=5 n=1024 k=512",
+                                                   "a=bf16 b=int4 group_size=32 zeros=yes out=f32 m=5 n=1024 k=512"},
+                                      .adjust = give_groups_scales_of_every_size});
+}
+END_TEST
+
+/* The first block of a row has its peak, and meets zeros. The second has no weights, under a scale above the peak. So
+ * the sums are those of the other blocks, which lie near the peak in the first kind of rows, and far below it in the
+ * second. */
+static bool hide_a_peak_in_each_row(product_data *data) {
+    enum { BLOCK = 32, NEAR = 11 };
+    static const int peaks[] = {-80, 0, 14, 15, 100};
+    const tj_problem *problem = &data->spec.problem;
+    const tilejit_gemm_args *args = &data->args;
+    tj_random random = {1, 0};
+    for (int64_t row = 0; row < problem->m; ++row) memset(row_of(args->a, row, args->a_row_stride), 0, BLOCK);
+    for (int64_t row = 0; row < problem->n; ++row) {
+        const bool near = row < KIND_ROWS;
+        const int peak = TJ_E8M0_BIAS + peaks[row % (near ? 3 : TJ_COUNT(peaks))];
+        const int top = near ? peak : draw_int(&random, TJ_E8M0_BIAS - 90, peak);
+        uint8_t *scales = row_of(args->b_scale, row, args->b_scale_row_stride);
+        for (int64_t block = 2; block < problem->k / BLOCK; ++block)
+            scales[block] = (uint8_t)(top - draw_int(&random, 0, NEAR));
+        scales[0] = (uint8_t)peak;
+        scales[1] = (uint8_t)draw_int(&random, peak, near ? peak + NEAR : TJ_E8M0_NAN - 1);
+        memset(row_of(args->b, row, args->b_row_stride) + BLOCK / 2, 0, BLOCK / 2);
+    }
+    judge_each_sum(data);
+    return !args->a_global_scale && !args->b_global_scale;
+}
+
+START_TEST(prepared_blocks_far_below_their_rows_peak_lose_nothing) {
+    assert_calls_pass(&(chosen_calls){.problems = {"a=fp8-row b=mxfp4 prepare=yes out=f32 m=9 n=512 k=512",
+                                                   "a=fp8-group b=mxfp4 prepare=yes out=f32 m=9 n=512 k=512"},
+                                      .adjust = hide_a_peak_in_each_row,
+                                      .short_list = true});
+}
+END_TEST
+
 /* As where q, k and v are one matrix. No 16-bit type holds these scales, nor f16 their product. */
 static bool give_each_third_a_global_scale(product_data *data) {
     static const double scales[] = {0x1.01fp-20, 0x1.7f1p-31, 0x1.3e3p20};
@@ -123,6 +192,9 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("numerics");
     tcase_add_test(add_case(suite, "padding"), nan_in_the_padding_of_scales_reaches_no_output);
     tcase_add_test(add_case(suite, "scales"), small_and_large_block_scales_lose_nothing_to_16_bits);
+    TCase *wide = add_case(suite, "wide");
+    tcase_add_test(wide, small_and_large_int4_scales_lose_nothing_to_bf16);
+    tcase_add_test(wide, prepared_blocks_far_below_their_rows_peak_lose_nothing);
     tcase_add_test(add_case(suite, "globals"), each_row_of_b_has_its_own_global_scale_in_fp32);
     tcase_add_test(add_case(suite, "positive"), long_sums_of_positive_values_stay_within_the_bound);
     tcase_add_test(add_case(suite, "promotion"), every_listed_tile_adds_in_fp32_after_each_128_of_k);

@@ -73,6 +73,12 @@ static void add_rare_options(tj_random random, tj_problem *problem) {
     problem->masked = true;
 }
 
+static void add_group_keys(tj_random random, tj_problem *problem) {
+    static const int64_t sizes[] = {32, 64, 128, 128, TJ_WHOLE_ROW};
+    problem->zeros = (int)tj_random_between(&random, 0, 1);
+    problem->group_size = sizes[tj_random_between(&random, 0, TJ_COUNT(sizes) - 1)];
+}
+
 /* The tile's kernel, in a variant that it can serve. False if there is none. */
 static bool find_kernel(const sweep *all, const tj_problem *problem, const tj_tile *listed, tj_random random,
                         bool with_rare_options, tj_kernel *kernel) {
@@ -85,6 +91,8 @@ static bool find_kernel(const sweep *all, const tj_problem *problem, const tj_ti
         varied.groups = variant->grouped ? 8 : 0;
         varied.out = variant->out;
         if (with_rare_options) add_rare_options(random, &varied);
+        if (with_rare_options && tj_has_group_size(varied.b))
+            add_group_keys((tj_random){.seed = ~random.seed}, &varied);
         if (problem->epilogue) varied.epilogue = (tilejit_epilogue)epilogue;
         tj_tile tile = *listed;
         if (varied.batch_invariant) tile.split = 1;

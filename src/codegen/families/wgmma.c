@@ -169,13 +169,18 @@ static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {
     return needed;
 }
 
+/* It does for mxfp4 tokens in E4M3, for mxfp4's wide scales in stepwise sums, and where int4 would be stepwise. */
+static bool invariance_changes_code(tj_problem problem, const tj_tile *tile) {
+    problem.batch_invariant = false;
+    if (tj_is_mxfp4(problem.b) && tj_is_mxfp4(tj_product_a(&problem))) return true;
+    return (tj_is_mxfp4(problem.b) || tj_has_group_size(problem.b)) && is_stepwise(&problem, tile);
+}
+
 static tj_kernel kernel(const tj_problem *given, const tj_gpu *gpu, const tj_tile *tile) {
     const tj_problem seen = tj_wgmma_as_multiplied(given, tile);
     tj_kernel made = tj_product_kernel(&seen, gpu, tile, method(given, tile), resources(&seen, tile));
     made.problem.a_scales = TILEJIT_SCALES_ROWS; /* only `arrange` reads block scales of a */
-    /* Only mxfp4 has paths that this changes: tokens in E4M3, and the wide scales of stepwise sums. */
-    made.problem.batch_invariant =
-        given->batch_invariant && tj_is_mxfp4(seen.b) && (tj_is_mxfp4(made.problem.a) || is_stepwise(&seen, tile));
+    made.problem.batch_invariant = given->batch_invariant && invariance_changes_code(seen, tile);
     if (tile->expand) {
         made.problem.b = given->b;
         made.rewritten_b = TJ_E4M3;
@@ -206,6 +211,7 @@ static void write_header(const tj_kernel *made, tj_buffer *source) {
     tj_buffer_printf(source, "enum : int { EARLY_SCALES = %d };\n", made->resources.early_scales);
     tj_buffer_printf(source, "enum : int { IN_PARTS = %d };\n", made->resources.in_parts);
     tj_buffer_printf(source, "enum : int { BATCH_INVARIANT = %d };\n", made->problem.batch_invariant);
+    tj_buffer_printf(source, "enum : int { STEPWISE = %d };\n", is_stepwise(&made->problem, &made->tile));
     tj_buffer_printf(source, "enum : int { WGMMA_TOKENS = %d };\n", tokens);
     tj_buffer_printf(source, "enum : int { HEIGHT_GRAIN = %d };\n", grain);
     tj_buffer_printf(source, "#define EACH_WGMMA(X, d)");

@@ -9,14 +9,14 @@ enum {
     MOST_TRADED_REGISTERS = 240
 };
 
-/* A batch of instructions is prepared while the one before it is multiplied, where there is more than one. */
 static int stepwise_registers(const tj_problem *problem, const tj_tile *tile) {
     enum { OTHERS = 4 };
-    const int rows = row_tiles(tile), tokens = wgmma_m(problem, tile);
-    const int fragment_sets = rows * tile->block_k / teams(tile) > STEP ? 2 : 1;
-    const int partial_sets = fragment_sets > 1 || tokens < tile->block_m ? 2 : 1;
+    const int rows = row_tiles(tile), tokens = wgmma_m(problem, tile), bits = compute_bits(problem, tile);
+    const bool has_slices = tokens < tile->block_m;
+    const int partial_sets = fragment_sets(tile) > 1 || has_slices ? 2 : 1;
     const int sums = rows * (tile->block_m / 2), partial_sums = partial_sets * tokens / 2;
-    const int fragments = (fragment_sets + 1) * 2 * compute_bits(problem, tile);
+    const bool in_halves = bits == 16 && tile->resident > 1 && !has_slices; /* see multiply.cuh */
+    const int fragments = ((in_halves ? 1 : fragment_sets(tile)) + 1) * 2 * bits;
     const bool has_more_paths = problem->batch_invariant || (tj_is_on(tile->stream_k) && tile->staged);
     const int for_paths = has_more_paths && tj_is_mxfp4(problem->b) ? 8 : 0;
     return sums + partial_sums + fragments + for_paths + factor_planes(problem, tile) * (tokens / 4 + 8) + OTHERS;
@@ -33,6 +33,8 @@ static int reader_registers(const tj_problem *problem, const tj_tile *tile) {
     if (!tj_needs_decoding(problem->b)) return compute_bits(problem, tile) == 8 ? 4 : 12;
     if (tj_element_bits(problem->b) == 8) return 20;
     if (tj_is_fast_tile(tile)) return tile->arrange || tj_is_on(tile->reorder) ? 16 : 24;
+    if (tj_has_group_size(problem->b) && problem->prepare)
+        return (fuses_int4(problem, tile) ? 8 : 12) + 4 * step_groups(problem);
     return tile->arrange || (problem->prepare && tj_has_power_of_two_scales(problem->b)) ? 12 : 24;
 }
 

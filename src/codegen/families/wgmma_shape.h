@@ -22,18 +22,53 @@ static inline int compute_bits(const tj_problem *problem, const tj_tile *tile) {
     return tj_types[tj_wgmma_compute_type(problem, tile)].bits;
 }
 
-/* STEPWISE in multiply.cuh: each step of K is summed from zero, and then added in fp32. The FP8 tensor cores keep too
- * few bits for a longer sum at full precision. */
+/* Block scales in fp32 multiply the sums of each step: see token_factors.cuh. */
+static inline bool has_token_factors(const tj_problem *problem) {
+    return tj_has_f32_block_scales(tj_product_a(problem));
+}
+
+/* Whether one FMA decodes and scales an int4 weight: FUSED in int4_reader.cuh. */
+static inline bool fuses_int4(const tj_problem *problem, const tj_tile *tile) {
+    return tj_wgmma_compute_type(problem, tile) == TJ_BF16 && !problem->zeros;
+}
+
+/* int4's scales may be rounded into the weights. With few tokens it is less work to scale the sums instead. That
+ * changes the bits, leaves a tile only one height, and decodes whole steps. */
+static inline bool scales_int4_sums(const tj_problem *problem, const tj_tile *tile) {
+    enum { FEW_TOKENS = 32 };
+    const bool decodes_less = tile->decode_k != TJ_UNSET && tile->decode_k < STEP;
+    if (problem->batch_invariant || tj_is_on(tile->shrink) || decodes_less) return false;
+    return tj_groups_are_whole_steps(problem, STEP) && !fuses_int4(problem, tile) && tile->block_m <= FEW_TOKENS;
+}
+
+/* The kernel's STEPWISE: each step of K is summed from zero, and then added in fp32. That is for scales that multiply
+ * sums, and for the FP8 tensor cores, which keep too few bits for a longer sum at full precision. */
 static inline bool is_stepwise(const tj_problem *problem, const tj_tile *tile) {
     if (tj_is_fast_tile(tile)) return false;
+    if (tj_has_group_size(problem->b)) return scales_int4_sums(problem, tile);
     const tj_type compute = tj_wgmma_compute_type(problem, tile);
-    if (tj_has_group_size(problem->b)) return false; /* int4's scales may be rounded */
     return compute == TJ_E4M3 || tj_scale_place_of(problem->b, compute) == TJ_SCALE_AFTER_STEPS;
 }
 
-/* A stepwise tile has registers for two sets of partial sums of up to 64 tokens. */
+/* A stepwise tile prepares a batch of instructions while the one before is multiplied, where a stage has several. */
+static inline int fragment_sets(const tj_tile *tile) {
+    return row_tiles(tile) * tile->block_k / teams(tile) > STEP ? 2 : 1;
+}
+
+/* Weights are decoded during a step's first slice of tokens, so a single long slice hides more of that. It needs all of
+ * a consumer's registers, and leaves none for the tokens' factors or for several heights. */
+static inline bool has_one_long_slice(const tj_problem *problem, const tj_tile *tile) {
+    const bool decodes_to_fp8 = compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b) && !tile->expand;
+    const bool has_plain_tokens = !has_token_factors(problem) && !tj_is_mxfp4(tj_product_a(problem));
+    const bool has_registers = tile->warps <= 8 && tile->resident == 1 && row_tiles(tile) == 1 &&
+                               tile->block_m <= (fragment_sets(tile) > 1 ? 96 : 160);
+    return decodes_to_fp8 && has_plain_tokens && has_registers && !tj_is_on(tile->shrink);
+}
+
+/* Other stepwise tiles have registers for two sets of partial sums of up to 64 tokens. */
 static inline int wgmma_m(const tj_problem *problem, const tj_tile *tile) {
-    int tokens = is_stepwise(problem, tile) ? (int)tj_min(tile->block_m, 64) : tile->block_m;
+    if (!is_stepwise(problem, tile) || has_one_long_slice(problem, tile)) return tile->block_m;
+    int tokens = (int)tj_min(tile->block_m, 64);
     while (tile->block_m % tokens) tokens -= 8;
     return tokens;
 }
@@ -55,10 +90,6 @@ static inline int64_t token_bytes(const tj_problem *problem, const tj_tile *tile
 
 /* ---- Scales in fp32 that multiply each step's sums: see token_factors.cuh ---- */
 
-static inline bool has_token_factors(const tj_problem *problem) {
-    return tj_has_f32_block_scales(tj_product_a(problem));
-}
-
 static inline bool folds_weight_scales(const tj_problem *problem, const tj_tile *tile) {
     if (!has_token_factors(problem) || !tj_has_f32_block_scales(problem->b)) return false;
     return tj_is_on(tile->swap) || tj_formats[problem->b].scale_rows >= tile->block_n;
@@ -78,11 +109,18 @@ static inline bool loads_scales(const tj_problem *problem) {
 
 /* ---- A stage's shared memory ---- */
 
+/* STEP_GROUPS in pipeline.cuh. */
+static inline int step_groups(const tj_problem *problem) {
+    if (tj_groups_are_whole_steps(problem, STEP)) return 1;
+    return tj_groups_are_whole_steps(problem, STEP / 2) ? 2 : 4;
+}
+
 /* What the producers make of the scales of a row in a step. */
 static inline int step_scale_bytes(const tj_problem *problem, const tj_tile *tile) {
     if (!tj_has_block_scales(problem->b) || folds_weight_scales(problem, tile)) return 0;
     if (tj_has_byte_scales(problem->b)) return 2 * STEP / tj_block_k(problem->b);
-    return tj_has_group_size(problem->b) ? 16 : 8;
+    const bool has_four_groups = step_groups(problem) == 4;
+    return tj_has_group_size(problem->b) && (has_four_groups || tj_is_fast_tile(tile)) ? 16 : 8;
 }
 
 /* What a tile's sums cannot take the place of. Tokens that the producers pass on have a barrier of their own. */

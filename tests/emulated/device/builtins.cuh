@@ -60,10 +60,24 @@ inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
 inline unsigned __vminu2(unsigned a, unsigned b) { return min(a & 0xFFFF, b & 0xFFFF) | min(a >> 16, b >> 16) << 16; }
 inline unsigned __vmaxu2(unsigned a, unsigned b) { return max(a & 0xFFFF, b & 0xFFFF) | max(a >> 16, b >> 16) << 16; }
 
-inline unsigned __vsub4(unsigned a, unsigned b) {
+template <class Combine>
+unsigned byte_by_byte(unsigned a, unsigned b, Combine combine) {
     unsigned bytes = 0;
-    for (int shift = 0; shift < 32; shift += 8) bytes |= (((a >> shift) - (b >> shift)) & 0xFF) << shift;
+    for (int shift = 0; shift < 32; shift += 8)
+        bytes |= (combine(a >> shift & 0xFF, b >> shift & 0xFF) & 0xFF) << shift;
     return bytes;
+}
+
+inline unsigned __vsub4(unsigned a, unsigned b) {
+    return byte_by_byte(a, b, [](unsigned x, unsigned y) { return x - y; });
+}
+
+inline unsigned __vminu4(unsigned a, unsigned b) {
+    return byte_by_byte(a, b, [](unsigned x, unsigned y) { return min(x, y); });
+}
+
+inline unsigned __vabsdiffu4(unsigned a, unsigned b) {
+    return byte_by_byte(a, b, [](unsigned x, unsigned y) { return max(x, y) - min(x, y); });
 }
 
 // ---- Floats ----

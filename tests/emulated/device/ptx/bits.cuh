@@ -15,4 +15,5 @@ u32 flip_bits(u32 bits, u32 flips) {
 
 inline u32 low_twice(u32 pair) { return (pair & 0xFFFF) * 0x10001; }
 inline u32 high_twice(u32 pair) { return (pair >> 16) * 0x10001; }
+inline u32 upper_half(u32 word) { return word >> 16; }
 inline int dot_bytes(int a, int b, int sum) { return sum + emulator::dot_bytes(a, b); }
