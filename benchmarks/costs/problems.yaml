@@ -33,11 +33,17 @@ problems:
   # Block-scaled FP8, MXFP8 and INT4.
   - {<<: *dense, a: fp8-group, b: [fp8-block, mxfp4]}
   - {<<: *dense, b: [fp8-block, mxfp8, int4]}
+  - {<<: *dense, a: f16, b: int4, zeros: yes, m: [1..16, 17..255]}
+  - {<<: *dense, b: int4, group_size: 32, zeros: yes, m: [1..16, 17..255]}
   - {<<: *dense, quantize_a: fp8-tensor, b: fp8-tensor, m: 1..4096}
   - {<<: *dense, quantize_a: fp8-group, b: fp8-group, m: 1..4096}
   - {<<: *dense, quantize_a: mxfp8, b: mxfp8, m: 1..4096}
   - {<<: *fast, b: int4, m: 256..8192}
   - {<<: *experts, a: fp8-group, b: fp8-block, m: [4..1024, 1025..32768]}
+
+  # With batch_invariant.
+  - &invariant {<<: *dense, batch_invariant: yes, b: nvfp4, n: 16384, m: [17..255, 256..8192]}
+  - {<<: *invariant, a: fp8-row, b: mxfp4}
 
   - {op: quantize, a: bf16, to: [nvfp4, mxfp4, fp8-row], m: 1..16384, k: 32768}
   - {op: quantize, a: bf16, to: nvfp4, scales: 128x4, m: 1..16384, k: 32768}

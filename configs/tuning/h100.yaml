@@ -147,42 +147,6 @@ records:
   default_us: 92.051
   kernels: 3
 - gpu: h100
-  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 1, n: 4096, k: 4096}
-  tile: {kernel: direct, BLOCK_M: 1, BLOCK_N: 16, BLOCK_K: 4096, stages: 2, warps: 4, rep_m: 1, rep_n: 1, rep_k: 8, split: 2, resident: 4, warps_n: 1}
-  us: 5.853
-  default_us: 6.132
-  kernels: 3
-- gpu: h100
-  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 1, n: 4096, k: 14336}
-  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 512, stages: 6, warps: 8, rep_m: 1, rep_n: 1, rep_k: 1, split: 2, resident: 1, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 13.176
-  default_us: 14.543
-  kernels: 3
-- gpu: h100
-  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 16, n: 4096, k: 4096}
-  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 256, stages: 6, warps: 8, rep_m: 1, rep_n: 1, rep_k: 1, split: 2, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 32, expand: false}
-  us: 6.210
-  default_us: 6.779
-  kernels: 3
-- gpu: h100
-  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 32, n: 4096, k: 4096}
-  tile: {kernel: wgmma, BLOCK_M: 32, BLOCK_N: 64, BLOCK_K: 256, stages: 8, warps: 8, rep_m: 1, rep_n: 1, rep_k: 1, split: 2, resident: 1, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 6.692
-  default_us: 7.242
-  kernels: 3
-- gpu: h100
-  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, epilogue: swiglu, m: 16, n: 28672, k: 4096}
-  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 128, BLOCK_K: 256, stages: 4, warps: 8, rep_m: 1, rep_n: 1, rep_k: 1, split: 1, resident: 2, arrange: false, warps_n: 8, staged: false, decode_k: 32, expand: false}
-  us: 24.474
-  default_us: 25.991
-  kernels: 3
-- gpu: h100
-  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, epilogue: swiglu, m: 32, n: 28672, k: 4096}
-  tile: {kernel: wgmma, BLOCK_M: 32, BLOCK_N: 128, BLOCK_K: 256, stages: 3, warps: 8, rep_m: 1, rep_n: 1, rep_k: 1, split: 1, resident: 2, arrange: false, warps_n: 8, staged: false, decode_k: 32, expand: false}
-  us: 27.425
-  default_us: 29.107
-  kernels: 3
-- gpu: h100
   problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, epilogue: swiglu, groups: 128, m: 32, n: 1536, k: 2048}
   tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 8, split: 1, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
   us: 22.673

@@ -8,11 +8,17 @@
 
 #include <math.h>
 
+static double decode_int4_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
+    if (tj_is_fast_tile(tile)) return costs->wgmma_fast_decode_int4_cycles;
+    const bool is_short = fuses_int4(problem, tile) || is_stepwise(problem, tile);
+    const double own = is_short ? costs->wgmma_decode_short_int4_cycles : costs->wgmma_decode_int4_cycles;
+    return own + costs->wgmma_decode_int4_group_cycles * (step_groups(problem) - 1);
+}
+
 /* The issue slots, in cycles, that turn a word of weights in each lane of a warp into fragments. */
 static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
     if (tj_is_on(tile->swap)) return costs->wgmma_decode_fp8_cycles * tile->block_m / tile->block_n;
-    if (tj_has_group_size(problem->b))
-        return tj_is_fast_tile(tile) ? costs->wgmma_fast_decode_int4_cycles : costs->wgmma_decode_int4_cycles;
+    if (tj_has_group_size(problem->b)) return decode_int4_cycles(costs, problem, tile);
     if (tj_element_bits(problem->b) == 8)
         return compute_bits(problem, tile) == 8 ? costs->wgmma_decode_fp8_cycles : costs->wgmma_widen_fp8_cycles;
     if (tj_wgmma_reorders_in_pass(tile)) return costs->wgmma_decode_after_reorder_pass_cycles;
@@ -35,11 +41,11 @@ static double adding_cycles(const tj_costs *costs, const tj_problem *problem, co
     const int parts = tile->block_m / wgmma_m(problem, tile);
     double factor = compute_bits(problem, tile) == 8 ? costs->wgmma_stepwise_issue_factor
                                                      : costs->wgmma_stepwise_16_bit_issue_factor;
+    const bool has_one_factor = folds_weight_scales(problem, tile) || (problem->prepare && tj_is_mxfp4(problem->b));
     if (tj_is_on(tile->swap))
         factor = costs->wgmma_swapped_issue_factor;
     else if (has_token_factors(problem))
-        factor +=
-            folds_weight_scales(problem, tile) ? costs->wgmma_folded_issue_factor : costs->wgmma_token_issue_factor;
+        factor += has_one_factor ? costs->wgmma_folded_issue_factor : costs->wgmma_token_issue_factor;
     return factor * tensor_cycles + costs->wgmma_stepwise_part_cycles * parts;
 }
 
@@ -141,6 +147,13 @@ static double loading_us(const tj_costs *costs, const tj_problem *problem, const
     return stages * fmax(work->waves * refill_us, work->turns * fmax(intake_us, memory_us));
 }
 
+/* The time in which the L2 delivers the stages of all blocks. Narrow tiles read the same tokens many times over. */
+static double l2_us(const tj_costs *costs, const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile,
+                    const tj_product_work *work) {
+    const double column_bits = work->tokens * compute_bits(problem, tile) + tile->block_n * tj_element_bits(problem->b);
+    return work->mean_turns * gpu->sms * work->k * column_bits / 8 / costs->wgmma_l2_bytes_per_us;
+}
+
 /* The launches before the product. */
 static double passes_us(const tj_costs *costs, const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const double row_us = (double)problem->batch * (double)problem->k / tj_bytes_per_us(gpu);
@@ -228,7 +241,8 @@ double tj_wgmma_cost(const tj_costs *costs, const tj_problem *given, const tj_gp
     tj_product_work work = tj_product_work_of(costs, problem, gpu, tile, tj_wgmma_family.method(given, tile));
     const sharing shared = tj_is_on(tile->stream_k) ? share_tiles(costs, problem, gpu, tile, &work) : (sharing){0};
     const double start_us = work.starts_early ? costs->wgmma_early_start_us : costs->wgmma_start_us;
-    const double memory_us = work.memory_us * (1 + run_start_share(costs, problem, tile));
+    const double memory_us = tj_overlapped(work.memory_us * (1 + run_start_share(costs, problem, tile)),
+                                           l2_us(costs, problem, gpu, tile, &work));
     const double busy_us = compute_us(costs, problem, gpu, tile, &work) + shared.busy_us;
     const double sm_us = tj_overlapped(busy_us, loading_us(costs, problem, tile, &work));
     const double before_us = work.launch_us + passes_us(costs, given, gpu, tile) + start_us;
