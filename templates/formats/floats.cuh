@@ -32,7 +32,6 @@ struct BF16 : SixteenBits<BF16> {
     static INLINE float to_float(u16 bits) { return __uint_as_float(u32(bits) << 16); }
     static INLINE u32 pack(float low, float high) { return pack_bf16(low, high); }
     static INLINE u32 multiply(u32 a, u32 b) { return multiply_bf16(a, b); }
-    static INLINE u32 add(u32 a, u32 b) { return multiply_add_bf16(a, 0x3F803F80, b); } // sm_80 has no such addition
 };
 
 struct F16 : SixteenBits<F16> {

@@ -56,8 +56,8 @@ static int other_registers(const tj_problem *problem) {
 
 /* An estimate. A Slice holds 32 elements and a word of scales for each of two rows, and perhaps a zero point. */
 static int registers_needed(const tj_problem *problem, const tj_tile *tile) {
-    const bool has_zeros = problem->zeros;
-    const int slice = 2 * (tj_element_bits(problem->b) + (has_zeros ? 2 : 1)), zero_addresses = has_zeros ? 4 : 0;
+    const int slice = 2 * (tj_element_bits(problem->b) + (problem->zeros ? 2 : 1));
+    const int zero_addresses = problem->zeros ? 4 : 0;
     const int sums = 4 * runs(tile) * (has_step_sums(problem) ? 2 : 1), fragment = 4;
     const int tokens = 4 * runs(tile), others = other_registers(problem);
     return row_tiles(tile) * (slice * tile->stages + sums + fragment + zero_addresses) + tokens + others;
