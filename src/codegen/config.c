@@ -49,7 +49,7 @@ static void write_types(const tj_kernel *kernel, tj_buffer *source) {
 }
 
 /* NVRTC would make a device variable of a constexpr, which the driver must then allocate and fill at each load. */
-static void write_constant(const char *name, int value, tj_buffer *source) {
+void tj_write_constant(const char *name, int value, tj_buffer *source) {
     tj_buffer_printf(source, "enum : int { ");
     for (; *name; name++) tj_buffer_printf(source, "%c", *name >= 'a' && *name <= 'z' ? *name - 'a' + 'A' : *name);
     tj_buffer_printf(source, " = %d };\n", value);
@@ -64,18 +64,18 @@ void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source) {
     for (int key = TJ_KEY(block_m); key < TJ_TILE_KEY_COUNT; key++) {
         const int value = tj_tile_get(&kernel->tile, key);
         if (value != TJ_UNSET)
-            write_constant(tj_tile_key_name(key), value, source);
+            tj_write_constant(tj_tile_key_name(key), value, source);
         else if (key >= TJ_FIRST_OPTIONAL_SWITCH)
-            write_constant(tj_tile_key_name(key), false, source);
+            tj_write_constant(tj_tile_key_name(key), false, source);
     }
-    write_constant("GROUPED", (int)kernel->problem.groups, source);
-    write_constant("MASKED", kernel->problem.masked, source);
-    write_constant("RESIDUAL", kernel->problem.residual, source);
-    write_constant("PREPARED", kernel->problem.prepare, source);
-    write_constant("GROUP_SIZE", (int)kernel->problem.group_size, source);
-    write_constant("ZEROS", kernel->problem.zeros, source);
-    write_constant("THREADS", kernel->resources.threads, source);
-    write_constant("SHARED_BYTES", kernel->resources.shared_bytes, source);
+    tj_write_constant("GROUPED", (int)kernel->problem.groups, source);
+    tj_write_constant("MASKED", kernel->problem.masked, source);
+    tj_write_constant("RESIDUAL", kernel->problem.residual, source);
+    tj_write_constant("PREPARED", kernel->problem.prepare, source);
+    tj_write_constant("GROUP_SIZE", (int)kernel->problem.group_size, source);
+    tj_write_constant("ZEROS", kernel->problem.zeros, source);
+    tj_write_constant("THREADS", kernel->resources.threads, source);
+    tj_write_constant("SHARED_BYTES", kernel->resources.shared_bytes, source);
     const tj_family *family = kernel->tile.kernel == TJ_UNSET ? NULL : tj_family_of(&kernel->tile);
     if (family && family->write_header) family->write_header(kernel, source);
 }

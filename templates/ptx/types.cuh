@@ -9,6 +9,24 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 using i64 = long long;
 
+// The same by their bits.
+template <int BITS>
+struct Unsigned {
+    using Type = u32;
+};
+template <>
+struct Unsigned<8> {
+    using Type = u8;
+};
+template <>
+struct Unsigned<16> {
+    using Type = u16;
+};
+template <>
+struct Unsigned<64> {
+    using Type = u64;
+};
+
 // The float types that instructions work on. formats/floats.cuh defines them.
 struct BF16;
 struct F16;

@@ -31,19 +31,7 @@ INLINE bool has_valid_rows(const Parameters &p, u32 tile) {
     return (stripe - matrix * p.row_tiles.value) * BLOCK_M < valid_rows_of(p, matrix);
 }
 
-// The bits of one element of x, or of one scale.
-template <int BITS>
-struct Unsigned {
-    using Type = u32;
-};
-template <>
-struct Unsigned<16> {
-    using Type = u16;
-};
-template <>
-struct Unsigned<8> {
-    using Type = u8;
-};
+// The bits of one element of x.
 using Element = Unsigned<A::BITS>::Type;
 
 // A thread's share of a tile: COUNT pieces of ELEMENTS consecutive elements. LANES neighbouring threads lie along a

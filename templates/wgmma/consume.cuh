@@ -71,11 +71,8 @@ INLINE void multiply_tile(const Tile &tile, Pipeline &pipe, Slot &slot, KBlocks 
         // Int4Reader scales the sums in a wide stage, and ptxas serializes a main loop that could come after that.
         // So the rest of K goes the slow way too.
         multiply_until_wide<Reader>(pipe, slot, k_block, k_blocks.end, share, sums);
-#pragma unroll 1
-        for (; k_block < k_blocks.end; ++k_block, slot.advance()) {
-            pipe.full[slot.stage].wait(slot.parity);
-            multiply_wide<Reader>(pipe, slot.stage, share, sums);
-        }
+        for_each_stage(pipe, slot, k_block, k_blocks.end,
+                       [&](int stage, int) { multiply_wide<Reader>(pipe, stage, share, sums); });
     } else {
 #pragma unroll 1
         for (;; ++k_block, slot.advance()) {

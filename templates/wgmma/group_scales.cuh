@@ -27,40 +27,28 @@ class StoredGroups {
         for (int i = 0; i < STEP_GROUPS / RUN; ++i) {
             const u32 column = step * STEP + i * STEP / STEP_GROUPS;
             const u32 group = group_of(i ? min(column, u32(p.k) - 1) : column);
-            scales[i] = *reinterpret_cast<const Run<u16> *>(MatrixB(p.b, matrix).scale(row, 2 * group));
-            if constexpr (ZEROS) zeros[i] = *reinterpret_cast<const Run<u8> *>(zero_point_of(p, matrix, row, group));
+            scales[i] = *reinterpret_cast<const Scales *>(MatrixB(p.b, matrix).scale(row, 2 * group));
+            if constexpr (ZEROS) zeros[i] = *reinterpret_cast<const Zeros *>(zero_point_of(p, matrix, row, group));
         }
     }
 
   protected:
-    INLINE u32 scale(int i) const { return scales[i / RUN].at[i % RUN]; }
-    INLINE u32 zero(int i) const { return ZEROS ? zeros[i / RUN].at[i % RUN] : u32(INT4::USUAL_ZERO); }
+    // Group i is in the low bits. The next one follows, if it was loaded with it.
+    INLINE u32 two_scales(int i) const { return u64(scales[i / RUN]) >> i % RUN * 16; }
+    INLINE u32 two_zeros(int i) const { return ZEROS ? zeros[i / RUN] >> i % RUN * 8 : INT4::USUAL_ZERO * 0x0101; }
 
     // Those that are loaded at once. Prepared strips are aligned, and padded past K.
     enum : int { RUN = PREPARED && GROUP_SIZE * STEP_GROUPS == STEP ? STEP_GROUPS : 1 };
 
   private:
-    template <class T>
-    struct alignas(RUN * sizeof(T)) Run {
-        T at[RUN];
-    };
+    using Scales = Unsigned<16 * RUN>::Type;
+    using Zeros = Unsigned<8 * RUN>::Type;
 
-    Run<u16> scales[STEP_GROUPS / RUN];
-    Run<u8> zeros[STEP_GROUPS / RUN];
+    Scales scales[STEP_GROUPS / RUN];
+    Zeros zeros[STEP_GROUPS / RUN];
 };
 
-// For UnscaledInt4Reader.
-template <class Format>
-struct Int4Factor : StoredGroups {
-    enum : int { IN_FLIGHT = 8 };
-
-    INLINE void store(FourScales *to, u32 &) const {
-        *to = {__float_as_uint(Format::Scale::to_float(scale(0))),
-               low_twice(Format::template multipliers<Compute>(zero(0)))};
-    }
-};
-
-// For Int4Reader.
+// For the readers of int4_reader.cuh.
 template <class Format>
 struct Int4Groups : StoredGroups {
     enum : int { IN_FLIGHT = RUN == STEP_GROUPS ? 8 : 2 };
@@ -69,8 +57,9 @@ struct Int4Groups : StoredGroups {
         StepGroups<Format> made;
 #pragma unroll
         for (int i = 0; i < STEP_GROUPS; ++i) {
-            made.at[i] = Int4Group<Format>::of(scale(i), zero(i));
-            wide |= made.at[i].is_large() | made.at[i].is_small();
+            const int which = i % RUN % 2;
+            made.at[i] = Int4Group<Format>::of(two_scales(i - which), two_zeros(i - which), which);
+            if constexpr (!STEPWISE) wide |= made.at[i].is_large() | made.at[i].is_small();
         }
         *reinterpret_cast<StepGroups<Format> *>(to) = made;
     }
@@ -88,8 +77,8 @@ struct Int4Table : StoredGroups {
     }
 
     INLINE void store(FourScales *to, u32 &) const {
-        const float unit = Format::Scale::to_float(scale(0)) * e8m0_to_float(254 - peak) / rounded_unit();
-        const float of_zero = -float(zero(0) & 15) * unit;
+        const float unit = Format::Scale::to_float(two_scales(0)) * e8m0_to_float(254 - peak) / rounded_unit();
+        const float of_zero = -float(two_zeros(0) & 15) * unit;
         float weights[2][8];
 #pragma unroll
         for (int q = 0; q < 16; ++q) weights[q / 8][q % 8] = __fmaf_rn(q, unit, of_zero); // exactly
@@ -133,8 +122,6 @@ template <class Format = B>
 INLINE u32 fill_group_scales(const Product &p, const Tile &tile, int k_block, Pipeline &pipe, Slot slot) {
     if constexpr (Format::ANY_GROUP && ROUNDED) {
         return fill_with<Int4Table<Format>>(p, tile, k_block, pipe, slot);
-    } else if constexpr (Format::ANY_GROUP && STEPWISE) {
-        return fill_with<Int4Factor<Format>>(p, tile, k_block, pipe, slot);
     } else if constexpr (Format::ANY_GROUP) {
         return fill_with<Int4Groups<Format>>(p, tile, k_block, pipe, slot);
     } else {

@@ -3,64 +3,34 @@
 
 #include "wgmma/fragments.cuh"
 
-// For a STEPWISE tile, whose steps each lie in one group. The producers give the scale as a float, and then what takes
-// the zero point away.
-template <class Format>
-struct UnscaledInt4Reader : RowFactors {
-    static_assert(has_elements<Format, INT4> && Compute::BITS == 16 && STEP_GROUPS == 1);
-
-    u32 words[2][4], terms[2];
-
-    INLINE void load(const Rows &rows) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-            const uint2 group = rows.scales<uint2>(half);
-            rows.prepared_words(half, words[half]);
-            factors[half] = __uint_as_float(group.x);
-            terms[half] = group.y;
-        }
-    }
-
-    template <bool WIDE>
-    INLINE void read(int quarter, Quarter &fragments) const {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-            u32 pairs[4];
-            Format::template decode<Compute>(&words[half][quarter], terms[half], pairs);
-            set_fragments(fragments, half, pairs);
-        }
-    }
-};
-
-// ---- For other tiles, which scale each weight ----
-
 // What the producers make of a group: its scale in the low half, and in the high half what takes its zero point away.
-// With FUSED, that is already scaled.
+// The usual zero point times a scale is exact in bf16. So with FUSES_INT4 that half is already scaled, and one FMA
+// converts, centres and scales a weight.
 template <class Format, class T = Compute>
 struct Int4Group {
-    // The usual zero point times a scale is exact. In bf16 one FMA then converts, centres and scales a weight.
-    enum : bool { FUSED = same_type<T, BF16> && !ZEROS };
-
-    // In f16, q - z times a scale from 4096 up overflows. So does FUSED's scale · 2^126 from 4 up. In bf16, a weight
-    // over GAIN is a subnormal if its scale is below 2^-119. Such scales are wide.
-    enum : bool { MAY_OVERFLOW = same_type<T, F16> || FUSED };
+    // In f16, q - z times a scale from 4096 up overflows. So does the fused factor, scale · 2^126, from 4 up. In bf16,
+    // a weight over GAIN is a subnormal if its scale is below 2^-119. Such scales are wide.
+    enum : bool { MAY_OVERFLOW = same_type<T, F16> || FUSES_INT4 };
     enum : u32 { LARGE = same_type<T, F16> ? 0x6C00 : 0x4080, SMALL = (127 - 119) << 7 };
 
     u32 bits;
 
-    static INLINE Int4Group of(u32 stored_scale, u32 zero_point) {
+    // One of two neighbouring groups, which share most of this work.
+    static INLINE Int4Group of(u32 stored_scales, u32 zero_points, int which) {
         using Scale = typename Format::Scale;
         static_assert(same_type<T, BF16> || same_type<Scale, F16>, "f16 lacks the range of bf16 scales");
-        const u32 scale = same_type<Scale, T> ? stored_scale : T::pack(Scale::to_float(stored_scale), 0);
-        if constexpr (FUSED) return {BF16::multiply(low_twice(scale), 0xBD803F80)}; // 1 and -8 / GAIN
-        return {permute(scale, Format::template multipliers<T>(zero_point), 0x5410)};
+        u32 scales = stored_scales;
+        if constexpr (!same_type<Scale, T> && !STEPWISE)
+            scales = T::pack(Scale::to_float(stored_scales), Scale::to_float(stored_scales >> 16));
+        if constexpr (FUSES_INT4) return {BF16::multiply(half_twice(scales, which), 0xBD803F80)}; // 1 and -8 / GAIN
+        return {permute(scales, Format::template multipliers<T>(zero_points), which ? 0x7632 : 0x5410)};
     }
 
     INLINE bool is_large() const { return MAY_OVERFLOW && (bits & 0x7FFF) >= LARGE; }
     INLINE bool is_small() const { return has_scales<Format, BF16> && (bits & 0x7FFF) - 1 < SMALL - 1; }
 };
 
-// Of one row.
+// Of one row. A step has STEP_GROUPS equal parts that each lie in one group.
 template <class Format>
 struct alignas(4 * STEP_GROUPS) StepGroups {
     Int4Group<Format> at[STEP_GROUPS];
@@ -72,6 +42,42 @@ struct alignas(4 * STEP_GROUPS) StepGroups {
         return small;
     }
 };
+
+// ---- For a STEPWISE tile, which scales each group's sums. Its scales stay as they are stored ----
+
+template <class Format>
+class UnscaledInt4Reader {
+  public:
+    static_assert(has_elements<Format, INT4> && Compute::BITS == 16 && !FUSES_INT4);
+
+    INLINE void load(const Rows &rows) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            rows.prepared_words(half, words[half]);
+            groups[half] = rows.scales<StepGroups<Format>>(half);
+        }
+    }
+
+    template <bool WIDE>
+    INLINE void read(int quarter, Quarter &fragments) const {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const u32 group = groups[half].at[quarter * STEP_GROUPS / 4].bits;
+            u32 pairs[4];
+            Format::template decode<Compute>(&words[half][quarter], high_twice(group), pairs);
+            set_fragments(fragments, half, pairs);
+        }
+    }
+
+    // Of both rows in the first group, then of both in the next.
+    INLINE float factor(int index) const { return Format::Scale::to_float(groups[index % 2].at[index / 2].bits); }
+
+  private:
+    u32 words[2][4];
+    StepGroups<Format> groups[2];
+};
+
+// ---- For other tiles, which scale each weight ----
 
 enum : int { WIDE_INT4_TURNS = same_type<Compute, F16> ? 16 : 1 }; // to a step
 
@@ -94,12 +100,12 @@ class Int4Reader {
         for (int half = 0; half < 2; ++half) {
             const u32 group = groups[half].at[quarter * STEP_GROUPS / 4].bits;
             u32 pairs[4];
-            if constexpr (Group::FUSED && !WIDE) {
+            if constexpr (FUSES_INT4 && !WIDE) {
                 const u32 factors = BF16::multiply(low_twice(group), Format::BF16_RESTORERS);
                 Format::decode_bf16(words[half][quarter], factors, high_twice(group), pairs);
             } else {
                 const u32 usual = Format::template multipliers<T>(Format::Element::USUAL_ZERO * 0x0101);
-                Format::template decode<T>(&words[half][quarter], ZEROS ? high_twice(group) : usual, pairs);
+                Format::template decode<T>(&words[half][quarter], FUSES_INT4 ? usual : high_twice(group), pairs);
 #pragma unroll
                 for (u32 &pair : pairs) {
                     if constexpr (WIDE && LIFTS) pair = T::multiply(pair, truncate_to_bf16(lifts[half], lifts[half]));

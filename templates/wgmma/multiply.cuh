@@ -100,29 +100,31 @@ INLINE void add_partial(Partial &partial, const float (&factors)[2], const Facto
     pin(*reinterpret_cast<Partial *>(sums));
 }
 
-// A batch is one slice of the tokens for one row tile in one step. Each is added up while the next is multiplied.
-// `first` comes loaded for the stage's first batch. It is left loaded for the next stage's, if this returns true.
+// A batch is one slice of the tokens for one row tile in one step, or in one of the step's groups of int4. Each is
+// added up while the next is multiplied. `first` comes loaded for the stage's first batch. It is left loaded for the
+// next stage's, if this returns true.
 template <class Factors, class Reader, int TILES, int COUNT>
 INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &first, float (&sums)[TILES][COUNT]) {
-    constexpr int SLICES = 2 * COUNT / WGMMA_TOKENS, BATCHES = TEAM_STEPS * TILES * SLICES;
-    // Fragments of 16 bits take many registers, and blocks that share an SM have few. Where no other slice needs the
+    constexpr int SLICES = 2 * COUNT / WGMMA_TOKENS, GROUP_QUARTERS = 4 / STEP_GROUPS;
+    constexpr int LOADS = TEAM_STEPS * TILES, PER_LOAD = SLICES * STEP_GROUPS, BATCHES = LOADS * PER_LOAD;
+    // Fragments of 16 bits take many registers, and blocks that share an SM have few. Where no other batch needs the
     // fragments, waiting for each half of them frees its registers.
-    constexpr bool IN_HALVES = Compute::BITS == 16 && RESIDENT > 1 && SLICES == 1;
+    constexpr bool IN_HALVES = Compute::BITS == 16 && RESIDENT > 1 && PER_LOAD == 1;
     const int stage = slot.stage;
     const WgmmaAddress tokens = share.tokens(stage);
     Partial partials[2];
 
     // An FP8Reader's registers are the very ones that wgmma reads, so no reader is loaded again before the last wait.
-    Reader readers[BATCHES / SLICES];
+    Reader readers[LOADS];
     readers[0] = first;
-    Quarter fragments[BATCHES / SLICES][4];
+    Quarter fragments[LOADS][4];
     float factors[BATCHES / SLICES][2];
     const auto token_factors = [&](int batch) {
-        return Factors(pipe, stage, share.first_step + batch / SLICES / TILES, batch % SLICES * WGMMA_TOKENS);
+        return Factors(pipe, stage, share.first_step + batch / PER_LOAD / TILES, batch % SLICES * WGMMA_TOKENS);
     };
     const auto add = [&](int batch, const Factors &of_tokens) {
         add_partial(partials[batch % 2], factors[batch / SLICES], of_tokens,
-                    sums[batch / SLICES % TILES] + batch % SLICES * WGMMA_TOKENS / 2);
+                    sums[batch / PER_LOAD % TILES] + batch % SLICES * WGMMA_TOKENS / 2);
     };
     const auto commit_and_add_previous = [&](int batch) {
         wgmma_commit();
@@ -133,32 +135,33 @@ INLINE bool multiply_stepwise(Pipeline &pipe, Slot &slot, Share share, Reader &f
     };
 #pragma unroll
     for (int batch = 0; batch < BATCHES; ++batch) {
-        const int slice = batch % SLICES, rows = batch / SLICES, step = rows / TILES;
+        const int slice = batch % SLICES, group = batch % PER_LOAD / SLICES, rows = batch / PER_LOAD;
+        const int step = rows / TILES, first_quarter = group * GROUP_QUARTERS;
         const WgmmaAddress address = tokens + step * sizeof pipe.tokens[0][0] / 16 + slice * SLICE_ADDRESS;
         Reader &reader = readers[rows];
-        if (slice == 0 && batch > 0)
+        if (batch % PER_LOAD == 0 && batch > 0)
             reader.load({pipe, stage, share.first_step + step, share.pair + 8 * (rows % TILES)});
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
+        for (int i = first_quarter; i < first_quarter + GROUP_QUARTERS; ++i) {
             if (slice == 0) {
                 reader.template read<false>(i, fragments[rows][i]);
                 pin(fragments[rows][i]);
             }
             // A fence must follow whatever writes the registers that wgmma reads.
-            if (i == 0 || ((RELATIVE || Compute::BITS == 16) && slice == 0)) wgmma_fence();
-            if (i == 0)
+            if (i == first_quarter || ((RELATIVE || Compute::BITS == 16) && slice == 0)) wgmma_fence();
+            if (i == first_quarter)
                 multiply_quarter<false>(partials[batch % 2], fragments[rows][i], address, i);
             else
                 multiply_quarter<true>(partials[batch % 2], fragments[rows][i], address, i);
-            if (i == (IN_HALVES ? 1 : 3)) commit_and_add_previous(batch);
+            if (i == (IN_HALVES ? 1 : first_quarter + GROUP_QUARTERS - 1)) commit_and_add_previous(batch);
         }
         if constexpr (IN_HALVES) {
             wgmma_commit();
             wgmma_wait<1>();
         }
-        if (slice == 0) {
-            factors[rows][0] = PEAK_UNITS ? 1 : reader.factor(0);
-            factors[rows][1] = PEAK_UNITS ? 1 : reader.factor(1);
+        if (slice == 0) { // only int4's reader has more than one group
+            factors[batch / SLICES][0] = PEAK_UNITS ? 1 : reader.factor(2 * group);
+            factors[batch / SLICES][1] = PEAK_UNITS ? 1 : reader.factor(2 * group + 1);
         }
     }
 

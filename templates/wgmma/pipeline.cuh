@@ -1,4 +1,5 @@
-// The ring of stages in shared memory, which producers fill and consumers multiply.
+// The ring of stages in shared memory, which producers fill and consumers multiply. The host must know its size, so it
+// gives the constants that are no tile keys, such as STEPWISE and SCALE_WORDS: see src/codegen/families/wgmma_shape.h.
 #pragma once
 
 #include "product/epilogue.cuh"
@@ -31,7 +32,6 @@ enum : bool { MAY_BE_WIDE = (B::MAY_BE_WIDE || (B::ANY_GROUP && !STEPWISE)) && !
 // Block scales in fp32 multiply each step's sums. Those of b are ROW_FACTORS, unless they are FOLDED into the tokens':
 // see token_factors.cuh. So are int4's in a STEPWISE tile.
 enum : bool { TOKEN_FACTORS = A::SCALES_SUMS };
-enum : bool { FOLDED = TOKEN_FACTORS && B::SCALES_SUMS && (SWAP || B::SCALE_ROWS >= BLOCK_N) };
 enum : bool { ROW_FACTORS = B::SCALES_SUMS && STEPWISE && !FOLDED };
 enum : bool { BYTE_SCALES = B::BLOCK > 0 && B::SCALE_BYTES == 1, SCALES_BY_TMA = BYTE_SCALES && PREPARED };
 
@@ -44,17 +44,7 @@ static_assert(!TOKEN_UNITS || same_type<A, MXFP4>, "as does fp8_rows.cuh");
 // scales use the same room: see group_scales.cuh.
 using FourScales = uint2;
 
-// The equal parts of a step of int4 that each lie in one group.
-enum : int { STEP_GROUPS = GROUP_SIZE % STEP == 0 ? 1 : GROUP_SIZE % 64 == 0 ? 2 : 4 };
-
-// The FourScales of a row in a step. One has room for an fp32 scale or for two groups of int4, and a table takes two.
-INLINE constexpr int scale_words() {
-    if (BYTE_SCALES) return B::BLOCK == 16 ? 2 : 1;
-    if (B::ANY_GROUP) return ROUNDED || STEP_GROUPS == 4 ? 2 : 1;
-    return ROW_FACTORS;
-}
-
-enum : int { SCALE_WORDS = scale_words() };
+// A row has SCALE_WORDS FourScales in a step.
 enum : int { STAGE_WORDS = STEPS * SCALE_WORDS, SCALE_SLOTS = (STAGE_WORDS + 1) / 2 };
 
 // A stage's scales have their rows in the order of b's.

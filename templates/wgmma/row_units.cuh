@@ -60,9 +60,6 @@ INLINE void multiply_tile_in_units(const Product &p, const Tile &tile, bool wide
     }
     apply_units(p, tile, pair_again(), sums);
     if (wide_runs) wide_sums.replace_in(p, tile, wide_runs, sums);
-#pragma unroll 1
-    for (; k_block < k_blocks.end; ++k_block, slot.advance()) {
-        pipe.full[slot.stage].wait(slot.parity);
-        multiply_blockwise<Reader>(p, tile, pipe, slot.stage, k_block, share, sums);
-    }
+    for_each_stage(pipe, slot, k_block, k_blocks.end,
+                   [&](int stage, int block) { multiply_blockwise<Reader>(p, tile, pipe, stage, block, share, sums); });
 }

@@ -88,11 +88,9 @@ INLINE void consume_swapped(const Product &p, const Sharing &sharing, Pipeline &
         const bool blockwise = EXPAND && work.wide_rows;
         int k_block = work.k_blocks.first;
         if (blockwise) {
-#pragma unroll 1
-            for (; k_block < work.k_blocks.end; ++k_block, slot.advance()) {
-                pipe.full[slot.stage].wait(slot.parity);
-                multiply_swapped_blockwise<Reader>(p, work.tile, pipe, slot.stage, k_block, share, sums);
-            }
+            for_each_stage(pipe, slot, k_block, work.k_blocks.end, [&](int stage, int block) {
+                multiply_swapped_blockwise<Reader>(p, work.tile, pipe, stage, block, share, sums);
+            });
         } else {
             stepwise_until_wide<Reader, SwappedFactors>(pipe, slot, k_block, work.k_blocks.end, share, sums);
         }

@@ -6,8 +6,8 @@
 
 static_assert(!TOKEN_FACTORS || (has_scales<A, F32> && A::BLOCK == STEP && A::SCALE_ROWS == 1 && !ROUNDED));
 
-// For the two rows of a pair. With SWAP they may instead be for the two blocks of b that a tile spans.
-enum : int { FACTOR_PLANES = FOLDED && (Epilogue::HALVES_APART || BLOCK_N > B::SCALE_ROWS) ? 2 : 1 };
+// Where there are two planes, they are for the two rows of a pair. With SWAP they may instead be for the two blocks of
+// b that a tile spans.
 using StageFactors = float[FACTOR_PLANES][STEPS * BLOCK_M];
 static_assert(!TOKEN_FACTORS || sizeof(Pipeline) + STAGES * sizeof(StageFactors) <= SHARED_BYTES);
 

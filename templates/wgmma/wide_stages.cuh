@@ -6,6 +6,16 @@
 
 enum : int { WIDE_TURNS = REORDER ? 16 : 4 }; // to a step: see ReorderedReader
 
+// Waits for each stage from `first` to `end`, and calls multiply(stage, k_block), which releases it.
+template <class Multiply>
+INLINE void for_each_stage(Pipeline &pipe, Slot &slot, int first, int end, Multiply multiply) {
+#pragma unroll 1
+    for (int k_block = first; k_block < end; ++k_block, slot.advance()) {
+        pipe.full[slot.stage].wait(slot.parity);
+        multiply(slot.stage, k_block);
+    }
+}
+
 // Of a stage.
 INLINE WgmmaAddress tokens_of_quarter(Pipeline &pipe, int stage, int quarter) {
     constexpr int BYTES = 32 * FRAGMENTS, PER_BOX = 128 / BYTES;

@@ -49,6 +49,7 @@ static int64_t shared_bytes(const tj_problem *problem, const tj_tile *tile) {
 static int other_registers(const tj_problem *problem) {
     const bool byte_weights = tj_element_bits(problem->b) == 8;
     const bool two_scales_to_a_chunk = 2 * tj_block_k(problem->b) == CHUNK;
+    if (problem->zeros && problem->a == TILEJIT_F16 && tj_has_row_scales(problem->quantize_a)) return 64;
     if (two_scales_to_a_chunk && tj_has_row_scales(problem->quantize_a)) return 52;
     if (scales_steps(tj_product_a(problem)) || (byte_weights && tj_has_block_scales(problem->b))) return 48;
     return byte_weights ? 40 : 24;

@@ -1,4 +1,5 @@
 /* The wgmma family: templates/wgmma/wgmma.cu. Its pairs, passes, registers, launch and cost have files of their own. */
+#include "codegen/config.h"
 #include "codegen/families/wgmma_cost.h"
 #include "codegen/families/wgmma_launch.h"
 #include "codegen/families/wgmma_one_method.h"
@@ -84,7 +85,9 @@ static int usual_warps(const tj_tile *tile) {
 
 static int usual_decode_k(const tj_problem *problem, const tj_tile *tile) {
     if (is_stepwise(problem, tile)) return STEP;
-    if (tj_has_group_size(problem->b) && threads(tile) * tile->resident > 512) return 32;
+    const bool has_many_long_loops =
+        tj_is_on(tile->shrink) && tile->block_m > 64 && (tile->block_k > STEP || step_groups(problem) > 1);
+    if (tj_has_group_size(problem->b) && (threads(tile) * tile->resident > 512 || has_many_long_loops)) return 32;
     const bool has_spare_registers = tile->warps <= 8 && tile->block_n <= 16 * tile->warps_n;
     return has_spare_registers ? 64 : 32;
 }
@@ -204,16 +207,24 @@ static void write_instruction(tj_type compute, int tokens, tj_buffer *source) {
     tj_buffer_printf(source, ")");
 }
 
+/* What sizes the shared memory and the registers is worked out here alone, so the kernel cannot disagree. */
 static void write_header(const tj_kernel *made, tj_buffer *source) {
-    const int tokens = wgmma_m(&made->problem, &made->tile), grain = height_grain(&made->problem, &made->tile);
-    tj_buffer_printf(source, "enum : int { REGISTERS = %d };\n", made->resources.registers);
-    tj_buffer_printf(source, "enum : int { PRODUCER_REGISTERS = %d };\n", made->resources.producer_registers);
-    tj_buffer_printf(source, "enum : int { EARLY_SCALES = %d };\n", made->resources.early_scales);
-    tj_buffer_printf(source, "enum : int { IN_PARTS = %d };\n", made->resources.in_parts);
-    tj_buffer_printf(source, "enum : int { BATCH_INVARIANT = %d };\n", made->problem.batch_invariant);
-    tj_buffer_printf(source, "enum : int { STEPWISE = %d };\n", is_stepwise(&made->problem, &made->tile));
-    tj_buffer_printf(source, "enum : int { WGMMA_TOKENS = %d };\n", tokens);
-    tj_buffer_printf(source, "enum : int { HEIGHT_GRAIN = %d };\n", grain);
+    const tj_tile *tile = &made->tile;
+    const tj_problem seen = tj_wgmma_as_multiplied(&made->problem, tile), *problem = &seen;
+    const int tokens = wgmma_m(problem, tile), grain = height_grain(problem, tile);
+    tj_write_constant("REGISTERS", made->resources.registers, source);
+    tj_write_constant("PRODUCER_REGISTERS", made->resources.producer_registers, source);
+    tj_write_constant("EARLY_SCALES", made->resources.early_scales, source);
+    tj_write_constant("IN_PARTS", made->resources.in_parts, source);
+    tj_write_constant("BATCH_INVARIANT", problem->batch_invariant, source);
+    tj_write_constant("STEPWISE", is_stepwise(problem, tile), source);
+    tj_write_constant("FOLDED", folds_weight_scales(problem, tile), source);
+    tj_write_constant("FACTOR_PLANES", (int)tj_max(factor_planes(problem, tile), 1), source);
+    tj_write_constant("SCALE_WORDS", scale_words(problem, tile), source);
+    tj_write_constant("STEP_GROUPS", step_groups(problem), source);
+    tj_write_constant("FUSES_INT4", fuses_int4(problem, tile), source);
+    tj_write_constant("WGMMA_TOKENS", tokens, source);
+    tj_write_constant("HEIGHT_GRAIN", grain, source);
     tj_buffer_printf(source, "#define EACH_WGMMA(X, d)");
     for (int fewer = grain; fewer < tokens; fewer += grain) write_instruction(made->compute, fewer, source);
     write_instruction(made->compute, tokens, source);

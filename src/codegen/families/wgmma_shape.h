@@ -9,6 +9,7 @@ enum {
     STEP = 128, /* elements of K that a team of warps takes at a time */
     PRODUCER_THREADS = 128,
     MOST_HEIGHTS = 8,
+    SCALE_WORD_BYTES = 8,  /* FourScales in pipeline.cuh */
     STAGE_STATE_BYTES = 56 /* its barriers, tile and flags */
 };
 
@@ -27,18 +28,25 @@ static inline bool has_token_factors(const tj_problem *problem) {
     return tj_has_f32_block_scales(tj_product_a(problem));
 }
 
-/* Whether one FMA decodes and scales an int4 weight: FUSED in int4_reader.cuh. */
+/* The equal parts of a step of int4 that each lie in one group. */
+static inline int step_groups(const tj_problem *problem) {
+    if (tj_groups_are_whole_steps(problem, STEP)) return 1;
+    return tj_groups_are_whole_steps(problem, STEP / 2) ? 2 : 4;
+}
+
+/* Whether one FMA decodes and scales an int4 weight: see int4_reader.cuh. */
 static inline bool fuses_int4(const tj_problem *problem, const tj_tile *tile) {
     return tj_wgmma_compute_type(problem, tile) == TJ_BF16 && !problem->zeros;
 }
 
-/* int4's scales may be rounded into the weights. With few tokens it is less work to scale the sums instead. That
- * changes the bits, leaves a tile only one height, and decodes whole steps. */
+/* int4's scales may be rounded into the weights. With few tokens it is less work to scale each group's sums
+ * instead. That changes the bits, leaves a tile only one height, and decodes whole steps. */
 static inline bool scales_int4_sums(const tj_problem *problem, const tj_tile *tile) {
-    enum { FEW_TOKENS = 32 };
+    enum { FEW_TOKENS = 32, FEW_SUMS_TO_A_STEP = 64 };
     const bool decodes_less = tile->decode_k != TJ_UNSET && tile->decode_k < STEP;
     if (problem->batch_invariant || tj_is_on(tile->shrink) || decodes_less) return false;
-    return tj_groups_are_whole_steps(problem, STEP) && !fuses_int4(problem, tile) && tile->block_m <= FEW_TOKENS;
+    const bool has_few_sums = tile->block_m <= FEW_TOKENS && tile->block_m * step_groups(problem) <= FEW_SUMS_TO_A_STEP;
+    return has_few_sums && !fuses_int4(problem, tile);
 }
 
 /* The kernel's STEPWISE: each step of K is summed from zero, and then added in fp32. That is for scales that multiply
@@ -58,7 +66,7 @@ static inline int fragment_sets(const tj_tile *tile) {
 /* Weights are decoded during a step's first slice of tokens, so a single long slice hides more of that. It needs all of
  * a consumer's registers, and leaves none for the tokens' factors or for several heights. */
 static inline bool has_one_long_slice(const tj_problem *problem, const tj_tile *tile) {
-    const bool decodes_to_fp8 = compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b) && !tile->expand;
+    const bool decodes_to_fp8 = compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b);
     const bool has_plain_tokens = !has_token_factors(problem) && !tj_is_mxfp4(tj_product_a(problem));
     const bool has_registers = tile->warps <= 8 && tile->resident == 1 && row_tiles(tile) == 1 &&
                                tile->block_m <= (fragment_sets(tile) > 1 ? 96 : 160);
@@ -109,18 +117,13 @@ static inline bool loads_scales(const tj_problem *problem) {
 
 /* ---- A stage's shared memory ---- */
 
-/* STEP_GROUPS in pipeline.cuh. */
-static inline int step_groups(const tj_problem *problem) {
-    if (tj_groups_are_whole_steps(problem, STEP)) return 1;
-    return tj_groups_are_whole_steps(problem, STEP / 2) ? 2 : 4;
-}
-
-/* What the producers make of the scales of a row in a step. */
-static inline int step_scale_bytes(const tj_problem *problem, const tj_tile *tile) {
+/* What the producers make of the scales of a row in a step, in words of SCALE_WORD_BYTES. One has room for four scales
+ * of one byte, for an fp32 scale or for two groups of int4. A table of rounded int4 takes two. */
+static inline int scale_words(const tj_problem *problem, const tj_tile *tile) {
     if (!tj_has_block_scales(problem->b) || folds_weight_scales(problem, tile)) return 0;
-    if (tj_has_byte_scales(problem->b)) return 2 * STEP / tj_block_k(problem->b);
+    if (tj_has_byte_scales(problem->b)) return STEP / tj_block_k(problem->b) / 4;
     const bool has_four_groups = step_groups(problem) == 4;
-    return tj_has_group_size(problem->b) && (has_four_groups || tj_is_fast_tile(tile)) ? 16 : 8;
+    return tj_has_group_size(problem->b) && (has_four_groups || tj_is_fast_tile(tile)) ? 2 : 1;
 }
 
 /* What a tile's sums cannot take the place of. Tokens that the producers pass on have a barrier of their own. */
@@ -131,7 +134,7 @@ static inline int64_t state_bytes(const tj_problem *problem, const tj_tile *tile
 }
 
 static inline int64_t stage_bytes(const tj_problem *problem, const tj_tile *tile) {
-    const int64_t row_scales = (int64_t)step_scale_bytes(problem, tile) * tile->block_k / STEP;
+    const int64_t row_scales = (int64_t)SCALE_WORD_BYTES * scale_words(problem, tile) * tile->block_k / STEP;
     const int64_t scales = row_scales ? tile->block_n * tj_round_up(row_scales, 16) : 16;
     return token_bytes(problem, tile) + tile->block_n * tj_row_bytes(problem->b, tile->block_k) + scales +
            state_bytes(problem, tile);
