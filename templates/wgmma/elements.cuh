@@ -1,11 +1,12 @@
-// The producer of elements: one warp drives TMA, which moves tokens and weights as they are stored.
+// The producers of elements. The first warp drives TMA, which moves tokens and weights as they are stored. Any others
+// only help it to gather tokens.
 #pragma once
 
 #include "wgmma/byte_scales.cuh"
 #include "wgmma/gather.cuh"
 #include "wgmma/units.cuh"
 
-INLINE void produce_elements(const Product &p, const Sharing &sharing, const Maps &maps, Pipeline &pipe) {
+INLINE void produce_elements(const Product &p, const Sharing &sharing, const Maps &maps, Pipeline &pipe, int warp) {
     // The one or two tiles that need a weight run at the same time. A line that two stages share must not leave early.
     const bool whole_lines = BOX_BYTES == 128 && (u64(p.b.elements) | p.b.row_stride) % 128 == 0;
     const bool weights_once =
@@ -52,7 +53,7 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
 #pragma unroll 1
         for (int stage = 0; stage < early; ++stage) load_tokens(tile, stage, k_blocks.first + stage);
     let_next_kernel_start();
-    Gatherer gatherer;
+    Gatherer gatherer(warp);
     if constexpr (GATHER) gatherer.aim(p, tile);
 
     Slot slot = {early % STAGES, early / STAGES};
@@ -62,7 +63,7 @@ INLINE void produce_elements(const Product &p, const Sharing &sharing, const Map
 #pragma unroll 1
         for (; k_block < k_blocks.end; ++k_block, slot.advance()) {
             pipe.empty[slot.stage].wait(slot.parity ^ 1);
-            if (is_elected()) {
+            if ((ELEMENT_WARPS == 1 || warp == 0) && is_elected()) {
                 if (k_block == k_blocks.first) {
                     pipe.tiles[slot.stage] = tile;
                     pipe.wide_rows[slot.stage] = wide_rows;

@@ -104,8 +104,8 @@ struct Pipeline {
 };
 static_assert(sizeof(Pipeline) <= SHARED_BYTES);
 
-// More than STAGES would let a warp run two phases ahead of a barrier.
-enum : int { SCALE_WARPS = STAGES < 3 ? STAGES : 3 };
+// The producers that ELEMENT_WARPS leave. More than STAGES would let a warp run two phases ahead of a barrier.
+enum : int { SCALE_WARPS = STAGES < 4 - ELEMENT_WARPS ? STAGES : 4 - ELEMENT_WARPS };
 
 // A stage is full when TMA has delivered it, and the warps that work on its scales have arrived.
 enum : int { SCALE_ARRIVALS = SCALES_BY_TMA ? SCALE_WARPS : SCALE_WORDS > 0 || TOKEN_FACTORS || RELAYED };

@@ -26,7 +26,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
         if constexpr (SCALES_BY_TMA)
             for (Barrier &arrived : pipe.arrived[0]) arrived.init(1);
         if constexpr (RELAYED)
-            for (Barrier &arrived : pipe.arrived[RELAYED]) arrived.init(GATHER ? 32 : 1);
+            for (Barrier &arrived : pipe.arrived[RELAYED]) arrived.init(GATHER ? 32 * ELEMENT_WARPS : 1);
         if constexpr (MAY_BE_WIDE)
             for (int &wide : pipe.wide) wide = 0;
         publish_barriers();
@@ -38,10 +38,10 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_wgmma(co
 
     if (const int producer = warp_index() - WARPS; producer >= 0) {
         if constexpr (REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
-        if (producer == 0)
-            produce_elements(p, sharing, maps, pipe);
-        else if (producer <= SCALE_WARPS)
-            produce_scales(p, sharing, pipe, producer - 1);
+        if (u32(producer) < ELEMENT_WARPS)
+            produce_elements(p, sharing, maps, pipe, producer);
+        else if (producer < ELEMENT_WARPS + SCALE_WARPS)
+            produce_scales(p, sharing, pipe, producer - ELEMENT_WARPS);
     } else {
         if constexpr (REGISTERS > 0) grow_registers<REGISTERS>();
         if constexpr (SWAP)

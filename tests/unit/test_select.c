@@ -85,6 +85,25 @@ START_TEST(the_tile_does_not_depend_on_how_many_sms_the_device_has) {
 }
 END_TEST
 
+static bool gate_up_gathers(const char *words, int64_t rows) {
+    tj_selector selector = selector_for("h100");
+    selector.gathers = true;
+    tj_selection selection = select_rows(&selector, problem_of(words), rows, rows);
+    const bool gathers = tj_is_on(tile_at(&selection, rows)->gather);
+    tj_selection_free(&selection);
+    return gathers;
+}
+
+START_TEST(many_tokens_are_gathered_only_for_narrow_prepared_experts) {
+#define GATE_UP "a=bf16 b=nvfp4 groups=128 epilogue=swiglu m=1 k=2048 "
+    ck_assert(gate_up_gathers(GATE_UP "prepare=yes n=1536", 32768));
+    ck_assert(!gate_up_gathers(GATE_UP "n=1536", 32768));
+    ck_assert(!gate_up_gathers(GATE_UP "prepare=yes n=8192", 32768));
+    ck_assert(gate_up_gathers(GATE_UP "prepare=yes n=8192", 2048));
+#undef GATE_UP
+}
+END_TEST
+
 static tj_records *records_of(const char *text) {
     tj_records *records = NULL;
     ASSERT_OK(tj_records_create(NULL, &records));
@@ -291,6 +310,7 @@ END_TEST
 
 Suite *test_suite(void) {
     return SUITE_OF("select", the_tile_for_an_m_does_not_depend_on_the_range_that_is_planned,
+                    many_tokens_are_gathered_only_for_narrow_prepared_experts,
                     the_tile_does_not_depend_on_how_many_sms_the_device_has,
                     a_record_serves_its_range_and_another_in_it_adds_a_rung,
                     a_tile_serves_as_many_rows_as_max_workspace_has_room_for,

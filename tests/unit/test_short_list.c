@@ -97,7 +97,9 @@ static bool find_kernel(const sweep *all, const tj_problem *problem, const tj_ti
         tj_tile tile = *listed;
         if (varied.batch_invariant) tile.split = 1;
         if (tj_problem_normalize(&varied) != TILEJIT_OK || !tj_tile_try(&varied, all->gpu, &tile)) continue;
-        if (varied.epilogue) tj_gather_if_quicker(&varied, all->gpu, &tile); /* as an expert layer's gate_up does */
+        tj_problem gate_up = varied; /* of an expert layer, whose larger tiles gather only if it is narrow */
+        if (varied.n == 4096) gate_up.n = 1024;
+        if (varied.epilogue) tj_gather_if_quicker(&gate_up, all->gpu, &tile);
         *kernel = tj_main_kernel(&varied, all->gpu, &tile);
         return true;
     }

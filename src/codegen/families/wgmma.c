@@ -214,6 +214,7 @@ static void write_header(const tj_kernel *made, tj_buffer *source) {
     const int tokens = wgmma_m(problem, tile), grain = height_grain(problem, tile);
     tj_write_constant("REGISTERS", made->resources.registers, source);
     tj_write_constant("PRODUCER_REGISTERS", made->resources.producer_registers, source);
+    tj_write_constant("ELEMENT_WARPS", element_warps(problem, tile), source);
     tj_write_constant("EARLY_SCALES", made->resources.early_scales, source);
     tj_write_constant("IN_PARTS", made->resources.in_parts, source);
     tj_write_constant("BATCH_INVARIANT", problem->batch_invariant, source);

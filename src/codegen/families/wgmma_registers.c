@@ -121,7 +121,9 @@ static bool has_spare_registers(const tj_problem *problem, const tj_tile *tile) 
     const bool is_hungry = decodes_steps || tj_has_group_size(problem->b) || tj_is_routed(problem);
     if (is_hungry && registers <= FEW_REGISTERS) return false;
     if (tile->block_m > 64 && (row_tiles(tile) > 1 || wgmma_m(problem, tile) < tile->block_m)) return false;
-    return !decodes_steps || registers - registers_needed(problem, tile) >= SPARE_REGISTERS;
+    if (tile->block_m > 64 && tj_is_on(tile->gather) && tile->block_k > STEP) return false;
+    const bool may_be_tight = decodes_steps || (problem->a == TILEJIT_F16 && loads_scales(problem));
+    return !may_be_tight || registers - registers_needed(problem, tile) >= SPARE_REGISTERS;
 }
 
 void tj_wgmma_share_registers(const tj_problem *problem, const tj_tile *tile, tj_resources *resources) {

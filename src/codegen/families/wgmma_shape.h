@@ -23,6 +23,15 @@ static inline int compute_bits(const tj_problem *problem, const tj_tile *tile) {
     return tj_types[tj_wgmma_compute_type(problem, tile)].bits;
 }
 
+/* The producer warps that move elements. The others work on scales. One warp starts a copy only every 20 cycles or so,
+ * which is too slow to gather a large tile. Weights that are decoded to FP8 need two warps for their scales, and tokens
+ * that are reordered in a stage need three. */
+static inline int element_warps(const tj_problem *problem, const tj_tile *tile) {
+    if (!tj_is_on(tile->gather) || tile->block_m < 32 || tj_reorders_in_stage(tile)) return 1;
+    const bool decodes_to_fp8 = compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b);
+    return tile->block_m <= 96 || decodes_to_fp8 ? 2 : 3;
+}
+
 /* Block scales in fp32 multiply the sums of each step: see token_factors.cuh. */
 static inline bool has_token_factors(const tj_problem *problem) {
     return tj_has_f32_block_scales(tj_product_a(problem));
@@ -129,7 +138,7 @@ static inline int scale_words(const tj_problem *problem, const tj_tile *tile) {
 /* What a tile's sums cannot take the place of. Tokens that the producers pass on have a barrier of their own. */
 static inline int64_t state_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int64_t factors = (int64_t)factor_planes(problem, tile) * tile->block_m * (tile->block_k / STEP);
-    const bool relays = (tj_is_on(tile->reorder) && !tile->arrange) || tj_is_on(tile->gather);
+    const bool relays = tj_reorders_in_stage(tile) || tj_is_on(tile->gather);
     return STAGE_STATE_BYTES + relays * (int64_t)sizeof(uint64_t) + factors * (int64_t)sizeof(float);
 }
 

@@ -116,7 +116,8 @@ inline bool __all_sync(unsigned mask, bool vote) { return emulator::ballot(mask,
 inline unsigned __match_any_sync(unsigned mask, emulator::u64 value) { return emulator::match(mask, value); }
 
 template <class T>
-T __shfl_sync(unsigned mask, T value, int lane) {
+T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
+    const int lane = int(threadIdx.x % 32) / width * width + (source & (width - 1));
     if constexpr (sizeof(T) == 8)
         return __builtin_bit_cast(T, emulator::shuffle(mask, __builtin_bit_cast(emulator::u64, value), lane));
     else
