@@ -20,7 +20,7 @@ typedef struct tj_fp8_rows {
     unsigned char *block_scales; /* 64 times each block's unit, as E8M0 */
 } tj_fp8_rows;
 
-/* Packed matrices of tokens in fp8-row, and how round_tokens.cu shares the work on them. */
+/* Packed matrices of tokens in fp8-row or fp8-group, and how round_tokens.cu shares the work on them. */
 typedef struct tj_rounded_tokens {
     unsigned char *elements;
     float *scales;

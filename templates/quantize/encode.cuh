@@ -136,6 +136,26 @@ INLINE u32 encode_e2m1_in_pairs(const u32 *words, float power_of_two) {
     return select_bits<0x0F0F0F0F>(permute(quads[0], quads[1], 0x6420), permute(quads[0], quads[1], 0x7531) << 4);
 }
 
+// The largest value of each LANES neighbouring threads, which all of them get. A warp calls it together. For more than
+// 32, the whole block does, and only once.
+template <int LANES>
+INLINE u32 largest_among(u32 value) {
+    if constexpr (LANES < 32) {
+#pragma unroll
+        for (int distance = 1; distance < LANES; distance *= 2)
+            value = max(value, __shfl_xor_sync(~0u, value, distance));
+    } else {
+        value = __reduce_max_sync(~0u, value);
+    }
+    if constexpr (LANES > 32) {
+        __shared__ u32 of_warp[THREADS / 32];
+        if (lane_index() == 0) of_warp[threadIdx.x / 32] = value;
+        __syncthreads();
+        value = __reduce_max_sync(~0u, of_warp[threadIdx.x / LANES * (LANES / 32) + threadIdx.x % (LANES / 32)]);
+    }
+    return value;
+}
+
 // ---- fp8-row ----
 
 struct RowScale {

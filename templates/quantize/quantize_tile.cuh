@@ -133,25 +133,6 @@ struct Share {
     }
 };
 
-// The largest value of each LANES neighbouring threads, which all of them get. The whole block calls it, and only once.
-template <int LANES>
-INLINE u32 largest_among(u32 value) {
-    if constexpr (LANES < 32) {
-#pragma unroll
-        for (int distance = 1; distance < LANES; distance *= 2)
-            value = max(value, __shfl_xor_sync(~0u, value, distance));
-    } else {
-        value = __reduce_max_sync(~0u, value);
-    }
-    if constexpr (LANES > 32) {
-        __shared__ u32 of_warp[THREADS / 32];
-        if (lane_index() == 0) of_warp[threadIdx.x / 32] = value;
-        __syncthreads();
-        value = __reduce_max_sync(~0u, of_warp[threadIdx.x / LANES * (LANES / 32) + threadIdx.x % (LANES / 32)]);
-    }
-    return value;
-}
-
 // The amax of the format's block that a piece belongs to. The whole warp calls it.
 template <class Format>
 INLINE u32 amax_of_block(const u32 *piece) {

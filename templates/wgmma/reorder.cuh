@@ -1,6 +1,7 @@
 // With REORDER, FP8 tokens are rewritten so that lane t of a consumer can take all of the prepared weights' chunk t.
 // That saves a third of the work of decoding mxfp4. Few tokens are rewritten here, by the producers and where they lie
-// in a stage, which needs no launch. With ARRANGE, reorder_tokens.cu has done it once for all tiles.
+// in a stage, which needs no launch. With ARRANGE, a pass has done it once for all tiles: reorder_tokens.cu, or
+// round_tokens.cu if they were also quantized.
 #pragma once
 
 #include "wgmma/pipeline.cuh"

@@ -1,5 +1,6 @@
-// The pass before a FAST wgmma that quantizes 16-bit tokens to fp8-row. For FP4 weights it writes each step of 128
-// in the order that lets lane t of the product take all of their chunk t: see ArrangedTableReader.
+// The pass before wgmma that quantizes 16-bit tokens to fp8-row or fp8-group, for a FAST tile or one with REORDER. For
+// 4-bit weights it writes each step of 128 in the order that lets lane t of the product take all of their chunk t: see
+// ArrangedTableReader and reorder.cuh.
 //
 // A thread takes pieces of 16 elements, and a team of warps takes a row. Small teams suit many short rows.
 
@@ -10,9 +11,9 @@
 #include "quantize/sources.cuh"
 #include "wgmma/transpose.cuh"
 
-static_assert(Unquantized::BITS == 16 && has_elements<A, E4M3> && A::ROW_SCALE);
+static_assert(Unquantized::BITS == 16 && has_elements<A, E4M3> && has_scales<A, F32>);
 
-enum : int { HELD = TJ_HELD_PIECES };
+enum : int { HELD = TJ_HELD_PIECES, STEP_PIECES = 8 };
 
 struct Piece {
     Octet<Unquantized> octets[2];
@@ -43,6 +44,11 @@ INLINE uint4 in_order_of_weights(const Piece &piece, float multiplier) {
         words[2] = permute(front.y, back.y, 0x5140);
         words[3] = permute(front.y, back.y, 0x7362);
     }
+    if constexpr (REORDER) {
+        // Word q has element 2q + h of each of the chunk's four octets, two of which the neighbour holds.
+#pragma unroll
+        for (u32 &word : words) word = permute(word, __shfl_xor_sync(~0u, word, 1), lane_index() % 2 ? 0x3276 : 0x5410);
+    }
     transpose_words<2>(words, lane_index() / 2 % 4);
     return {words[0], words[1], words[2], words[3]};
 }
@@ -57,6 +63,14 @@ INLINE u32 amax_of_team(u32 own, u32 team_warps) {
     return __reduce_max_sync(~0u, of_warps[(warp & ~(team_warps - 1)) + (lane_index() & (team_warps - 1))]);
 }
 
+// The multiplier of the step that piece `at` of a row lies in. Its scale is stored. A warp calls this together.
+INLINE float scale_step(const tj_rounded_tokens &out, u32 row, u32 at, const Piece &piece) {
+    const Fp8Scale scale = Fp8Quantizer<A, Rule>(1).scale_of(largest_among<STEP_PIECES>(piece.amax()));
+    if (at % STEP_PIECES == 0 && at < out.pieces)
+        out.scales[(u64(row) * out.pieces + at) / STEP_PIECES] = __uint_as_float(scale.stored);
+    return scale.multiplier;
+}
+
 // The block takes a row for each of its teams, from `first_row` of all matrices on.
 INLINE void round_rows(const Product &p, const tj_rounded_tokens &out, u32 first_row) {
     const u32 team = 32 * out.team_warps, member = threadIdx.x & (team - 1);
@@ -67,23 +81,28 @@ INLINE void round_rows(const Product &p, const tj_rounded_tokens &out, u32 first
     wait_for_earlier_kernels();
     const u8 *row = a.byte(source_of(out, in_matrix), 0);
 
-    // The first pieces stay in registers. Those of longer rows are read twice.
+    // The first pieces stay in registers. Where a row has one scale, any others are read twice.
     Piece held[HELD];
 #pragma unroll
     for (int i = 0; i < HELD; ++i) held[i] = load_piece(p, row, i * team + member);
-    const float bound = p.scale_ub ? *p.scale_ub : __uint_as_float(INFINITY_BITS);
-    u32 amax = 0;
+    RowScale scale = {};
+    if constexpr (A::ROW_SCALE) {
+        const float bound = p.scale_ub ? *p.scale_ub : __uint_as_float(INFINITY_BITS);
+        u32 amax = 0;
 #pragma unroll
-    for (const Piece &piece : held) amax = max(amax, piece.amax());
+        for (const Piece &piece : held) amax = max(amax, piece.amax());
 #pragma unroll 1
-    for (u32 at = HELD * team + member; at < out.pieces; at += team) amax = max(amax, load_piece(p, row, at).amax());
-    const RowScale scale = scale_of_row(amax_of_team(amax, out.team_warps), bound);
+        for (u32 at = HELD * team + member; at < out.pieces; at += team)
+            amax = max(amax, load_piece(p, row, at).amax());
+        scale = scale_of_row(amax_of_team(amax, out.team_warps), bound);
+    }
     if (own_row != index) return;
 
-    if (member == 0) out.scales[index] = scale.stored;
+    if (A::ROW_SCALE && member == 0) out.scales[index] = scale.stored;
     uint4 *to = reinterpret_cast<uint4 *>(out.elements) + u64(index) * out.pieces;
     const auto store = [&](const Piece &piece, u32 first) {
-        const uint4 ordered = in_order_of_weights(piece, scale.multiplier);
+        const float multiplier = A::ROW_SCALE ? scale.multiplier : scale_step(out, index, first + member, piece);
+        const uint4 ordered = in_order_of_weights(piece, multiplier);
         if (first + member < out.pieces) to[first + member] = ordered;
     };
 #pragma unroll

@@ -67,6 +67,8 @@ set_tests_properties(emulated_tables PROPERTIES COST 1000) # the longest starts 
 add_emulated_test(fast gpu_products CK_RUN_CASE=fast TILEJIT_TEST_COUNT=12)
 add_emulated_test(switches gpu_products CK_RUN_CASE=switches TILEJIT_TEST_COUNT=12)
 add_emulated_test(swapped gpu_products CK_RUN_CASE=swapped TILEJIT_TEST_COUNT=12)
+add_emulated_test(small_groups gpu_products CK_RUN_CASE=small_groups TILEJIT_TEST_COUNT=8)
+add_emulated_test(reordering gpu_products CK_RUN_CASE=reordering TILEJIT_TEST_COUNT=8)
 add_emulated_test(plans gpu_products CK_RUN_CASE=plans TILEJIT_TEST_COUNT=4)
 add_emulated_test(no_workspace gpu_products CK_RUN_CASE=no_workspace)
 add_emulated_test(routings gpu_products CK_RUN_CASE=routings TILEJIT_TEST_COUNT=4)

@@ -148,6 +148,49 @@ START_TEST(swapped_tiles_are_within_the_bound) {
 }
 END_TEST
 
+/* Few drawn tiles are low enough to scale the sums of int4's groups where a step has several. */
+static void check_small_groups_tile(survey *whole, int64_t index, const char *name, tj_random *random) {
+    const bool has_f16_tokens = index / 2 % 2;
+    const tj_gpu *gpu = tj_context_gpu(whole->context);
+    tj_problem problem;
+    tj_tile tile;
+    do {
+        draw_legal_tile(random, gpu, TJ_WGMMA, pair_index(has_f16_tokens ? TILEJIT_F16 : TILEJIT_BF16, TILEJIT_INT4),
+                        &problem, &tile);
+        tile.block_m = 8 * draw_int(random, 1, index % 2 ? 4 : 2);
+        tile.decode_k = 128;
+        tile.shrink = false;
+    } while (problem.group_size % 128 == 0 || (problem.group_size == 64) != index % 2 ||
+             !(problem.zeros || has_f16_tokens) || !tj_tile_try(&problem, gpu, &tile));
+    check_tile(whole, name, random, &problem, &tile);
+}
+
+START_TEST(low_tiles_with_small_groups_of_int4_are_within_the_bound) {
+    survey whole = {.name = "small_groups", .check = check_small_groups_tile};
+    run_survey(&whole, tj_ceil_div(setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT), 2));
+}
+END_TEST
+
+/* One pass then both quantizes and reorders the tokens. */
+static void check_reordering_quantizer(survey *whole, int64_t index, const char *name, tj_random *random) {
+    const int pair = pair_index(index % 2 ? TILEJIT_FP8_ROW : TILEJIT_FP8_GROUP, TILEJIT_MXFP4);
+    const tj_gpu *gpu = tj_context_gpu(whole->context);
+    tj_problem problem;
+    tj_tile tile;
+    do {
+        draw_legal_tile(random, gpu, TJ_WGMMA, pair, &problem, &tile);
+        tile.arrange = tile.reorder = true;
+    } while (!problem.quantize_a || !tj_tile_try(&problem, gpu, &tile));
+    ck_assert_int_eq(tj_method_of(&problem, &tile).quantizing, TJ_QUANTIZED_BY_PASS);
+    check_tile(whole, name, random, &problem, &tile);
+}
+
+START_TEST(tokens_that_one_pass_quantizes_and_reorders_are_within_the_bound) {
+    survey whole = {.name = "reordering", .check = check_reordering_quantizer};
+    run_survey(&whole, tj_ceil_div(setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT), 2));
+}
+END_TEST
+
 /* A file's name begins with the format of both operands. */
 static void check_example(survey *whole, int64_t index, const char *name, tj_random *random) {
     const char *path = ((const glob_t *)whole->subject)->gl_pathv[index];
@@ -285,7 +328,8 @@ Suite *test_suite(void) {
     for (int family = 0; family < TJ_FAMILY_COUNT; ++family) {
         if (!tj_computes_products((tj_family_id)family)) continue;
         if (family == TJ_WGMMA && first_device().capability != 90)
-            printf("SKIPPED wgmma, fp8, fast, switches, swapped and no_workspace: this GPU is not sm_90\n");
+            printf("SKIPPED wgmma, fp8, fast, switches, swapped, small_groups, reordering and no_workspace: this GPU "
+                   "is not sm_90\n");
         else
             tcase_add_loop_test(add_case(suite, tj_family_name((tj_family_id)family)), drawn_tiles_are_within_the_bound,
                                 family, family + 1);
@@ -295,6 +339,8 @@ Suite *test_suite(void) {
         tcase_add_test(add_case(suite, "fast"), fast_tiles_round_as_the_reference_does);
         tcase_add_test(add_case(suite, "switches"), tiles_with_an_optional_switch_are_within_the_bound);
         tcase_add_test(add_case(suite, "swapped"), swapped_tiles_are_within_the_bound);
+        tcase_add_test(add_case(suite, "small_groups"), low_tiles_with_small_groups_of_int4_are_within_the_bound);
+        tcase_add_test(add_case(suite, "reordering"), tokens_that_one_pass_quantizes_and_reorders_are_within_the_bound);
         tcase_add_test(add_case(suite, "no_workspace"), a_call_that_gives_no_workspace_is_still_right);
     }
     tcase_add_test(add_case(suite, "quantizing"), direct_tiles_quantize_as_the_two_steps_do);

@@ -161,7 +161,7 @@ static tj_method method(const tj_problem *problem, const tj_tile *tile) {
                                       .b = TJ_PIECE,
                                       .b_scale = 1},
                        .copies_b = tile->expand,
-                       .pass_gathers = tj_wgmma_rounds_tokens(tile)};
+                       .pass_gathers = tj_wgmma_rounds_tokens(problem, tile)};
 }
 
 static tj_resources resources(const tj_problem *problem, const tj_tile *tile) {

@@ -163,7 +163,7 @@ static double passes_us(const tj_costs *costs, const tj_problem *problem, const 
         const double scales = (double)(tj_b_matrices(problem) * problem->n * tj_scale_columns(problem->b, problem->k));
         us += costs->wgmma_fast_peaks_us + costs->wgmma_fast_peaks_factor * scales / tj_bytes_per_us(gpu);
     }
-    if (tj_wgmma_rounds_tokens(tile))
+    if (tj_wgmma_rounds_tokens(problem, tile))
         us += costs->wgmma_fast_tokens_us + costs->wgmma_fast_tokens_factor * tokens_us;
     else if (tj_wgmma_reorders_in_pass(tile))
         us += costs->wgmma_reorder_pass_us + costs->wgmma_reorder_pass_factor * tokens_us;

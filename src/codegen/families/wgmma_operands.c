@@ -93,10 +93,11 @@ bool tj_wgmma_can_reorder(const tj_problem *problem) {
 }
 
 static bool check_reorder(const tj_problem *problem, const tj_tile *tile, tj_refusal *refusal) {
-    if (!tj_is_on(tile->reorder) || (tj_wgmma_can_reorder(problem) && !tj_wgmma_rounds_tokens(tile))) return true;
+    const bool has_fast_pass = tile->arrange && tj_is_fast_tile(tile);
+    if (!tj_is_on(tile->reorder) || (tj_wgmma_can_reorder(problem) && !has_fast_pass)) return true;
     return tj_refuse(refusal, TJ_KEY(reorder),
-                     "it is for FP8 tokens that no pass rounds, and prepared FP4 weights that are not expanded. Use "
-                     "false.");
+                     "it is for FP8 tokens with prepared FP4 weights that are not expanded, and not for a fast tile "
+                     "with `arrange`. Use false.");
 }
 
 /* The passes over tokens with scales of one byte go by the product's rows, and a global scale is that of those rows. */

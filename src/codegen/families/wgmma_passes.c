@@ -60,14 +60,17 @@ static tj_kernel arrange_kernel(const tj_problem *problem, const tj_gpu *gpu, co
     return kernel;
 }
 
-static tj_kernel round_tokens_kernel(const tj_problem *problem, const tj_gpu *gpu) {
+static tj_kernel round_tokens_kernel(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile) {
     const tj_problem code = {.a = problem->a,
                              .quantize_a = tj_with_rounded_tokens(problem).quantize_a,
+                             .scale_rule = problem->scale_rule,
                              .b = problem->b,
                              .groups = problem->groups > 0,
                              .masked = problem->masked,
                              .prepare = problem->prepare};
-    return tj_kernel_make("round_tokens", gpu, &code, NULL, (tj_resources){.threads = 32 * ROUNDING_WARPS});
+    tj_tile order = tj_tile_unset();
+    if (tj_is_on(tile->reorder)) order.reorder = true;
+    return tj_kernel_make("round_tokens", gpu, &code, &order, (tj_resources){.threads = 32 * ROUNDING_WARPS});
 }
 
 static tj_kernel expand_kernel(const tj_problem *problem, const tj_gpu *gpu) {
@@ -78,8 +81,8 @@ static tj_kernel expand_kernel(const tj_problem *problem, const tj_gpu *gpu) {
 
 void tj_wgmma_passes(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile,
                      tj_kernel kernels[TJ_ROLE_COUNT]) {
-    if (tj_wgmma_rounds_tokens(tile))
-        kernels[TJ_ROLE_PASS_A] = round_tokens_kernel(problem, gpu);
+    if (tj_wgmma_rounds_tokens(problem, tile))
+        kernels[TJ_ROLE_PASS_A] = round_tokens_kernel(problem, gpu, tile);
     else if (tj_wgmma_reorders_in_pass(tile))
         kernels[TJ_ROLE_PASS_A] =
             tj_kernel_make("reorder_tokens", gpu, NULL, NULL, (tj_resources){.threads = ARRANGE_THREADS});
@@ -114,11 +117,16 @@ static int64_t rounded_scales_offset(int64_t rows, int64_t k) {
     return tj_round_up(rows * tj_round_up(k, ARRANGE_STEP), TJ_WORKSPACE_ALIGNMENT);
 }
 
+static int64_t rounded_scales_to_a_row(const tj_problem *problem) {
+    return tj_has_f32_block_scales(problem->quantize_a) ? tj_ceil_div(problem->k, ARRANGE_STEP) : 1;
+}
+
 tj_passes tj_wgmma_pass_bytes(const tj_problem *problem, const tj_tile *tile, tj_passes rows) {
     tj_passes bytes = {0};
     if (tj_wgmma_finds_peaks(problem, tile)) bytes.b = tj_b_matrices(problem) * problem->n;
-    if (tj_wgmma_rounds_tokens(tile))
-        bytes.a = rounded_scales_offset(rows.a, problem->k) + rows.a * (int64_t)sizeof(float);
+    if (tj_wgmma_rounds_tokens(problem, tile))
+        bytes.a = rounded_scales_offset(rows.a, problem->k) +
+                  rows.a * rounded_scales_to_a_row(problem) * (int64_t)sizeof(float);
     else if (tj_wgmma_arranges_in_fp8(problem, tile))
         bytes.a = fp8_rows_layout_of(rows.a, problem->k).bytes;
     else if (tile->arrange)
@@ -151,8 +159,8 @@ static tilejit_status arrange(tj_product_call *call) {
 }
 
 static tj_operand packed_fp8_operand(const unsigned char *elements, const float *scales, int64_t rows,
-                                     int64_t row_bytes) {
-    const int64_t scale_bytes = sizeof *scales;
+                                     int64_t row_bytes, int64_t scales_to_a_row) {
+    const int64_t scale_bytes = scales_to_a_row * (int64_t)sizeof *scales;
     return (tj_operand){.elements = elements,
                         .scales = (const unsigned char *)scales,
                         .row_stride = row_bytes,
@@ -170,7 +178,7 @@ static tilejit_status rewrite_in_fp8(tj_product_call *call, tj_role role, void *
     unsigned char *memory = workspace;
     tj_fp8_rows copy = {memory, (float *)(memory + layout.units), memory + layout.block_scales};
     TJ_TRY(call->launch(call, role, (tj_grid){.blocks = all_rows}, (void *[]){&call->product, &copy}));
-    *operand = packed_fp8_operand(memory, copy.units, rows, k);
+    *operand = packed_fp8_operand(memory, copy.units, rows, k, 1);
     *block_scales = copy.block_scales;
     return TILEJIT_OK;
 }
@@ -187,7 +195,7 @@ static int warps_to_a_row(const tj_product_call *call, int64_t rows, int64_t pie
 static tilejit_status round_tokens(tj_product_call *call) {
     tj_product *product = &call->product;
     const int64_t rows = product->m * call->problem->batch, row_bytes = tj_round_up(product->k, ARRANGE_STEP);
-    if (rows > TJ_MAX_DIMENSION) return TJ_INVALID("m: with precision=fast, m · batch must be below 2^31");
+    if (rows > TJ_MAX_DIMENSION) return TJ_INVALID("m: for a tile that quantizes a, m · batch must be below 2^31");
     const int team_warps = warps_to_a_row(call, rows, row_bytes / TJ_PIECE);
     tj_rounded_tokens rounded = {.elements = call->pass_a,
                                  .scales = (float *)(call->pass_a + rounded_scales_offset(rows, product->k)),
@@ -198,7 +206,8 @@ static tilejit_status round_tokens(tj_product_call *call) {
                                  .sources = call->pass_sources.rows};
     const tj_grid grid = grid_over_a(call, tj_ceil_div(rows * team_warps, ROUNDING_WARPS));
     TJ_TRY(call->launch(call, TJ_ROLE_PASS_A, grid, (void *[]){product, &rounded}));
-    product->a = packed_fp8_operand(rounded.elements, rounded.scales, product->m, row_bytes);
+    product->a = packed_fp8_operand(rounded.elements, rounded.scales, product->m, row_bytes,
+                                    rounded_scales_to_a_row(call->problem));
     return TILEJIT_OK;
 }
 
@@ -215,7 +224,7 @@ static tilejit_status find_peaks(tj_product_call *call) {
 tilejit_status tj_wgmma_launch_passes(tj_product_call *call) {
     tj_product *product = &call->product;
     if (tj_wgmma_finds_peaks(call->problem, call->tile)) TJ_TRY(find_peaks(call));
-    if (tj_wgmma_rounds_tokens(call->tile))
+    if (tj_wgmma_rounds_tokens(call->problem, call->tile))
         TJ_TRY(round_tokens(call));
     else if (tj_wgmma_arranges_in_fp8(call->problem, call->tile))
         TJ_TRY(rewrite_in_fp8(call, TJ_ROLE_PASS_A, call->pass_a, product->m, &product->a, &product->a_block_scales));
