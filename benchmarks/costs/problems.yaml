@@ -8,7 +8,7 @@ problems:
   - {<<: *dense, quantize_a: nvfp4, b: nvfp4}
   - {<<: *dense, quantize_a: mxfp4, b: mxfp4}
   - {<<: *dense, quantize_a: fp8-row, b: fp8-row, m: [1..16, 17..4096]}
-  - {<<: *dense, quantize_a: fp8-row, b: mxfp4, m: [1..16, 17..4096]}
+  - {<<: *dense, quantize_a: [fp8-row, fp8-group], b: mxfp4, m: [1..16, 17..4096]}
   - {<<: *dense, a: f16, m: 1..8}
   - {<<: *dense, b: nvfp4, n: 4096}
   - {<<: *dense, a: fp8-row, b: fp8-row, n: 4096, m: 1..4096}
@@ -45,5 +45,5 @@ problems:
   - &invariant {<<: *dense, batch_invariant: yes, b: nvfp4, n: 16384, m: [17..255, 256..8192]}
   - {<<: *invariant, a: fp8-row, b: mxfp4}
 
-  - {op: quantize, a: bf16, to: [nvfp4, mxfp4, fp8-row], m: 1..16384, k: 32768}
-  - {op: quantize, a: bf16, to: nvfp4, scales: 128x4, m: 1..16384, k: 32768}
+  - {op: quantize, a: bf16, to: [nvfp4, mxfp4, fp8-row, fp8-group], m: 1..16384, k: 32768}
+  - {op: quantize, a: bf16, to: nvfp4, scales: 128x4, m: [1..128, 1..16384], k: 32768}

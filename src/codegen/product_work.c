@@ -57,7 +57,8 @@ tj_product_work tj_product_work_of(const tj_costs *costs, const tj_problem *prob
 
     double launch_us = 0;
     if (problem->groups) launch_us += costs->group_offsets_us;
-    if (problem->quantize_a && method.quantizing == TJ_QUANTIZED_BY_QUANTIZER) launch_us += costs->quantize_a_launch_us;
+    if (problem->quantize_a && method.quantizing == TJ_QUANTIZED_BY_QUANTIZER)
+        launch_us += costs->quantize_a_launch_us + costs->quantize_a_factor * rows * k / tj_bytes_per_us(gpu);
     return (tj_product_work){.k = (double)(tj_ceil_div(tj_ceil_div(problem->k, k_block), split) * k_block),
                              .tokens = tiles_m > 0 ? rows / tiles_m : 0,
                              .tiles_to_a_matrix = tiles_m > 0 ? tiles_m / matrices : 1,

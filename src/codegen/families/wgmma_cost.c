@@ -46,6 +46,7 @@ static double adding_cycles(const tj_costs *costs, const tj_problem *problem, co
         factor = costs->wgmma_swapped_issue_factor;
     else if (has_token_factors(problem))
         factor += has_one_factor ? costs->wgmma_folded_issue_factor : costs->wgmma_token_issue_factor;
+    factor += costs->wgmma_group_issue_factor * (step_groups(problem) - 1);
     return factor * tensor_cycles + costs->wgmma_stepwise_part_cycles * parts;
 }
 
@@ -132,6 +133,8 @@ static double compute_us(const tj_costs *costs, const tj_problem *problem, const
 static double scales_us(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
     if (!loads_scales(problem) || folds_weight_scales(problem, tile)) return 0;
     const double area = (double)tile->block_n * tile->block_k / (128 * 128);
+    if (tj_has_byte_scales(problem->b))
+        return costs->wgmma_byte_scales_us + area * costs->wgmma_byte_scales_us_per_area;
     const bool has_small_groups = tj_has_group_size(problem->b) && !tj_groups_are_whole_steps(problem, STEP);
     return area * (has_small_groups ? costs->wgmma_small_groups_us_per_area : costs->wgmma_scales_us_per_area);
 }
