@@ -56,6 +56,8 @@ typedef struct tj_family {
 
     /* Whether it can run the problem's sizes, layouts, epilogue and grouping on this GPU. NULL takes all. */
     bool (*accepts)(const tj_problem *problem, const tj_gpu *gpu, tj_refusal *refusal);
+    /* Whether an expert layer is quicker if its gate_up's tile gathers the tokens, where that is legal. */
+    bool (*gathering_pays)(const tj_problem *problem, const tj_tile *tile);
     /* Fills in the kernels of the passes that the tile has. */
     void (*passes)(const tj_problem *problem, const tj_gpu *gpu, const tj_tile *tile, tj_kernel kernels[TJ_ROLE_COUNT]);
     /* The workspace that they need, given the rows of all matrices of a and of b. */

@@ -64,7 +64,6 @@ bool tj_same_tile(const tj_tile *first, const tj_tile *second);
 
 static inline bool tj_is_on(int optional_switch) { return optional_switch > 0; }
 static inline bool tj_is_fast_tile(const tj_tile *tile) { return tj_is_on(tile->fast); }
-static inline bool tj_reorders_in_stage(const tj_tile *tile) { return tj_is_on(tile->reorder) && !tile->arrange; }
 
 /* The keys that are not left out, as a set. */
 unsigned tj_tile_keys_set(const tj_tile *tile);

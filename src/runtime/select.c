@@ -301,16 +301,9 @@ static tilejit_status select_for_layer(const tj_selector *selector, const tj_pro
     return few < last ? select_one(selector, layer, tj_tile_unset(), last, selection) : TILEJIT_OK;
 }
 
-/* Gathering slows a larger tile by some percent, which grows with N while the copy that it saves does not. It also
- * takes warps from the scales, which cannot spare them if they load scales of one byte or reorder tokens. */
-static bool is_gathering_quicker(const tj_problem *problem, const tj_tile *tile) {
-    enum { FEW_TOKENS = 32, MOST_COLUMNS = 2048 };
-    const bool spares_warps = (problem->prepare || !tj_has_byte_scales(problem->b)) && !tj_reorders_in_stage(tile);
-    return tile->block_m <= FEW_TOKENS || (problem->n <= MOST_COLUMNS && spares_warps);
-}
-
 void tj_gather_if_quicker(const tj_problem *problem, const tj_gpu *gpu, tj_tile *tile) {
-    if (!is_gathering_quicker(problem, tile)) return;
+    const tj_family *family = tj_family_of(tile);
+    if (!family->gathering_pays || !family->gathering_pays(problem, tile)) return;
     tj_tile gathering = *tile;
     gathering.gather = true;
     if (tj_tile_try(problem, gpu, &gathering)) *tile = gathering;

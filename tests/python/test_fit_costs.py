@@ -96,7 +96,7 @@ def test_known_constants_are_recovered_and_those_without_timings_kept(synthesize
     assert max(figures(report, "held back", "fitted").values()) < 1
 
     kept = report.partition("keep their values:")[2]
-    of_quantizers = [name for name in before if name.startswith("quantize_") and name != "quantize_a_launch_us"]
+    of_quantizers = [name for name in before if name.startswith("quantize_") and not name.startswith("quantize_a_")]
     assert of_quantizers and all(name in kept and after[name] == before[name] for name in of_quantizers)
 
 

@@ -239,6 +239,7 @@ const tj_family tj_wgmma_family = {
     .reads = tj_wgmma_reads,
     .resolve = resolve,
     .cost = tj_wgmma_cost,
+    .gathering_pays = tj_wgmma_gathering_pays,
     .kernel = kernel,
     .method = method,
     .launch = tj_wgmma_launch,

@@ -16,6 +16,7 @@ enum {
 static inline int threads(const tj_tile *tile) { return 32 * tile->warps + PRODUCER_THREADS; }
 static inline int row_tiles(const tj_tile *tile) { return tile->block_n / 16 / tile->warps_n; }
 static inline int teams(const tj_tile *tile) { return tile->warps / tile->warps_n; }
+static inline bool reorders_in_stage(const tj_tile *tile) { return tj_is_on(tile->reorder) && !tile->arrange; }
 static inline bool has_halves_apart(const tj_problem *problem) {
     return tj_epilogues[problem->epilogue].gating == TILEJIT_GATED_HALVES;
 }
@@ -24,10 +25,10 @@ static inline int compute_bits(const tj_problem *problem, const tj_tile *tile) {
 }
 
 /* The producer warps that move elements. The others work on scales. One warp starts a copy only every 20 cycles or so,
- * which is too slow to gather a large tile. Weights that are decoded to FP8 need two warps for their scales, and tokens
- * that are reordered in a stage need three. */
+ * which is too slow to gather a large tile. But the scales need two warps if weights are decoded to FP8, and all three
+ * if tokens are reordered in a stage or blocks share an SM. */
 static inline int element_warps(const tj_problem *problem, const tj_tile *tile) {
-    if (!tj_is_on(tile->gather) || tile->block_m < 32 || tj_reorders_in_stage(tile)) return 1;
+    if (!tj_is_on(tile->gather) || tile->block_m < 32 || tile->resident > 1 || reorders_in_stage(tile)) return 1;
     const bool decodes_to_fp8 = compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b);
     return tile->block_m <= 96 || decodes_to_fp8 ? 2 : 3;
 }
@@ -138,7 +139,7 @@ static inline int scale_words(const tj_problem *problem, const tj_tile *tile) {
 /* What a tile's sums cannot take the place of. Tokens that the producers pass on have a barrier of their own. */
 static inline int64_t state_bytes(const tj_problem *problem, const tj_tile *tile) {
     const int64_t factors = (int64_t)factor_planes(problem, tile) * tile->block_m * (tile->block_k / STEP);
-    const bool relays = tj_reorders_in_stage(tile) || tj_is_on(tile->gather);
+    const bool relays = reorders_in_stage(tile) || tj_is_on(tile->gather);
     return STAGE_STATE_BYTES + relays * (int64_t)sizeof(uint64_t) + factors * (int64_t)sizeof(float);
 }
 
