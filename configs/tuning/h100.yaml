@@ -147,22 +147,52 @@ records:
   default_us: 92.051
   kernels: 3
 - gpu: h100
-  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, epilogue: swiglu, groups: 128, m: 32, n: 1536, k: 2048}
-  tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 8, split: 1, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 22.673
-  default_us: 24.801
+  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 1, n: 4096, k: 4096}
+  tile: {kernel: direct, BLOCK_M: 1, BLOCK_N: 16, BLOCK_K: 4096, stages: 2, warps: 8, rep_m: 1, rep_n: 1, rep_k: 8, split: 1, resident: 2, warps_n: 1}
+  us: 5.380
+  default_us: 5.553
   kernels: 3
 - gpu: h100
-  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, epilogue: swiglu, groups: 128, m: 256, n: 1536, k: 2048}
-  tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 2, warps: 4, rep_m: 1, rep_n: 1, rep_k: 8, split: 1, resident: 3, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
-  us: 73.490
-  default_us: 79.410
+  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 1, n: 6144, k: 4096}
+  tile: {kernel: direct, BLOCK_M: 1, BLOCK_N: 16, BLOCK_K: 4096, stages: 2, warps: 4, rep_m: 1, rep_n: 1, rep_k: 8, split: 2, resident: 6, warps_n: 1}
+  us: 6.419
+  default_us: 7.388
   kernels: 3
 - gpu: h100
-  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, epilogue: swiglu, groups: 128, m: 2048, n: 1536, k: 2048}
-  tile: {kernel: wgmma, BLOCK_M: 32, BLOCK_N: 64, BLOCK_K: 256, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 4, split: 1, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false, shrink: true}
-  us: 92.722
-  default_us: 98.926
+  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 16, n: 4096, k: 4096}
+  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 256, stages: 6, warps: 4, rep_m: 1, rep_n: 1, rep_k: 1, split: 2, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 5.855
+  default_us: 6.366
+  kernels: 3
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 16, n: 6144, k: 4096}
+  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 64, BLOCK_K: 256, stages: 6, warps: 4, rep_m: 1, rep_n: 1, rep_k: 1, split: 2, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 7.502
+  default_us: 8.091
+  kernels: 3
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 32, n: 4096, k: 4096}
+  tile: {kernel: wgmma, BLOCK_M: 32, BLOCK_N: 64, BLOCK_K: 256, stages: 9, warps: 4, rep_m: 1, rep_n: 1, rep_k: 1, split: 2, resident: 1, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 6.547
+  default_us: 6.715
+  kernels: 3
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, m: 32, n: 6144, k: 4096}
+  tile: {kernel: wgmma, BLOCK_M: 32, BLOCK_N: 128, BLOCK_K: 256, stages: 6, warps: 8, rep_m: 1, rep_n: 1, rep_k: 1, split: 2, resident: 1, arrange: false, warps_n: 8, staged: false, decode_k: 64, expand: false}
+  us: 8.431
+  default_us: 8.887
+  kernels: 3
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, epilogue: swiglu, m: 1, n: 28672, k: 4096}
+  tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 1, split: 1, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 21.496
+  default_us: 22.269
+  kernels: 3
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: int4, out: bf16, group_size: 128, b_scale_type: bf16, prepare: yes, epilogue: swiglu, m: 16, n: 28672, k: 4096}
+  tile: {kernel: wgmma, BLOCK_M: 16, BLOCK_N: 128, BLOCK_K: 256, stages: 4, warps: 8, rep_m: 1, rep_n: 1, rep_k: 1, split: 1, resident: 2, arrange: false, warps_n: 8, staged: false, decode_k: 32, expand: false}
+  us: 22.476
+  default_us: 23.376
   kernels: 3
 - gpu: h100
   problem: {op: gemm, a: bf16, b: mxfp4, out: bf16, prepare: yes, epilogue: swiglu-oss, groups: 32, m: 4, n: 5760, k: 2880}
@@ -181,4 +211,22 @@ records:
   tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 4, split: 1, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
   us: 104.723
   default_us: 112.898
+  kernels: 3
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, epilogue: swiglu, groups: 128, m: 32, n: 1536, k: 2048}
+  tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 8, split: 1, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 22.673
+  default_us: 24.801
+  kernels: 3
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, epilogue: swiglu, groups: 128, m: 256, n: 1536, k: 2048}
+  tile: {kernel: wgmma, BLOCK_M: 8, BLOCK_N: 64, BLOCK_K: 512, stages: 2, warps: 4, rep_m: 1, rep_n: 1, rep_k: 8, split: 1, resident: 3, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false}
+  us: 73.490
+  default_us: 79.410
+  kernels: 3
+- gpu: h100
+  problem: {op: gemm, a: bf16, b: nvfp4, out: bf16, prepare: yes, epilogue: swiglu, groups: 128, m: 2048, n: 1536, k: 2048}
+  tile: {kernel: wgmma, BLOCK_M: 32, BLOCK_N: 64, BLOCK_K: 256, stages: 4, warps: 4, rep_m: 1, rep_n: 1, rep_k: 4, split: 1, resident: 2, arrange: false, warps_n: 4, staged: false, decode_k: 64, expand: false, shrink: true}
+  us: 92.722
+  default_us: 98.926
   kernels: 3
