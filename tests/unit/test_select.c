@@ -95,11 +95,13 @@ static bool gate_up_gathers(const char *words, int64_t rows) {
 }
 
 START_TEST(many_tokens_are_gathered_only_for_narrow_prepared_experts) {
-#define GATE_UP "a=bf16 b=nvfp4 groups=128 epilogue=swiglu m=1 k=2048 "
-    ck_assert(gate_up_gathers(GATE_UP "prepare=yes n=1536", 32768));
-    ck_assert(!gate_up_gathers(GATE_UP "n=1536", 32768));
-    ck_assert(!gate_up_gathers(GATE_UP "prepare=yes n=8192", 32768));
-    ck_assert(gate_up_gathers(GATE_UP "prepare=yes n=8192", 2048));
+#define GATE_UP "a=bf16 groups=128 epilogue=swiglu m=1 k=2048 "
+    ck_assert(gate_up_gathers(GATE_UP "b=nvfp4 prepare=yes n=1536", 32768));
+    ck_assert(!gate_up_gathers(GATE_UP "b=nvfp4 n=1536", 32768));
+    ck_assert(!gate_up_gathers(GATE_UP "b=nvfp4 prepare=yes n=8192", 32768));
+    ck_assert(gate_up_gathers(GATE_UP "b=nvfp4 prepare=yes n=8192", 2048));
+    ck_assert(gate_up_gathers(GATE_UP "b=int4 group_size=128 prepare=yes n=1536", 32768));
+    ck_assert(!gate_up_gathers(GATE_UP "b=int4 group_size=32 prepare=yes n=1536", 32768));
 #undef GATE_UP
 }
 END_TEST

@@ -85,9 +85,12 @@ static int usual_warps(const tj_tile *tile) {
 
 static int usual_decode_k(const tj_problem *problem, const tj_tile *tile) {
     if (is_stepwise(problem, tile)) return STEP;
-    const bool has_many_long_loops =
-        tj_is_on(tile->shrink) && tile->block_m > 64 && (tile->block_k > STEP || step_groups(problem) > 1);
-    if (tj_has_group_size(problem->b) && (threads(tile) * tile->resident > 512 || has_many_long_loops)) return 32;
+    if (tj_has_group_size(problem->b)) {
+        /* A tile with a loop for each of many heights has no room for wider results or for reshuffling weights. */
+        const bool has_many_loops = tj_is_on(tile->shrink) && tile->block_m > 64;
+        if (has_many_loops && (!problem->prepare || !tj_is_16_bit(problem->out))) return 32;
+        if (threads(tile) * tile->resident > 512) return 32;
+    }
     const bool has_spare_registers = tile->warps <= 8 && tile->block_n <= 16 * tile->warps_n;
     return has_spare_registers ? 64 : 32;
 }

@@ -253,12 +253,8 @@ double tj_wgmma_cost(const tj_costs *costs, const tj_problem *given, const tj_gp
 }
 
 /* Gathering slows a larger tile by some percent, which grows with N while the copy that it saves does not. It also
- * needs warps that the scales can spare, and stored scales of one byte spare none. */
+ * takes warps from the scales. */
 bool tj_wgmma_gathering_pays(const tj_problem *problem, const tj_tile *tile) {
     enum { FEW_TOKENS = 32, MOST_COLUMNS = 2048 };
-    if (tile->block_m <= FEW_TOKENS) return true;
-    tj_tile gathering = *tile;
-    gathering.gather = true;
-    const bool loads_byte_scales = loads_scales(problem) && tj_has_byte_scales(problem->b);
-    return problem->n <= MOST_COLUMNS && element_warps(problem, &gathering) > 1 && !loads_byte_scales;
+    return tile->block_m <= FEW_TOKENS || (problem->n <= MOST_COLUMNS && !has_busy_scale_warps(problem, tile));
 }

@@ -24,15 +24,6 @@ static inline int compute_bits(const tj_problem *problem, const tj_tile *tile) {
     return tj_types[tj_wgmma_compute_type(problem, tile)].bits;
 }
 
-/* The producer warps that move elements. The others work on scales. One warp starts a copy only every 20 cycles or so,
- * which is too slow to gather a large tile. But the scales need two warps if weights are decoded to FP8, and all three
- * if tokens are reordered in a stage or blocks share an SM. */
-static inline int element_warps(const tj_problem *problem, const tj_tile *tile) {
-    if (!tj_is_on(tile->gather) || tile->block_m < 32 || tile->resident > 1 || reorders_in_stage(tile)) return 1;
-    const bool decodes_to_fp8 = compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b);
-    return tile->block_m <= 96 || decodes_to_fp8 ? 2 : 3;
-}
-
 /* Block scales in fp32 multiply the sums of each step: see token_factors.cuh. */
 static inline bool has_token_factors(const tj_problem *problem) {
     return tj_has_f32_block_scales(tj_product_a(problem));
@@ -123,6 +114,23 @@ static inline int factor_planes(const tj_problem *problem, const tj_tile *tile) 
 /* Whether the producers load the weights' block scales themselves, since TMA does not bring them. */
 static inline bool loads_scales(const tj_problem *problem) {
     return tj_has_block_scales(problem->b) && !(problem->prepare && tj_has_byte_scales(problem->b));
+}
+
+/* ---- The four producer warps ---- */
+
+/* Whether the work on scales keeps three of them busy. */
+static inline bool has_busy_scale_warps(const tj_problem *problem, const tj_tile *tile) {
+    if (tile->resident > 1 || reorders_in_stage(tile)) return true;
+    if (tj_has_group_size(problem->b)) return !problem->prepare || step_groups(problem) > 1 || tj_is_fast_tile(tile);
+    return loads_scales(problem) && tj_has_byte_scales(problem->b);
+}
+
+/* Those that move elements, and so not scales. One warp starts a copy only every 20 cycles or so, which is too slow to
+ * gather a large tile. Weights that are decoded to FP8 need two warps for their scales. */
+static inline int element_warps(const tj_problem *problem, const tj_tile *tile) {
+    if (!tj_is_on(tile->gather) || tile->block_m < 32 || has_busy_scale_warps(problem, tile)) return 1;
+    const bool decodes_to_fp8 = compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b);
+    return tile->block_m <= 96 || decodes_to_fp8 ? 2 : 3;
 }
 
 /* ---- A stage's shared memory ---- */
