@@ -118,7 +118,8 @@ static int64_t rounded_scales_offset(int64_t rows, int64_t k) {
 }
 
 static int64_t rounded_scales_to_a_row(const tj_problem *problem) {
-    return tj_has_f32_block_scales(problem->quantize_a) ? tj_ceil_div(problem->k, ARRANGE_STEP) : 1;
+    const tj_problem rounded = tj_with_rounded_tokens(problem);
+    return tj_scale_columns(tj_product_a(&rounded), problem->k);
 }
 
 tj_passes tj_wgmma_pass_bytes(const tj_problem *problem, const tj_tile *tile, tj_passes rows) {

@@ -24,6 +24,10 @@ static inline int compute_bits(const tj_problem *problem, const tj_tile *tile) {
     return tj_types[tj_wgmma_compute_type(problem, tile)].bits;
 }
 
+static inline bool decodes_to_fp8(const tj_problem *problem, const tj_tile *tile) {
+    return compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b);
+}
+
 /* Block scales in fp32 multiply the sums of each step: see token_factors.cuh. */
 static inline bool has_token_factors(const tj_problem *problem) {
     return tj_has_f32_block_scales(tj_product_a(problem));
@@ -67,11 +71,10 @@ static inline int fragment_sets(const tj_tile *tile) {
 /* Weights are decoded during a step's first slice of tokens, so a single long slice hides more of that. It needs all of
  * a consumer's registers, and leaves none for the tokens' factors or for several heights. */
 static inline bool has_one_long_slice(const tj_problem *problem, const tj_tile *tile) {
-    const bool decodes_to_fp8 = compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b);
     const bool has_plain_tokens = !has_token_factors(problem) && !tj_is_mxfp4(tj_product_a(problem));
     const bool has_registers = tile->warps <= 8 && tile->resident == 1 && row_tiles(tile) == 1 &&
                                tile->block_m <= (fragment_sets(tile) > 1 ? 96 : 160);
-    return decodes_to_fp8 && has_plain_tokens && has_registers && !tj_is_on(tile->shrink);
+    return decodes_to_fp8(problem, tile) && has_plain_tokens && has_registers && !tj_is_on(tile->shrink);
 }
 
 /* Other stepwise tiles have registers for two sets of partial sums of up to 64 tokens. */
@@ -129,8 +132,7 @@ static inline bool has_busy_scale_warps(const tj_problem *problem, const tj_tile
  * gather a large tile. Weights that are decoded to FP8 need two warps for their scales. */
 static inline int element_warps(const tj_problem *problem, const tj_tile *tile) {
     if (!tj_is_on(tile->gather) || tile->block_m < 32 || has_busy_scale_warps(problem, tile)) return 1;
-    const bool decodes_to_fp8 = compute_bits(problem, tile) == 8 && tj_needs_decoding(problem->b);
-    return tile->block_m <= 96 || decodes_to_fp8 ? 2 : 3;
+    return tile->block_m <= 96 || decodes_to_fp8(problem, tile) ? 2 : 3;
 }
 
 /* ---- A stage's shared memory ---- */
