@@ -61,9 +61,9 @@ INLINE void multiply_quarter(float (&sums)[COUNT], const Quarter &fragments, Wgm
 }
 
 // Decodes a batch of quarters while the tensor cores work on the batch before. Stage `previous` is released as soon as
-// the last wgmma that reads it has ended.
+// the last wgmma that reads it has ended. Returns false, and multiplies nothing, if the stage has a wide scale.
 template <class Reader, int COUNT>
-INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share share, float (&sums)[ROW_TILES][COUNT]) {
+INLINE bool multiply_overlapped(Pipeline &pipe, int stage, int previous, Share share, float (&sums)[ROW_TILES][COUNT]) {
     constexpr int BATCH = DECODE_K / 32;
     static_assert(STEPWISE || BATCH < 4 * TEAM_STEPS,
                   "a lone batch would decode into registers that wgmma still reads");
@@ -73,6 +73,7 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share s
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r) readers[r].load({pipe, stage, share.first_step + step, share.pair + 8 * r});
     };
+    const int wide = MAY_BE_WIDE ? opaque(pipe.wide[stage]) : 0;
     load(0);
 #pragma unroll
     for (int first = 0; first < 4 * TEAM_STEPS; first += BATCH) {
@@ -81,6 +82,7 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share s
         for (int i = 0; i < BATCH * ROW_TILES; ++i)
             readers[i % ROW_TILES].template read<false>(first % 4 + i / ROW_TILES, fragments[i]);
         pin(fragments);
+        if (MAY_BE_WIDE && first == 0 && __any_sync(~0u, wide)) return false; // only now, so that nothing waits for it
         if (const int next = first + BATCH; next % 4 == 0 && next < 4 * TEAM_STEPS) load(next / 4);
         wgmma_fence();
 #pragma unroll
@@ -90,6 +92,7 @@ INLINE void multiply_overlapped(Pipeline &pipe, int stage, int previous, Share s
         wgmma_wait<1>();
         if (first == 0 && previous >= 0) release(pipe, previous);
     }
+    return true;
 }
 
 template <class Factors>
@@ -194,8 +197,7 @@ INLINE void overlapped_until_wide(Pipeline &pipe, Slot &slot, int &k_block, int 
             finish_stage();
             pipe.full[slot.stage].wait(slot.parity);
         }
-        if (has_wide_scales(pipe, slot.stage)) break;
-        multiply_overlapped<Reader>(pipe, slot.stage, busy, share, sums);
+        if (!multiply_overlapped<Reader>(pipe, slot.stage, busy, share, sums)) break;
         busy = slot.stage;
     }
     finish_stage();
