@@ -15,19 +15,31 @@ struct Int4Group {
 
     u32 bits;
 
-    // One of two neighbouring groups, which share most of this work.
-    static INLINE Int4Group of(u32 stored_scales, u32 zero_points, int which) {
+    // Two neighbouring groups share most of the work. This gives their scales as the others take them.
+    static INLINE u32 converted(u32 stored_scales) {
         using Scale = typename Format::Scale;
         static_assert(same_type<T, BF16> || same_type<Scale, F16>, "f16 lacks the range of bf16 scales");
-        u32 scales = stored_scales;
-        if constexpr (!same_type<Scale, T> && !STEPWISE)
-            scales = T::pack(Scale::to_float(stored_scales), Scale::to_float(stored_scales >> 16));
+        if constexpr (same_type<Scale, T> || STEPWISE) return stored_scales;
+        return T::pack(Scale::to_float(stored_scales), Scale::to_float(stored_scales >> 16));
+    }
+
+    static INLINE Int4Group of(u32 scales, u32 zero_points, int which) {
         if constexpr (FUSES_INT4) return {BF16::multiply(half_twice(scales, which), 0xBD803F80)}; // 1 and -8 / GAIN
         return {permute(scales, Format::template multipliers<T>(zero_points), which ? 0x7632 : 0x5410)};
     }
 
-    INLINE bool is_large() const { return MAY_OVERFLOW && (bits & 0x7FFF) >= LARGE; }
-    INLINE bool is_small() const { return has_scales<Format, BF16> && (bits & 0x7FFF) - 1 < SMALL - 1; }
+    // Whether |scale| ≥ size. This and the next two answer for each of two scales in its sign bit, and leave the other
+    // bits undefined.
+    static INLINE u32 are_at_least(u32 scales, u32 size) { return (scales & 0x7FFF7FFF) + (0x8000 - size) * 0x10001; }
+    static INLINE u32 are_large(u32 scales) { return MAY_OVERFLOW ? are_at_least(scales, LARGE) : 0; }
+    static INLINE u32 are_small(u32 scales) {
+        return has_scales<Format, BF16> ? are_at_least(scales, 1) & ~are_at_least(scales, SMALL) : 0;
+    }
+
+    static INLINE u32 wide_bits(u32 scales) { return (are_large(scales) | are_small(scales)) & T::SIGN_BITS; }
+
+    INLINE bool is_large() const { return are_large(bits) & 0x8000; }
+    INLINE bool is_small() const { return are_small(bits) & 0x8000; }
 };
 
 // Of one row. A step has STEP_GROUPS equal parts that each lie in one group.
@@ -43,12 +55,13 @@ struct alignas(4 * STEP_GROUPS) StepGroups {
     }
 };
 
-// ---- For a STEPWISE tile, which scales each group's sums. Its scales stay as they are stored ----
-
+// What both readers load for a step.
 template <class Format>
-class UnscaledInt4Reader {
-  public:
-    static_assert(has_elements<Format, INT4> && Compute::BITS == 16 && !FUSES_INT4);
+struct LoadedInt4 {
+    static_assert(has_elements<Format, INT4> && Compute::BITS == 16);
+
+    u32 words[2][4];
+    StepGroups<Format> groups[2];
 
     INLINE void load(const Rows &rows) {
 #pragma unroll
@@ -58,23 +71,28 @@ class UnscaledInt4Reader {
         }
     }
 
+    INLINE u32 group_bits(int half, int quarter) const { return groups[half].at[quarter * STEP_GROUPS / 4].bits; }
+};
+
+// ---- For a STEPWISE tile, which scales each group's sums. Its scales stay as they are stored ----
+
+template <class Format>
+struct UnscaledInt4Reader : LoadedInt4<Format> {
+    static_assert(has_elements<Format, INT4> && !FUSES_INT4);
+
     template <bool WIDE>
     INLINE void read(int quarter, Quarter &fragments) const {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            const u32 group = groups[half].at[quarter * STEP_GROUPS / 4].bits;
             u32 pairs[4];
-            Format::template decode<Compute>(&words[half][quarter], high_twice(group), pairs);
+            Format::template decode<Compute>(&this->words[half][quarter], high_twice(this->group_bits(half, quarter)),
+                                             pairs);
             set_fragments(fragments, half, pairs);
         }
     }
 
     // Of both rows in the first group, then of both in the next.
-    INLINE float factor(int index) const { return Format::Scale::to_float(groups[index % 2].at[index / 2].bits); }
-
-  private:
-    u32 words[2][4];
-    StepGroups<Format> groups[2];
+    INLINE float factor(int index) const { return Format::Scale::to_float(this->groups[index % 2].at[index / 2].bits); }
 };
 
 // ---- For other tiles, which scale each weight ----
@@ -82,30 +100,19 @@ class UnscaledInt4Reader {
 enum : int { WIDE_INT4_TURNS = same_type<Compute, F16> ? 16 : 1 }; // to a step
 
 template <class Format, class T = Compute>
-class Int4Reader {
+class Int4Reader : public LoadedInt4<Format> {
   public:
-    static_assert(has_elements<Format, INT4> && Compute::BITS == 16);
-
-    INLINE void load(const Rows &rows) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-            rows.prepared_words(half, words[half]);
-            groups[half] = rows.scales<StepGroups<Format>>(half);
-        }
-    }
-
     template <bool WIDE>
     INLINE void read(int quarter, Quarter &fragments) const {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            const u32 group = groups[half].at[quarter * STEP_GROUPS / 4].bits;
+            const u32 group = this->group_bits(half, quarter);
             u32 pairs[4];
             if constexpr (FUSES_INT4 && !WIDE) {
                 const u32 factors = BF16::multiply(low_twice(group), Format::BF16_RESTORERS);
                 Format::decode_bf16(words[half][quarter], factors, high_twice(group), pairs);
             } else {
-                const u32 usual = Format::template multipliers<T>(Format::Element::USUAL_ZERO * 0x0101);
-                Format::template decode<T>(&words[half][quarter], FUSES_INT4 ? usual : high_twice(group), pairs);
+                Format::template decode<T>(&words[half][quarter], centring(group), pairs);
 #pragma unroll
                 for (u32 &pair : pairs) {
                     if constexpr (WIDE && LIFTS) pair = T::multiply(pair, truncate_to_bf16(lifts[half], lifts[half]));
@@ -147,9 +154,14 @@ class Int4Reader {
     using Group = Int4Group<Format>;
     enum : bool { LIFTS = has_scales<Format, BF16> }; // no f16 scale is small
 
-    u32 words[2][4];
-    StepGroups<Format> groups[2];
+    using LoadedInt4<Format>::words;
+    using LoadedInt4<Format>::groups;
     float lifts[2]; // of each row, in a wide turn
+
+    // What takes the zero point away. A fused group's own is already scaled.
+    static INLINE u32 centring(u32 group) {
+        return FUSES_INT4 ? Format::template multipliers<T>(Format::Element::USUAL_ZERO * 0x0101) : high_twice(group);
+    }
 
     // Being opaque keeps this between the wait before it and the fence after it.
     template <int COUNT>
