@@ -24,5 +24,6 @@ static inline tj_peaks_parameters tj_peaks_parameters_of(const tj_problem *probl
         .matrices = (unsigned)tj_b_matrices(problem),
         .blocks = (unsigned)tj_scale_columns_in(problem, problem->b),
         .block_bytes = (unsigned)tj_row_bytes(problem->b, tj_block_k_in(problem, problem->b)),
-        .scale_type = types[tj_scale_type_in(problem, problem->b)]};
+        .scale_type = types[tj_scale_type_in(problem, problem->b)],
+        .element_bits = tj_element_bits(problem->b)};
 }

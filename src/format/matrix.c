@@ -38,15 +38,19 @@ static void read_nibbles(const tj_matrix *matrix, const double *code_values, blo
     /* In every layout the bytes of one block are evenly spaced. */
     const int64_t step = layout->transposed ? matrix->row_stride : 1;
     for (int64_t i = 0; i < from.count / 2; i++) {
-        const uint8_t byte = matrix->prepared ? tj_unprepared_byte(whole_row, from.first / 2 + i) : bytes[i * step];
+        const uint8_t byte =
+            matrix->prepared ? tj_unprepared_byte(matrix->format, whole_row, from.first / 2 + i) : bytes[i * step];
         values[2 * i] = (code_values[byte & 15] - from.zero) * from.scale;
         values[2 * i + 1] = (code_values[byte >> 4] - from.zero) * from.scale;
     }
 }
 
 static void read_bytes(const tj_matrix *matrix, const double *code_values, block from, double *values) {
-    const uint8_t *bytes = matrix->elements + from.row * matrix->row_stride + from.first;
-    for (int64_t i = 0; i < from.count; i++) values[i] = code_values[bytes[i]] * from.scale;
+    const uint8_t *row = matrix->elements + from.row * matrix->row_stride;
+    for (int64_t i = 0; i < from.count; i++) {
+        const int64_t at = from.first + i;
+        values[i] = code_values[matrix->prepared ? tj_unprepared_byte(matrix->format, row, at) : row[at]] * from.scale;
+    }
 }
 
 static void read_wide_elements(const tj_matrix *matrix, block from, double *values) {

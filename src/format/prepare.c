@@ -13,18 +13,6 @@ tilejit_status tilejit_prepared_bytes(const tilejit_weights *weights, int64_t *b
     return TILEJIT_OK;
 }
 
-/* `prepared` is the row, and is zero so far. */
-static void prepare_byte(tilejit_format format, uint8_t *prepared, int64_t byte, uint8_t value) {
-    if (!tj_prepared_is_shuffled(format)) {
-        prepared[byte] = value;
-        return;
-    }
-    const int64_t i = byte % 4, j = byte % TJ_PREPARED_CHUNK / 4;
-    uint8_t *word = prepared + (byte - byte % TJ_PREPARED_CHUNK) + 4 * i;
-    word[j / 2] |= (uint8_t)((value & 15) << j % 2 * 4);
-    word[2 + j / 2] |= (uint8_t)(value >> 4 << j % 2 * 4);
-}
-
 static void convert_elements(const tj_problem *problem, const tilejit_prepare_args *args, int64_t matrix,
                              tj_direction direction) {
     const int64_t bytes = tj_row_bytes(problem->b, problem->k), padded = tj_prepared_of(problem).row_bytes;
@@ -35,10 +23,11 @@ static void convert_elements(const tj_problem *problem, const tilejit_prepare_ar
         for (int64_t byte = 0; byte < bytes; byte++) {
             uint8_t *original = elements + layout->offset(row, byte, args->b_row_stride);
             if (direction == TJ_PREPARE)
-                prepare_byte(problem->b, prepared, byte, *original);
+                prepared[byte] = *original;
             else
-                *original = tj_prepared_is_shuffled(problem->b) ? tj_unprepared_byte(prepared, byte) : prepared[byte];
+                *original = tj_unprepared_byte(problem->b, prepared, byte);
         }
+        if (direction == TJ_PREPARE) tj_shuffle_row(problem->b, prepared, padded);
     }
 }
 

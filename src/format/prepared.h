@@ -4,12 +4,13 @@
  * It has three sections. Each starts at a multiple of 256, and zeros fill the gaps and the end up to the next.
  *   1. The elements, [matrices][N][bytes of a row, padded with zeros to whole chunks].
  *   2. The packed row scales, or the block scales in strips: [matrices][strips][rows of scales][16 bytes], padded with
- *      the row's last scale. So a tile's scales for a stage are one or a few runs of bytes. Those of 4-bit elements are
- * followed by each row's peak, [matrices][N]: see rounding.h.
+ *      the row's last scale. So a tile's scales for a stage are one or a few runs of bytes. Those of shuffled
+ *      elements are followed by each row's peak, [matrices][N]: see rounding.h.
  *   3. Any zero points, in strips of their own: [matrices][strips][N][16 bytes], padded in the same way.
  *
- * In a chunk of 4-bit elements e[0..31], word i has e[8j + 2i] in nibble j and e[8j + 2i + 1] in nibble j + 4. So
- * neighbours along K decode into the two halves of one register, and tokens can stay in their own order. */
+ * Elements that need decoding are shuffled within each chunk, so that neighbours along K decode into the two halves of
+ * one register, and tokens can stay in their own order. Word i has e[8j + 2i] and e[8j + 2i + 1]: of 4-bit elements in
+ * nibbles j and j + 4, and of 8-bit ones as pair j of two that are interlaced: see templates/formats/prepared.cuh. */
 #pragma once
 
 #include "format/problem.h"
@@ -30,7 +31,9 @@ static inline int64_t tj_prepared_strip(tilejit_format format) {
 }
 
 /* Whether the elements of a chunk change places, as described above. */
-static inline bool tj_prepared_is_shuffled(tilejit_format format) { return tj_element_bits(format) == 4; }
+static inline bool tj_prepared_is_shuffled(tilejit_format format) {
+    return tj_element_bits(format) == 4 || tj_has_power_of_two_scales(format);
+}
 
 static inline tj_prepared tj_prepared_of(const tj_problem *problem) {
     const int64_t matrices = tj_b_matrices(problem), rows = matrices * problem->n;
@@ -42,7 +45,7 @@ static inline tj_prepared tj_prepared_of(const tj_problem *problem) {
     };
     layout.scales = tj_round_up(rows * layout.row_bytes, TJ_PREPARED_SECTION);
     layout.peaks = layout.scales + matrices * layout.scale_rows * layout.scale_row_bytes;
-    layout.peak_count = tj_element_bits(problem->b) == 4 && problem->k ? rows : 0;
+    layout.peak_count = tj_prepared_is_shuffled(problem->b) && problem->k ? rows : 0;
     layout.zeros = tj_round_up(layout.peaks + layout.peak_count, TJ_PREPARED_SECTION);
     layout.bytes = tj_round_up(layout.zeros + rows * layout.zero_row_bytes, TJ_PREPARED_SECTION);
     return layout;
@@ -54,11 +57,10 @@ static inline int64_t tj_prepared_scale_offset(tilejit_format format, int64_t ro
     return (byte / strip * rows + row) * strip + byte % strip;
 }
 
-/* What `byte` of a prepared row of 4-bit elements was before. */
-static inline uint8_t tj_unprepared_byte(const uint8_t *row, int64_t byte) {
-    const int64_t i = byte % 4, j = byte % TJ_PREPARED_CHUNK / 4;
-    const uint8_t *word = row + (byte - byte % TJ_PREPARED_CHUNK) + 4 * i;
-    return (uint8_t)((word[j / 2] >> j % 2 * 4 & 15) | (word[2 + j / 2] >> j % 2 * 4 & 15) << 4);
-}
+/* Rewrites a row of prepared length, in place. */
+void tj_shuffle_row(tilejit_format format, uint8_t *row, int64_t bytes);
+
+/* What `byte` of a prepared row was before. */
+uint8_t tj_unprepared_byte(tilejit_format format, const uint8_t *row, int64_t byte);
 
 typedef enum tj_direction { TJ_PREPARE, TJ_UNPREPARE } tj_direction;

@@ -21,6 +21,15 @@ static bool is_block_of_zeros(const tj_matrix *weights, int64_t row, int64_t col
     return true;
 }
 
+static bool block_has_nan(const tj_matrix *weights, int64_t row, int64_t column) {
+    const int block = tj_block_k(weights->format);
+    double values[TJ_RUN];
+    tj_matrix_read(weights, row, column * block, block, values);
+    for (int i = 0; i < block; i++)
+        if (isnan(values[i])) return true;
+    return false;
+}
+
 uint8_t tj_row_peak(const tj_matrix *weights, int64_t row, int64_t k) {
     const bool integers = tj_has_group_size(weights->format);
     const tj_type type = integers ? weights->scale_type : tj_formats[weights->format].scale;
@@ -31,8 +40,9 @@ uint8_t tj_row_peak(const tj_matrix *weights, int64_t row, int64_t k) {
     for (int64_t column = 0; column < columns; column++) {
         const double scale = tj_matrix_scale(weights, row, column);
         if (!isfinite(scale)) return TJ_E8M0_NAN;
+        if (tj_element_bits(weights->format) == 8 && block_has_nan(weights, row, column)) return TJ_E8M0_NAN;
         if (scale == 0 || ilogb(scale) <= peak) continue;
-        if (integers || !is_block_of_zeros(weights, row, column)) peak = ilogb(scale);
+        if (!tj_has_fp4_elements(weights->format) || !is_block_of_zeros(weights, row, column)) peak = ilogb(scale);
     }
     return (uint8_t)(peak + TJ_E8M0_BIAS);
 }

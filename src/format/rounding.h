@@ -20,9 +20,9 @@ static inline bool tj_rounds_weights(const tj_problem *problem) {
 /* The same product, with the quantize_a that its precision implies. */
 tj_problem tj_with_rounded_tokens(const tj_problem *problem);
 
-/* A row's peak, as an E8M0 byte: the power of two of its largest scale, or NaN if a scale is. An infinite one counts as
- * NaN. FP4 blocks of zeros do not count, since quantizers give those any scale. Subnormal scales all count as the
- * largest subnormal. */
+/* A row's peak, as an E8M0 byte: the power of two of its largest scale, or NaN if a scale or an element is. An infinite
+ * scale counts as NaN. FP4 blocks of zeros do not count, since quantizers give those any scale. Subnormal scales all
+ * count as the largest subnormal. */
 uint8_t tj_row_peak(const tj_matrix *weights, int64_t row, int64_t k);
 
 /* Rounds scaled weights of a row that has this peak. */

@@ -51,6 +51,7 @@ static tj_prepare_parameters parameters_of(const tj_problem *problem, tj_directi
                   .prepared_row_bytes = (unsigned)layout.zero_row_bytes,
                   .unit = 1},
         .matrices = (unsigned)problem->batch,
+        .element_bits = tj_element_bits(problem->b),
         .shuffled = tj_prepared_is_shuffled(problem->b),
         .in_strips = tj_has_block_scales(problem->b),
         .inverse = direction == TJ_UNPREPARE,

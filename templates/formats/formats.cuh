@@ -6,10 +6,11 @@
 // Beside what properties.cuh gives it, a format has:
 //   multipliers<T>(bytes)             two block scales as two T
 //   decode<T>(words, multiplier, out) eight elements as four pairs of T, given their multiplier in both halves
-//   MAY_BE_WIDE, wide_bits(pair)      whether some multipliers, and which, need a slower way to decode
+//   MAY_BE_WIDE, wide_bits(pair)      whether some of b's multipliers, and which, need a slower way to decode
 //   GAIN                              what restores decoded elements to their values, applied to the fp32 sum
 // and if it has block scales of one byte:
 //   scales_to_floats(bytes)           two block scales as they are
+//   Raised                            if they are E8M0, how they scale prepared elements: see e8m0.cuh
 // and if it has FP4 elements, the last two for FAST tiles:
 //   scale<T, WIDE>(pair, multiplier)  a pair of elements times their multiplier
 //   RELATIVE_SCALES, relative_scale(i)  what a scale over its row's peak can be

@@ -10,26 +10,21 @@ struct Scaled<E2M1, E8M0, 1, 32> : ScaledE2M1<E8M0, 32> {
 
     static INLINE float2 scales_to_floats(u32 bytes) { return {e8m0_to_float(bytes), e8m0_to_float(bytes >> 8)}; }
 
-    // A multiplier is the scale times the 2^126 that spread_e2m1 loses. Above a scale of 2 that is too large for bf16,
-    // and its exponent runs on into the sign bit: the scale is wide.
+    using Raised = RaisedE8M0<126>; // what spread_e2m1 loses, so a scale above 2 is wide
     enum : bool { MAY_BE_WIDE = true };
-    enum : u32 { RESTORE = 126 * 0x00800080 };
 
     template <class T>
     static INLINE u32 multipliers(u32 bytes) {
         static_assert(same_type<T, BF16>);
-        return permute(bytes, 0, 0x4140) * 0x80 + RESTORE;
+        return Raised::multipliers(bytes);
     }
 
-    static INLINE u32 wide_bits(u32 multipliers) { return (multipliers + 0x00800080) & 0x80008000; }
+    static INLINE u32 wide_bits(u32 multipliers) { return Raised::wide_bits(multipliers); }
 
-    // WIDE takes any scale, at the price of a second multiplication.
     template <class T, bool WIDE>
     static INLINE u32 scale(u32 pair, u32 multiplier) {
         static_assert(same_type<T, BF16>);
-        if constexpr (!WIDE) return BF16::multiply(pair, multiplier);
-        const float exact = e8m0_to_float((multiplier - RESTORE) >> 7);
-        return BF16::multiply(BF16::multiply(pair, 0x7E807E80), truncate_to_bf16(exact, exact)); // 2^126
+        return Raised::scale<WIDE>(pair, multiplier);
     }
 
     // A scale's index is the halvings that it lies below its peak. Long before the last, every weight rounds to zero.

@@ -5,7 +5,7 @@
 #include "formats/e8m0.cuh"
 
 template <>
-struct Scaled<E4M3, E8M0, 1, 32> : ScaledProperties<E4M3, E8M0, 1, 32>, OneRange {
+struct Scaled<E4M3, E8M0, 1, 32> : ScaledProperties<E4M3, E8M0, 1, 32> {
     enum : int { GAIN = 1 };
 
     static INLINE float2 scales_to_floats(u32 bytes) { return {e8m0_to_float(bytes), e8m0_to_float(bytes >> 8)}; }
@@ -23,6 +23,12 @@ struct Scaled<E4M3, E8M0, 1, 32> : ScaledProperties<E4M3, E8M0, 1, 32>, OneRange
 #pragma unroll
         for (u32 &pair : pairs) pair = T::multiply(pair, multiplier);
     }
+
+    // Prepared weights are decoded by spread_interlaced instead, and scaled by Raised. A scale above 2^7 is wide.
+    using Raised = RaisedE8M0<120>;
+    enum : bool { MAY_BE_WIDE = PREPARED };
+
+    static INLINE u32 wide_bits(u32 multipliers) { return PREPARED ? Raised::wide_bits(multipliers) : 0; }
 };
 
 using MXFP8 = Scaled<E4M3, E8M0, 1, 32>;

@@ -1,11 +1,13 @@
-// Finds the peak of each row of 4-bit weights: the power of two of its largest scale, as E8M0, or NaN if a scale is not
-// finite. FP4 blocks of zeros do not count, since quantizers give those any scale. Formats and layouts are parameters.
+// Finds the peak of each row of weights: the power of two of its largest scale, as E8M0, or NaN if an element or a
+// scale is not finite. FP4 blocks of zeros do not count, since quantizers give those any scale. Formats and layouts
+// are parameters.
 #pragma once
 
+#include "formats/e8m0.cuh"
 #include "formats/layouts.cuh"
 #include "formats/prepare_parameters.h"
 
-enum : u32 { NAN_PEAK = 255 };
+enum : u32 { NAN_PEAK = E8M0::NAN_BYTE };
 
 // An exponent moves from its type's bias to E8M0's.
 INLINE u32 peak_of_scale(const tj_peaks_parameters &p, u32 bits) {
@@ -34,10 +36,19 @@ INLINE bool is_block_of_zeros(const tj_peaks_parameters &p, u64 matrix, u32 row,
     return true;
 }
 
-// A warp takes a row. It looks at a block's elements only where its scale would raise the peak.
+INLINE bool has_e4m3_nan(const tj_peaks_parameters &p, u64 matrix, u32 row) {
+    const u8 *elements = p.elements.bytes + matrix * p.elements.matrix_stride;
+    bool found = false;
+    for (u32 byte = lane_index(); byte < p.blocks * p.block_bytes; byte += 32)
+        found |= (elements[element_offset(p.elements, row, byte)] & 0x7F) == 0x7F;
+    return __any_sync(~0u, found);
+}
+
+// A warp takes a row. It looks at an FP4 block's elements only where its scale would raise the peak.
 INLINE void find_peaks(const tj_peaks_parameters &p) {
     constexpr u32 WARPS_OF_BLOCK = THREADS / 32;
     const bool integers = p.scale_type == TJ_PEAKS_OF_BF16 || p.scale_type == TJ_PEAKS_OF_F16;
+    const bool is_fp4 = p.element_bits == 4 && !integers;
     const u64 rows = u64(p.matrices) * p.n, warps = u64(gridDim.x) * WARPS_OF_BLOCK;
     for (u64 index = u64(blockIdx.x) * WARPS_OF_BLOCK + threadIdx.x / 32; index < rows; index += warps) {
         const u64 matrix = index / p.n;
@@ -47,9 +58,10 @@ INLINE void find_peaks(const tj_peaks_parameters &p) {
         for (u32 block = lane_index(); block < p.blocks; block += 32) {
             const u8 *scale = scales + scale_offset(p.scales, row, integers ? 2 * block : block);
             const u32 own = peak_of_scale(p, integers ? *reinterpret_cast<const u16 *>(scale) : *scale);
-            if (own > peak && (own == NAN_PEAK || integers || !is_block_of_zeros(p, matrix, row, block))) peak = own;
+            if (own > peak && (own == NAN_PEAK || !is_fp4 || !is_block_of_zeros(p, matrix, row, block))) peak = own;
         }
         peak = __reduce_max_sync(~0u, peak);
+        if (p.element_bits == 8 && has_e4m3_nan(p, matrix, row)) peak = NAN_PEAK;
         if (lane_index() == 0) p.peaks[index] = peak;
     }
 }

@@ -1,7 +1,7 @@
 // Rewrites weights into the prepared layout, or back. It runs once for a layer, so formats and layouts are parameters,
 // and one kernel serves them all.
 //
-// Prepared rows are whole chunks of 16 bytes. prepared.cuh gives the order within those of 4-bit elements. A row's
+// Prepared rows are whole chunks of 16 bytes. prepared.cuh gives the order within those that are shuffled. A row's
 // elements are padded with zeros, and its block scales and zero points with the last one.
 
 #include "formats/peaks.cuh"
@@ -18,11 +18,16 @@ struct Chunk {
 };
 
 template <bool INVERSE>
-INLINE Chunk reorder(const Chunk &from) {
+INLINE Chunk reorder(const Chunk &from, int element_bits) {
     const uint4 words = {from.words[0], from.words[1], from.words[2], from.words[3]};
     Chunk to;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) to.words[i] = INVERSE ? stored_word(words, i) : prepared_word(words, i);
+    for (int i = 0; i < 4; ++i) {
+        if (element_bits == 4)
+            to.words[i] = INVERSE ? stored_word(words, i) : prepared_word(words, i);
+        else
+            to.words[i] = INVERSE ? stored_byte_word(words, i) : prepared_byte_word(words, i);
+    }
     return to;
 }
 
@@ -50,7 +55,7 @@ INLINE void move_elements(const Parameters &p) {
         Chunk chunk = {};
         if (p.inverse) {
             chunk = *prepared;
-            if (p.shuffled) chunk = reorder<true>(chunk);
+            if (p.shuffled) chunk = reorder<true>(chunk, p.element_bits);
             if (at_once) *reinterpret_cast<Chunk *>(original) = chunk;
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i)
@@ -60,7 +65,7 @@ INLINE void move_elements(const Parameters &p) {
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i)
                 if (!at_once && i < bytes) chunk.words[i / 4] |= u32(original[i * step]) << i % 4 * 8;
-            if (p.shuffled) chunk = reorder<false>(chunk);
+            if (p.shuffled) chunk = reorder<false>(chunk, p.element_bits);
             *prepared = chunk;
         }
     }

@@ -20,7 +20,8 @@ typedef struct tj_peaks_parameters {
     unsigned char *peaks; /* one for each row of all matrices */
     unsigned n, matrices;
     unsigned blocks, block_bytes; /* of a row */
-    int scale_type; /* one of TJ_PEAKS_OF. Elements are FP4 under a scale of one byte, and otherwise integers */
+    int scale_type; /* one of TJ_PEAKS_OF. Elements are floats under a scale of one byte, and otherwise integers */
+    int element_bits;
 } tj_peaks_parameters;
 
 /* The elements, the scales or the zero points, in both forms. */
@@ -37,6 +38,6 @@ typedef struct tj_prepare_array {
 typedef struct tj_prepare_parameters {
     tj_prepare_array elements, scales, zeros;
     unsigned matrices;
-    int shuffled, in_strips, inverse;
+    int element_bits, shuffled, in_strips, inverse;
     tj_peaks_parameters peaks; /* of no matrices, where there are none to find */
 } tj_prepare_parameters;

@@ -31,6 +31,7 @@ class Column {
         if constexpr (B::ROW_SCALE) b_row = MatrixB(p.b, matrix).row_scale(row);
         if constexpr (ROUNDED) b_row = e8m0_to_float(peak_of_row(p, matrix, row));
         if constexpr (PEAK_UNITS) peak = peak_of_row(p, matrix, row);
+        if constexpr (INTERLACED) peak = p.k ? peak_of_row(p, matrix, row) : 0; // an empty row has none
         if (p.bias.values && p.bias_type == TJ_BIAS_F32) bias_bits = *value<u32>(p.bias, matrix, row);
         if (p.bias.values && p.bias_type != TJ_BIAS_F32) bias_bits = *value<u16>(p.bias, matrix, row);
     }
@@ -47,7 +48,8 @@ class Column {
     INLINE Terms terms(const Product &p) const {
         const float narrow = p.bias_type == TJ_BIAS_F16 ? F16::to_float(bias_bits) : BF16::to_float(bias_bits);
         const float unit = PEAK_UNITS ? e8m0_to_float(min(peak, u32(HIGHEST_UNIT))) * relative_unit() : 1;
-        return {unit, a_global, b_row * b_global,
+        const float of_row = INTERLACED && peak == E8M0::NAN_BYTE ? e8m0_to_float(E8M0::NAN_BYTE) : b_row;
+        return {unit, a_global, of_row * b_global,
                 opaque(p.bias_type == TJ_BIAS_F32 ? __uint_as_float(bias_bits) : narrow)};
     }
 

@@ -140,9 +140,28 @@ INLINE void multiply_and_scale(float *sums, const u32 (&weights)[2][4], const To
     for (int i = 0; i < 4; ++i) sums[i] = __fmaf_rn(partial[i] * token_factors[i % 2], weight_factors[i / 2], sums[i]);
 }
 
-INLINE Octet<B> weight_octet(const Stage &stage, int row, int octet) {
-    if constexpr (!SHUFFLED) return stage.weights.octet(row, octet);
-    return {{stored_word(*reinterpret_cast<const uint4 *>(&stage.weights.elements[row][octet / 4 * 16]), octet % 4)}};
+// Piece `index` of 16 bytes.
+INLINE uint4 weight_piece(const Stage &stage, int row, int index) {
+    return *reinterpret_cast<const uint4 *>(&stage.weights.elements[row][16 * index]);
+}
+
+// This kernel does not look for wide scales, so it always decodes in the way that takes any.
+template <class Format = B>
+INLINE void decode_weight_octet(const Stage &stage, int row, int octet, u32 (&pairs)[4]) {
+    const u32 multiplier = low_twice(weight_multipliers<Format>(stage.weights.scale(row, octet)));
+    if constexpr (INTERLACED) {
+        const uint4 piece = weight_piece(stage, row, octet / 2);
+        u32 neighbours[4];
+#pragma unroll
+        for (int t = 0; t < 4; ++t)
+            neighbours[t] = decode_interlaced<true, Format>((&piece.x)[t], octet % 2, multiplier);
+        BF16::decode<BF16>(neighbours, 0, pairs); // which only pairs element j with j + 4
+    } else if constexpr (SHUFFLED) {
+        const u32 word = stored_word(weight_piece(stage, row, octet / 4), octet % 4);
+        Format::template decode<Compute>(&word, multiplier, pairs);
+    } else {
+        Format::template decode<Compute>(stage.weights.octet(row, octet).words, multiplier, pairs);
+    }
 }
 
 INLINE void multiply_stage(const Stage &stage, int pair, int token, float (&sums)[ROW_TILES][4 * RUNS]) {
@@ -154,8 +173,7 @@ INLINE void multiply_stage(const Stage &stage, int pair, int token, float (&sums
 #pragma unroll
         for (int i = 0; i < 2 * ROW_TILES; ++i) {
             const int row = i % 2 * (BLOCK_N / 2) + pair + i / 2 * 8;
-            const u32 multiplier = low_twice(B::multipliers<Compute>(stage.weights.scale(row, octet)));
-            B::decode<Compute>(weight_octet(stage, row, octet).words, multiplier, weights[i / 2][i % 2]);
+            decode_weight_octet(stage, row, octet, weights[i / 2][i % 2]);
             weight_factors[i / 2][i % 2] = stage.weights.factor(row, chunk);
         }
 #pragma unroll

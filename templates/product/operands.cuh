@@ -7,13 +7,18 @@
 #include "config.cuh"
 #include "formats/formats.cuh"
 #include "formats/layouts.cuh"
+#include "formats/prepared.cuh"
 #include "product/product_parameters.h"
 #include "ptx/registers.cuh"
 
 using Product = tj_product;
 
-// Preparing puts block scales in strips, and shuffles only nibbles.
-enum : bool { SHUFFLED = PREPARED && B::BITS == 4 };
+// Preparing puts block scales in strips, and shuffles the elements that no tensor core takes as they are.
+enum : bool { SHUFFLED = PREPARED && (has_scales<B, E8M0> || B::BITS == 4) };
+
+// Shuffled bytes decode a NaN as a number. It would reach all of its row's sums, so the row's peak brings it back.
+enum : bool { INTERLACED = SHUFFLED && B::BITS == 8 };
+static_assert(!INTERLACED || has_elements<B, E4M3>, "prepared.cuh interlaces only E4M3");
 
 // Under FAST, weights with block scales are ROUNDED to E4M3, in a unit that is this share of their row's peak.
 enum : bool { ROUNDED = FAST && B::BLOCK > 0 };
@@ -142,7 +147,7 @@ INLINE TokenPairs decode_tokens(const Octet<A> &octet, u32 scale) {
     return tokens;
 }
 
-// Where a lane takes a whole chunk of weights, pair j of its word i meets pair j of the tokens' octet i; or, for
+// Where a lane takes a whole chunk of weights, pair j of its part i meets pair j of the tokens' octet i; or, for
 // shuffled weights, word i of octet j as it lies in memory. This turns an octet's pairs into those words.
 INLINE TokenPairs in_weight_order(const TokenPairs &tokens) {
     TokenPairs words = tokens;
@@ -156,6 +161,21 @@ INLINE TokenPairs in_weight_order(const TokenPairs &tokens) {
     return words;
 }
 
+// Of two block scales of b.
+template <class Format = B>
+INLINE u32 weight_multipliers(u32 bytes) {
+    if constexpr (INTERLACED)
+        return Format::Raised::multipliers(bytes);
+    else
+        return Format::template multipliers<Compute>(bytes);
+}
+
+// One of the two pairs in a word of INTERLACED weights.
+template <bool WIDE, class Format>
+INLINE u32 decode_interlaced(u32 word, int pair, u32 multiplier) {
+    return Format::Raised::template scale<WIDE>(spread_interlaced(word, pair), multiplier);
+}
+
 // Part i of the four in a chunk of weights, given the chunk's multipliers.
 template <bool WIDE, class Format = B>
 INLINE void decode_weights(const u32 *chunk, int i, u32 multipliers, u32 (&pairs)[4]) {
@@ -166,6 +186,10 @@ INLINE void decode_weights(const u32 *chunk, int i, u32 multipliers, u32 (&pairs
             const int block = (PREPARED ? j : i) * 8 / Format::BLOCK;
             pairs[j] = Format::template scale<Compute, WIDE>(pairs[j], half_twice(multipliers, block));
         }
+    } else if constexpr (INTERLACED) {
+#pragma unroll
+        for (int j = 0; j < 4; ++j)
+            pairs[j] = decode_interlaced<WIDE, Format>(chunk[j / 2 * 4 + i], j % 2, low_twice(multipliers));
     } else {
         static_assert(Format::BITS >= 8 && Format::BLOCK % 32 == 0, "a chunk is as stored, and has one multiplier");
         Format::template decode<Compute>(chunk + i * Format::BITS / 4, low_twice(multipliers), pairs);

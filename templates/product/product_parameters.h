@@ -53,12 +53,11 @@ typedef struct tj_product {
     int split;                  /* blocks of a cluster that divide K */
     int k_blocks, longer_ranks; /* each of those takes this many k-blocks, and the first few one more */
     int bias_type;
-    int staged;  /* wgmma: TMA can write this output */
-    int settled; /* b and its scales may be read before earlier kernels end */
-    const unsigned char
-        *b_peaks; /* of each row of all matrices, if 4-bit weights are prepared or rounded: see peaks.cuh */
-    float gate_limit, up_limit;      /* of an epilogue that has them */
-    tj_per_column b_zeros;           /* a row of zero points for each row of b, in the layout of its scales */
+    int staged;                   /* wgmma: TMA can write this output */
+    int settled;                  /* b and its scales may be read before earlier kernels end */
+    const unsigned char *b_peaks; /* of each row of all matrices, if weights are shuffled or rounded: see peaks.cuh */
+    float gate_limit, up_limit;   /* of an epilogue that has them */
+    tj_per_column b_zeros;        /* a row of zero points for each row of b, in the layout of its scales */
     long long a_scale_column_stride; /* of block scales in fp32 */
     const unsigned char *residual;   /* with RESIDUAL: like `out`, which it may be; null for none */
     long long residual_row_stride, residual_matrix_stride;

@@ -76,7 +76,7 @@ class Slice {
         u32 multipliers[ROWS], wide = 0;
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-            multipliers[r] = Format::template multipliers<Compute>(scales[r]);
+            multipliers[r] = weight_multipliers<Format>(scales[r]);
             wide |= Format::wide_bits(multipliers[r]);
         }
         const auto decode = [&](int r, int i, u32(&pairs)[4]) {

@@ -1,6 +1,7 @@
 // The pass before wgmma that rewrites tokens of any format as 16-bit values, in the order in which decoding FP4 weights
 // is cheapest. Within each step of 128 elements, what meets pair j of word i of the weights' chunk t goes to word
-// 16i + 4j + t. A thread takes one octet: with few tokens, the product waits for as long as one thread takes.
+// 16i + 4j + t. For INTERLACED weights tokens keep their own order. A thread takes one octet: with few tokens, the
+// product waits for as long as one thread takes.
 
 #include "product/tokens.cuh"
 #include "ptx/sync.cuh"
@@ -22,12 +23,11 @@ INLINE void arrange(const Product &p, uint4 *arranged, u32 matrix, u32 share) {
     if (row < p.m && octet < p.k / 8) loaded = reader.load(row, octet);
     const TokenPairs pairs = reader.decode(loaded);
 
-    // Lane 4t + i has four words for chunk t. It gets one for every chunk instead.
     u32 words[4] = {pairs.planes[0][0], pairs.planes[0][1], pairs.planes[0][2], pairs.planes[0][3]};
     const u32 t = octet / 4 % 4, i = octet % 4;
-    transpose_words<4>(words, t);
+    if constexpr (!INTERLACED) transpose_words<4>(words, t); // lane 4t + i had four for chunk t, and gets one for each
     uint4 *step = arranged + (u64(matrix) * p.m * per_row + index - octet % 16);
-    if (row < p.m) step[SHUFFLED ? 4 * t + i : 4 * i + t] = {words[0], words[1], words[2], words[3]};
+    if (row < p.m) step[SHUFFLED ? octet % 16 : 4 * i + t] = {words[0], words[1], words[2], words[3]};
 }
 
 // `arranged` holds packed matrices whose rows are padded with zeros to whole steps.

@@ -3,7 +3,8 @@
 
 #include "wgmma/fragments.cuh"
 
-// For tokens in their own order. A lane's pairs lie eight bytes apart, and it loads each only when it is read.
+// For tokens in their own order, and bytes as they are stored. A lane's pairs lie eight bytes apart, and it loads each
+// only when it is read.
 template <class Format, class T = Compute>
 struct NaturalByteReader : RowFactors {
     static_assert(has_elements<Format, E4M3> && Compute::BITS == 16 && (!BYTE_SCALES || Format::BLOCK == 32));
@@ -34,7 +35,45 @@ struct NaturalByteReader : RowFactors {
     }
 };
 
-// For tokens that arrange.cu has reordered: lane t takes all of chunk t.
+// For the same tokens, and interlaced bytes. A lane's words are what load_matrices gives it. They are loaded ahead of
+// the step where registers are plenty, and otherwise when they are read.
+template <class Format>
+struct InterlacedReader {
+    static_assert(has_elements<Format, E4M3> && same_type<Compute, BF16> && Format::BLOCK == 32);
+    enum : bool { AHEAD = RESIDENT == 1 && WARPS <= 8 && ROW_TILES == 1 };
+
+    const u8 *weights;
+    u32 first;       // as above
+    u32 words[4][4]; // of a quarter's first 16 bytes in both rows, then of its second
+    FourScales multipliers[2];
+
+    INLINE void load(const Rows &rows) {
+        weights = rows.pipe.weights[0][0][0][0];
+        first = opaque(u32(rows.fp8_matrix_row(0) - weights));
+#pragma unroll
+        for (int quarter = 0; AHEAD && quarter < 4; ++quarter) load_quarter(quarter);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) multipliers[half] = rows.scales<FourScales>(half);
+    }
+
+    template <bool WIDE>
+    INLINE void read(int quarter, Quarter &fragments) {
+        if constexpr (!AHEAD) load_quarter(quarter);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const u32 multiplier = half_twice((&multipliers[half].x)[quarter / 2], quarter % 2);
+            u32 pairs[4];
+#pragma unroll
+            for (int j = 0; j < 4; ++j)
+                pairs[j] = decode_interlaced<WIDE, Format>(words[quarter][j / 2 * 2 + half], j % 2, multiplier);
+            set_fragments(fragments, half, pairs);
+        }
+    }
+
+    INLINE void load_quarter(int quarter) { load_matrices(words[quarter], weights + (first ^ 32 * quarter)); }
+};
+
+// For tokens that arrange.cu has reordered, and bytes as they are stored: lane t takes all of chunk t.
 template <class Format>
 struct ArrangedByteReader {
     static_assert(has_elements<Format, E4M3> && Compute::BITS == 16 && Format::BLOCK == 32);

@@ -16,8 +16,7 @@ INLINE FourScales decode_scales(u32 bytes, u32 peak, u32 &wide) {
     } else if constexpr (RELATIVE) {
         return relate_scales(bytes, wide);
     } else {
-        const FourScales four = {Format::template multipliers<Compute>(bytes),
-                                 Format::template multipliers<Compute>(bytes >> 16)};
+        const FourScales four = {weight_multipliers<Format>(bytes), weight_multipliers<Format>(bytes >> 16)};
         wide |= Format::wide_bits(four.x) | Format::wide_bits(four.y);
         return four;
     }

@@ -26,6 +26,8 @@ INLINE auto make_reader() {
         return RelativeReader();
     else if constexpr (Compute::BITS == 8)
         return FP8Reader<Format>();
+    else if constexpr (INTERLACED)
+        return InterlacedReader<Format>();
     else if constexpr (Format::BITS == 8 && ARRANGE)
         return ArrangedByteReader<Format>();
     else if constexpr (Format::BITS == 8)

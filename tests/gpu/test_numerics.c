@@ -77,6 +77,35 @@ START_TEST(small_and_large_int4_scales_lose_nothing_to_bf16) {
 }
 END_TEST
 
+/* A token is a single 1, so each sum is one weight, and the rows bring every code to it. The second kind of rows has
+ * scales on either side of where kernels change their way of decoding. A few rows have a NaN, which meets zeros. */
+static bool give_each_sum_one_code(product_data *data) {
+    enum { NAN_CODE = 0x7F, SIGN = 0x80, ROWS_TO_A_NAN = 37 };
+    const tj_problem *problem = &data->spec.problem;
+    const tilejit_gemm_args *args = &data->args;
+    for (int64_t row = 0; row < problem->m; ++row)
+        for (int64_t i = 0; i < problem->k; ++i)
+            tj_store_float(problem->a, i == 27 * row, row_of(args->a, row, args->a_row_stride) + 2 * i);
+    for (int64_t row = 0; row < problem->n; ++row) {
+        uint8_t *codes = row_of(args->b, row, args->b_row_stride);
+        uint8_t *scales = row_of(args->b_scale, row, args->b_scale_row_stride);
+        for (int64_t i = 0; i < problem->k; ++i) codes[i] = (row + i) % SIGN == NAN_CODE ? 0 : (uint8_t)(row + i);
+        if (row % ROWS_TO_A_NAN == 0) codes[(11 * row + 1) % problem->k] = NAN_CODE | (row % 2 ? SIGN : 0);
+        for (int64_t block = 0; block < problem->k / 32; ++block)
+            scales[block] = (uint8_t)(TJ_E8M0_BIAS + (row < KIND_ROWS ? 7 - (row + block) % 110 : (row + block) % 100));
+    }
+    judge_each_sum(data);
+    return !args->a_global_scale && !args->b_global_scale;
+}
+
+START_TEST(every_mxfp8_code_decodes_under_small_and_large_scales) {
+    assert_calls_pass(&(chosen_calls){.problems = {"a=bf16 b=mxfp8 prepare=yes out=f32 m=16 n=512 k=416",
+                                                   "a=f16 b=mxfp8 prepare=yes out=f32 m=16 n=512 k=416",
+                                                   "a=bf16 b=mxfp8 out=f32 m=16 n=512 k=416"},
+                                      .adjust = give_each_sum_one_code});
+}
+END_TEST
+
 /* The first block of a row has its peak, and meets zeros. The second has no weights, under a scale above the peak. So
  * the sums are those of the other blocks, which lie near the peak in the first kind of rows, and far below it in the
  * second. */
@@ -194,6 +223,7 @@ Suite *test_suite(void) {
     tcase_add_test(add_case(suite, "scales"), small_and_large_block_scales_lose_nothing_to_16_bits);
     TCase *wide = add_case(suite, "wide");
     tcase_add_test(wide, small_and_large_int4_scales_lose_nothing_to_bf16);
+    tcase_add_test(wide, every_mxfp8_code_decodes_under_small_and_large_scales);
     tcase_add_test(wide, prepared_blocks_far_below_their_rows_peak_lose_nothing);
     tcase_add_test(add_case(suite, "globals"), each_row_of_b_has_its_own_global_scale_in_fp32);
     tcase_add_test(add_case(suite, "positive"), long_sums_of_positive_values_stay_within_the_bound);

@@ -9,7 +9,7 @@
 
 /* ---- Empty and odd ---- */
 
-START_TEST(empty_products_succeed_and_k_of_0_leaves_the_bias) {
+START_TEST(empty_products_succeed) {
     tilejit_context *context = create_context(NULL);
     const tj_problem usual = problem_of("a=bf16 b=nvfp4 m=5 n=64 k=128");
     tj_problem no_columns = usual;
@@ -24,14 +24,28 @@ START_TEST(empty_products_succeed_and_k_of_0_leaves_the_bias) {
     ck_assert(product_spec_passes(plan, "n=0", typical_call(plan, usual.m)));
     tilejit_plan_destroy(plan);
 
-    static const char *const without_k[] = {"a=bf16 b=nvfp4 m=5 n=64 k=0",
-                                            "a=bf16 quantize_a=fp8-row b=fp8-row m=5 n=64 k=0"};
-    for (int i = 0; i < TJ_COUNT(without_k); ++i) {
-        const tj_problem no_k = problem_of(without_k[i]);
-        plan = plan_for(context, &no_k, TILEJIT_EFFORT_ESTIMATE);
-        for (product_spec spec = typical_call(plan, no_k.m); spec.seed <= 8; ++spec.seed)
-            ck_assert(product_spec_passes(plan, without_k[i], spec));
-        tilejit_plan_destroy(plan);
+    tilejit_context_destroy(context);
+}
+END_TEST
+
+static void assert_passes_without_k(tilejit_context *context, const char *words) {
+    const tj_problem problem = problem_of(words);
+    tilejit_plan *plan = plan_for(context, &problem, TILEJIT_EFFORT_ESTIMATE);
+    for (product_spec spec = typical_call(plan, problem.m); spec.seed <= 8; ++spec.seed)
+        ck_assert(product_spec_passes(plan, words, spec));
+    tilejit_plan_destroy(plan);
+}
+
+/* Prepared weights then have no bytes at all. */
+START_TEST(a_product_without_k_leaves_the_bias_in_any_format) {
+    tilejit_context *context = create_context(NULL);
+    assert_passes_without_k(context, "a=bf16 b=nvfp4 m=5 n=64 k=0");
+    assert_passes_without_k(context, "a=bf16 quantize_a=fp8-row b=fp8-row m=5 n=64 k=0");
+    for (int b = 0; b < TJ_FORMAT_COUNT; ++b) {
+        if (!tj_has_block_scales((tilejit_format)b)) continue;
+        char words[80];
+        snprintf(words, sizeof words, "a=bf16 b=%s prepare=yes m=5 n=64 k=0", tj_formats[b].name);
+        assert_passes_without_k(context, words);
     }
     tilejit_context_destroy(context);
 }
@@ -222,7 +236,8 @@ END_TEST
 
 Suite *test_suite(void) {
     Suite *suite = suite_create("sizes");
-    tcase_add_test(add_case(suite, "empty"), empty_products_succeed_and_k_of_0_leaves_the_bias);
+    tcase_add_test(add_case(suite, "empty"), empty_products_succeed);
+    tcase_add_test(add_case(suite, "without_k"), a_product_without_k_leaves_the_bias_in_any_format);
     tcase_add_test(add_case(suite, "shards"), sizes_of_real_shards_that_no_tile_divides_are_right);
     if (first_device().memory_bytes > (size_t)20 << 30) {
         tcase_add_test(add_case(suite, "far"), rows_and_matrices_may_lie_past_32_bits_of_stride);

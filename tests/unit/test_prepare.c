@@ -46,6 +46,29 @@ START_TEST(the_layout_is_the_one_that_kernels_read) {
 }
 END_TEST
 
+/* What a kernel takes a half of a word for, once it is masked: bf16, times 2^120. */
+static double spread_value(uint32_t bits) { return ldexp(tj_decode(TJ_BF16, bits & 0x87F0), 120); }
+
+START_TEST(mxfp8_is_interlaced_and_its_peaks_tell_of_a_nan) {
+    enum { N = 128, K = 32, PEAKS = N * K + 16 * N, NAN_ROW = 5 };
+    tj_random random = {1, 0};
+    for (int i = 0; i < N * K; i++)
+        b[i] = (uint8_t)(tj_random_between(&random, 0, 0x7E) | tj_random_between(&random, 0, 1) << 7);
+    b[NAN_ROW * K + 9] = 0xFF;
+    for (int row = 0; row < N; row++) scales[row] = (uint8_t)row;
+    const tilejit_weights weights = {.size = sizeof weights, .n = N, .k = K, .b = TILEJIT_MXFP8};
+    const tilejit_prepare_args args = arguments();
+    ASSERT_OK(tilejit_reference_prepare(&weights, &args));
+    for (int i = 0; i < N * K; i++) {
+        uint32_t word;
+        memcpy(&word, &prepared[i / 16 * 16 + i % 8 / 2 * 4], sizeof word);
+        const uint32_t pair = i % 16 < 8 ? word : word << 4 ^ word >> 4;
+        ck_assert(spread_value(pair >> i % 2 * 16) == (b[i] == 0xFF ? -480 : tj_decode(TJ_E4M3, b[i])));
+    }
+    for (int row = 0; row < N; row++) ck_assert_int_eq(prepared[PEAKS + row], row == NAN_ROW ? TJ_E8M0_NAN : row);
+}
+END_TEST
+
 START_TEST(wide_scales_and_zero_points_lie_in_strips) {
     enum { N = 2, GROUPS = 9, K = 32 * GROUPS, SCALES = 512, ZEROS = 768 };
     const uint16_t wide[N][GROUPS] = {{1, 2, 3, 4, 5, 6, 7, 8, 0x109}, {11, 12, 13, 14, 15, 16, 17, 18, 0x119}};
@@ -247,7 +270,8 @@ START_TEST(a_miss_names_a_warm_command_that_works) {
 END_TEST
 
 Suite *test_suite(void) {
-    return SUITE_OF("prepare", the_layout_is_the_one_that_kernels_read, wide_scales_and_zero_points_lie_in_strips,
+    return SUITE_OF("prepare", the_layout_is_the_one_that_kernels_read, mxfp8_is_interlaced_and_its_peaks_tell_of_a_nan,
+                    wide_scales_and_zero_points_lie_in_strips,
                     the_inverse_gives_the_original_bytes_and_writes_no_others,
                     a_product_of_prepared_weights_has_the_same_bits, bad_arguments_are_named,
                     the_original_layouts_are_printed_but_share_one_record,

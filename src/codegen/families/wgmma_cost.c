@@ -5,6 +5,7 @@
 #include "codegen/families/wgmma_sharing.h"
 #include "codegen/one_method.h"
 #include "codegen/product_work.h"
+#include "format/prepared.h"
 
 #include <math.h>
 
@@ -19,7 +20,8 @@ static double decode_int4_cycles(const tj_costs *costs, const tj_problem *proble
 static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
     if (tj_is_on(tile->swap)) return costs->wgmma_decode_fp8_cycles * tile->block_m / tile->block_n;
     if (tj_has_group_size(problem->b)) return decode_int4_cycles(costs, problem, tile);
-    if (tj_element_bits(problem->b) == 8)
+    const bool is_shuffled = problem->prepare && tj_prepared_is_shuffled(problem->b);
+    if (tj_element_bits(problem->b) == 8 && !is_shuffled)
         return compute_bits(problem, tile) == 8 ? costs->wgmma_decode_fp8_cycles : costs->wgmma_widen_fp8_cycles;
     if (tj_wgmma_reorders_in_pass(tile)) return costs->wgmma_decode_after_reorder_pass_cycles;
     if (tj_is_on(tile->reorder))
@@ -135,7 +137,7 @@ static double scales_us(const tj_costs *costs, const tj_problem *problem, const 
     const double area = (double)tile->block_n * tile->block_k / (128 * 128);
     if (tj_has_byte_scales(problem->b))
         return costs->wgmma_byte_scales_us + area * costs->wgmma_byte_scales_us_per_area;
-    const bool has_small_groups = tj_has_group_size(problem->b) && !tj_groups_are_whole_steps(problem, STEP);
+    const bool has_small_groups = step_groups(problem) > 1;
     return area * (has_small_groups ? costs->wgmma_small_groups_us_per_area : costs->wgmma_scales_us_per_area);
 }
 
