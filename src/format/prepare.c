@@ -41,7 +41,7 @@ typedef struct strips {
 } strips;
 
 static void convert_strips(tilejit_format format, strips array, tj_direction direction) {
-    if (!array.row_bytes) return;
+    if (!array.original || !array.row_bytes) return;
     if (direction == TJ_UNPREPARE && array.layout != TILEJIT_SCALES_ROWS)
         memset(array.original, 0, (size_t)tj_padded_scale_bytes(format, array.layout, array.rows, array.row_bytes));
     const int64_t bytes = direction == TJ_PREPARE ? array.padded_row_bytes : array.row_bytes;

@@ -44,7 +44,7 @@ START_TEST(a_product_without_k_leaves_the_bias_in_any_format) {
     for (int b = 0; b < TJ_FORMAT_COUNT; ++b) {
         if (!tj_has_block_scales((tilejit_format)b)) continue;
         char words[80];
-        snprintf(words, sizeof words, "a=bf16 b=%s prepare=yes m=5 n=64 k=0", tj_formats[b].name);
+        (void)snprintf(words, sizeof words, "a=bf16 b=%s prepare=yes m=5 n=64 k=0", tj_formats[b].name);
         assert_passes_without_k(context, words);
     }
     tilejit_context_destroy(context);
