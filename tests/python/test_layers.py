@@ -141,10 +141,11 @@ def test_a_layer_that_version_0_1_saved_still_loads():
     assert set(layer.state_dict()) == {*STATES["nvfp4"], "bias"}
 
 
-def test_whatever_version_0_1_pickled_gives_the_result_that_it_gave_then():
+@pytest.mark.parametrize(("version", "count"), [("0.1", 15), ("0.2", 36)])
+def test_whatever_a_release_pickled_gives_the_result_that_it_gave_then(version, count):
     """QTensors and layers of each format, a fused MLP and experts, each with its arguments and that result."""
-    saved = torch.load(Path(__file__).parents[1] / "data" / "pickles-0.1.pt", weights_only=False)
-    assert len(saved) == 15
+    saved = torch.load(Path(__file__).parents[1] / "data" / f"pickles-{version}.pt", weights_only=False)
+    assert len(saved) == count
     for name, (item, arguments, result) in saved.items():
         if isinstance(item, tilejit.QTensor):
             quantize_a = "fp8-row" if item.format == "fp8-row" else None
