@@ -1,6 +1,7 @@
 #include "codegen/config.h"
 
 #include "codegen/family.h"
+#include "format/prepared.h"
 
 /* A NULL type is one that the kernel does not have. */
 static void write_type(const char *alias, const char *type, tj_buffer *source) {
@@ -55,6 +56,10 @@ void tj_write_constant(const char *name, int value, tj_buffer *source) {
     tj_buffer_printf(source, " = %d };\n", value);
 }
 
+static bool reads_shuffled_weights(const tj_kernel *kernel) {
+    return kernel->problem.prepare && !kernel->rewritten_b && tj_prepared_is_shuffled(kernel->problem.b);
+}
+
 void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source) {
     tj_buffer_printf(source, "// ");
     tj_kernel_describe(kernel, source);
@@ -72,6 +77,7 @@ void tj_kernel_config(const tj_kernel *kernel, tj_buffer *source) {
     tj_write_constant("MASKED", kernel->problem.masked, source);
     tj_write_constant("RESIDUAL", kernel->problem.residual, source);
     tj_write_constant("PREPARED", kernel->problem.prepare, source);
+    tj_write_constant("SHUFFLED", reads_shuffled_weights(kernel), source);
     tj_write_constant("GROUP_SIZE", (int)kernel->problem.group_size, source);
     tj_write_constant("ZEROS", kernel->problem.zeros, source);
     tj_write_constant("THREADS", kernel->resources.threads, source);

@@ -47,9 +47,10 @@ static void read_nibbles(const tj_matrix *matrix, const double *code_values, blo
 
 static void read_bytes(const tj_matrix *matrix, const double *code_values, block from, double *values) {
     const uint8_t *row = matrix->elements + from.row * matrix->row_stride;
+    const bool shuffled = matrix->prepared && tj_prepared_is_shuffled(matrix->format);
     for (int64_t i = 0; i < from.count; i++) {
         const int64_t at = from.first + i;
-        values[i] = code_values[matrix->prepared ? tj_unprepared_byte(matrix->format, row, at) : row[at]] * from.scale;
+        values[i] = code_values[shuffled ? tj_unprepared_byte(matrix->format, row, at) : row[at]] * from.scale;
     }
 }
 

@@ -12,21 +12,16 @@ tj_problem tj_with_rounded_tokens(const tj_problem *problem) {
     return rounded;
 }
 
-static bool is_block_of_zeros(const tj_matrix *weights, int64_t row, int64_t column) {
-    const int block = tj_block_k(weights->format);
-    double values[TJ_RUN];
-    tj_matrix_read(weights, row, column * block, block, values);
-    for (int i = 0; i < block; i++)
-        if (values[i] != 0) return false;
-    return true;
-}
+static bool is_nan(double value) { return isnan(value); }
+static bool is_not_zero(double value) { return value != 0; }
 
-static bool block_has_nan(const tj_matrix *weights, int64_t row, int64_t column) {
+/* Whether any scaled weight of the row's block number `column` passes the test. */
+static bool block_has(bool (*test)(double), const tj_matrix *weights, int64_t row, int64_t column) {
     const int block = tj_block_k(weights->format);
     double values[TJ_RUN];
     tj_matrix_read(weights, row, column * block, block, values);
     for (int i = 0; i < block; i++)
-        if (isnan(values[i])) return true;
+        if (test(values[i])) return true;
     return false;
 }
 
@@ -40,9 +35,9 @@ uint8_t tj_row_peak(const tj_matrix *weights, int64_t row, int64_t k) {
     for (int64_t column = 0; column < columns; column++) {
         const double scale = tj_matrix_scale(weights, row, column);
         if (!isfinite(scale)) return TJ_E8M0_NAN;
-        if (tj_element_bits(weights->format) == 8 && block_has_nan(weights, row, column)) return TJ_E8M0_NAN;
+        if (tj_element_bits(weights->format) == 8 && block_has(is_nan, weights, row, column)) return TJ_E8M0_NAN;
         if (scale == 0 || ilogb(scale) <= peak) continue;
-        if (!tj_has_fp4_elements(weights->format) || !is_block_of_zeros(weights, row, column)) peak = ilogb(scale);
+        if (!tj_has_fp4_elements(weights->format) || block_has(is_not_zero, weights, row, column)) peak = ilogb(scale);
     }
     return (uint8_t)(peak + TJ_E8M0_BIAS);
 }

@@ -4,7 +4,7 @@
 #include "formats/floats.cuh"
 
 struct E8M0 : PlainProperties<E8M0, 8> {
-    enum : u32 { NAN_BYTE = 255 };
+    enum : int { NAN_BYTE = 255 };
 };
 
 // The low byte. Byte 0 is 2^-127, a subnormal; byte 255 becomes infinity, which times zero is NaN.

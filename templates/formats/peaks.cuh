@@ -7,14 +7,12 @@
 #include "formats/layouts.cuh"
 #include "formats/prepare_parameters.h"
 
-enum : u32 { NAN_PEAK = E8M0::NAN_BYTE };
-
 // An exponent moves from its type's bias to E8M0's.
 INLINE u32 peak_of_scale(const tj_peaks_parameters &p, u32 bits) {
     if (p.scale_type == TJ_PEAKS_OF_E8M0) return bits;
-    if (p.scale_type == TJ_PEAKS_OF_E4M3) return (bits & 0x7F) == 0x7F ? NAN_PEAK : (bits >> 3 & 15) + (127 - 7);
+    if (p.scale_type == TJ_PEAKS_OF_E4M3) return (bits & 0x7F) == 0x7F ? E8M0::NAN_BYTE : (bits >> 3 & 15) + (127 - 7);
     if (p.scale_type == TJ_PEAKS_OF_BF16) return bits >> 7 & 0xFF;
-    return (bits >> 10 & 31) == 31 ? NAN_PEAK : (bits >> 10 & 31) + (127 - 15);
+    return (bits >> 10 & 31) == 31 ? E8M0::NAN_BYTE : (bits >> 10 & 31) + (127 - 15);
 }
 
 INLINE i64 element_offset(const tj_stored_array &elements, u32 row, u32 byte) {
@@ -58,10 +56,11 @@ INLINE void find_peaks(const tj_peaks_parameters &p) {
         for (u32 block = lane_index(); block < p.blocks; block += 32) {
             const u8 *scale = scales + scale_offset(p.scales, row, integers ? 2 * block : block);
             const u32 own = peak_of_scale(p, integers ? *reinterpret_cast<const u16 *>(scale) : *scale);
-            if (own > peak && (own == NAN_PEAK || !is_fp4 || !is_block_of_zeros(p, matrix, row, block))) peak = own;
+            if (own <= peak) continue;
+            if (own == E8M0::NAN_BYTE || !is_fp4 || !is_block_of_zeros(p, matrix, row, block)) peak = own;
         }
         peak = __reduce_max_sync(~0u, peak);
-        if (p.element_bits == 8 && has_e4m3_nan(p, matrix, row)) peak = NAN_PEAK;
+        if (p.element_bits == 8 && has_e4m3_nan(p, matrix, row)) peak = E8M0::NAN_BYTE;
         if (lane_index() == 0) p.peaks[index] = peak;
     }
 }

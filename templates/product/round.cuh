@@ -79,8 +79,8 @@ struct Rounder<MXFP4, ScaleRule> {
             map_pairs(words, out, [=](u32 x) { return saturate(round_pair_to_e2m1(x, least), least); });
         } else {
             // The largest blocks are rounded at 2^-8 of their size.
-            const int byte = amax < INFINITY_BITS ? ScaleRule::byte(amax) : 255;
-            const u32 least = byte < 255 ? least_of(byte - 8) : NANS;
+            const int byte = amax < INFINITY_BITS ? ScaleRule::byte(amax) : E8M0::NAN_BYTE;
+            const u32 least = byte < E8M0::NAN_BYTE ? least_of(byte - 8) : NANS;
             map_pairs(words, out, [=](u32 x) {
                 const u32 rounded = round_pair_to_e2m1(BF16::multiply(x, 0x3B803B80), least);
                 return BF16::multiply(saturate(rounded, least), 0x43804380);

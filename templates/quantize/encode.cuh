@@ -185,7 +185,7 @@ struct RuleFloor {
 
 struct RuleEven {
     static INLINE int byte(u32 amax) {
-        return amax + 0x200000 < INFINITY_BITS ? RuleFloor::byte(amax + 0x200000) : 255;
+        return amax + 0x200000 < INFINITY_BITS ? RuleFloor::byte(amax + 0x200000) : E8M0::NAN_BYTE;
     }
 };
 
@@ -222,8 +222,8 @@ struct BlockQuantizer<MXFP4, Rule> {
     // Every rule scales the elements to below 8.
     template <class From>
     INLINE Quantized16 quantize_16(const u32 *words, u32 amax) const {
-        const int byte = amax < INFINITY_BITS ? max(Rule::byte(amax), 0) : 255;
-        const float multiplier = __uint_as_float(max((254 - byte) * 0x800000, 0x200000)); // 255 needs a subnormal
+        const int byte = amax < INFINITY_BITS ? max(Rule::byte(amax), 0) : E8M0::NAN_BYTE;
+        const float multiplier = __uint_as_float(max((254 - byte) * 0x800000, 0x200000)); // NaN needs a subnormal
         if constexpr (same_type<From, BF16>) {
             return {{encode_e2m1_in_pairs(words, multiplier), encode_e2m1_in_pairs(words + 4, multiplier)}, u32(byte)};
         } else {
@@ -346,7 +346,7 @@ struct Fp8Quantizer<MXFP8, Rule> {
     INLINE Fp8Scale scale_of(u32 amax) const {
         const int byte = same_type<Rule, RuleFloor> ? max(int(amax >> 23) - 8, 0)
                                                     : byte_at_least(__fmul_rn(__uint_as_float(amax), 1 / 448.0f));
-        return {amax < INFINITY_BITS ? u32(byte) : 255, __uint_as_float(u32(254 - byte) << 23)};
+        return {amax < INFINITY_BITS ? u32(byte) : E8M0::NAN_BYTE, __uint_as_float(u32(254 - byte) << 23)};
     }
 };
 

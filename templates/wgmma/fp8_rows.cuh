@@ -16,7 +16,9 @@ struct Chunk {
     int scale;
 
     // A block of zeros suits any scale but NaN, whatever its own.
-    INLINE bool counts() const { return (codes.x | codes.y | codes.z | codes.w) & 0x77777777 || scale == 255; }
+    INLINE bool counts() const {
+        return (codes.x | codes.y | codes.z | codes.w) & 0x77777777 || scale == E8M0::NAN_BYTE;
+    }
 };
 
 // The scales of the blocks that count.
@@ -42,7 +44,7 @@ struct Range {
     }
 
     // Every product of such a row is NaN, so its other blocks do not matter.
-    INLINE bool has_nan() const { return most == 255; }
+    INLINE bool has_nan() const { return most == E8M0::NAN_BYTE; }
 
     // Sums are multiplied by the weights' unit and then by the tokens'. Limits on the first keep that within fp32's
     // range.

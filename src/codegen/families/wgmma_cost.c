@@ -137,8 +137,7 @@ static double scales_us(const tj_costs *costs, const tj_problem *problem, const 
     const double area = (double)tile->block_n * tile->block_k / (128 * 128);
     if (tj_has_byte_scales(problem->b))
         return costs->wgmma_byte_scales_us + area * costs->wgmma_byte_scales_us_per_area;
-    const bool has_small_groups = step_groups(problem) > 1;
-    return area * (has_small_groups ? costs->wgmma_small_groups_us_per_area : costs->wgmma_scales_us_per_area);
+    return area * (step_groups(problem) > 1 ? costs->wgmma_small_groups_us_per_area : costs->wgmma_scales_us_per_area);
 }
 
 /* The time in which the busiest SM can fill all its stages. */
