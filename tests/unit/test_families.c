@@ -54,6 +54,8 @@ START_TEST(a_refusal_has_file_line_key_and_a_remedy_that_works) {
         {WEIGHT_ONLY, "b200", "# Hopper\nkernel: wgmma", ":2: kernel: ", "Use mma", "{kernel: mma}"},
         {WEIGHT_ONLY " b_layout=kn", "h100", "kernel: wgmma", ":1: kernel: ", "Use mma", "{kernel: mma}"},
         {WEIGHT_ONLY, "h100", "kernel: wgmma\nstages: 1", ":2: stages: ", "2 or more", "{kernel: wgmma, stages: 2}"},
+        {WEIGHT_ONLY, "h100", "kernel: wgmma\nresident: 2\nBLOCK_M: 200\nBLOCK_N: 64\ndecode_k: 32", ":2: resident: ",
+         "about 130 registers", "{kernel: wgmma, resident: 2, BLOCK_M: 192, BLOCK_N: 64, decode_k: 32}"},
         {"a=nvfp4 b=nvfp4 m=64 n=4096 k=4096", "h100", "kernel: wgmma\narrange: false", ":2: arrange: ", "Use true",
          "{kernel: wgmma, arrange: true}"},
         {WEIGHT_ONLY, "h100", "kernel: wgmma\nexpand: true", ":2: expand: ", "Use false",

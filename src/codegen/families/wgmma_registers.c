@@ -98,8 +98,8 @@ static int least_registers(const tj_problem *problem, const tj_tile *tile) {
 /* ptxas holds each wgmma to the count that the kernel starts with, and also two heights whose sums are copied from one
  * to the other. */
 static int starting_registers(const tj_problem *problem, const tj_tile *tile) {
-    enum { BESIDE_TWO_HEIGHTS = 24 };
-    const int of_one_instruction = wgmma_m(problem, tile) / 2 + OTHER_REGISTERS;
+    enum { BESIDE_ONE_INSTRUCTION = 30, BESIDE_TWO_HEIGHTS = 24 };
+    const int of_one_instruction = wgmma_m(problem, tile) / 2 + BESIDE_ONE_INSTRUCTION;
     if (!tj_is_on(tile->shrink) || is_stepwise(problem, tile)) return of_one_instruction;
     const int grain = height_grain(problem, tile), second_height = (tile->block_m - 1) / grain * grain;
     return row_tiles(tile) * (tile->block_m + second_height) / 2 + BESIDE_TWO_HEIGHTS;
