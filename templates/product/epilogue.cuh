@@ -38,11 +38,17 @@ class Column {
 
     INLINE void set_row_scale(float scale) { b_row = scale; }
 
-    // sum · unit · a's scales · scale + bias. The scales of a and b are applied in turn, since their product may leave
-    // fp32's range when the result does not.
+    // sum · unit · a's scales · scale + bias.
     struct Terms {
         float unit; // what 1 stands for in the sum: see PEAK_UNITS
         float a_global, scale, bias;
+
+        // The scales of a and b are applied in turn, since their product may leave fp32's range when the result does
+        // not. But a ROUNDED sum is large whatever its operands were, so a's scales alone could make it overflow.
+        // Rounding towards zero keeps the product of the scales finite, for a sum of zero.
+        INLINE float applied(float sum, float of_a) const {
+            return ROUNDED ? __fmaf_rn(sum, __fmul_rz(of_a, scale), bias) : __fmaf_rn(sum * unit * of_a, scale, bias);
+        }
     };
 
     INLINE Terms terms(const Product &p) const {
@@ -130,8 +136,7 @@ class PairOutput {
             float factor = factors[i / 8];
             if constexpr (A::ROW_SCALE) factor = __shfl_sync(~0u, factor, i / 2 % 4 * 8 + lane_index() % 4 * 2 + i % 2);
             const float *own = &sums[i / 2 * 4 + i % 2];
-            results[i] = activate_pair(p, __fmaf_rn(own[0] * left.unit * factor, left.scale, left.bias),
-                                       __fmaf_rn(own[2] * right.unit * factor, right.scale, right.bias));
+            results[i] = activate_pair(p, left.applied(own[0], factor), right.applied(own[2], factor));
         }
         if constexpr (RESIDUAL)
             if (p.residual) add_residual(p, tile, results, first_run, run_step);

@@ -94,6 +94,7 @@ inline float __fadd_rn(float a, float b) { return emulated_result(a + b); }
 inline float __fmul_rn(float a, float b) { return emulated_result(a * b); }
 inline float __fmul_rd(float a, float b) { return emulator::multiply_toward(a, b, -__builtin_inff()); }
 inline float __fmul_ru(float a, float b) { return emulator::multiply_toward(a, b, __builtin_inff()); }
+inline float __fmul_rz(float a, float b) { return (a < 0) == (b < 0) ? __fmul_rd(a, b) : __fmul_ru(a, b); }
 inline float __fdiv_rn(float a, float b) { return emulated_result(a / b); }
 inline float __frcp_rn(float value) { return emulated_result(1 / value); }
 inline float __fmaf_rn(float a, float b, float c) { return emulated_result(__builtin_fmaf(a, b, c)); }
