@@ -39,6 +39,7 @@ problems:
   - {<<: *dense, quantize_a: fp8-group, b: fp8-group, m: 1..4096}
   - {<<: *dense, quantize_a: mxfp8, b: mxfp8, m: 1..4096}
   - {<<: *fast, b: int4, m: 256..8192}
+  - {<<: *fast, b: mxfp8}
   - {<<: *experts, a: fp8-group, b: fp8-block, m: [4..1024, 1025..32768]}
 
   # With batch_invariant.

@@ -115,7 +115,7 @@ typedef enum tilejit_epilogue {
 
 /* With FAST, wherever that is quicker, a product quantizes a 16-bit a to fp8-row, rounds each scaled weight to E4M3,
  * and leaves its sums in the FP8 tensor cores for all of K. On the CPU it always rounds so. This affects only a
- * 16-bit or fp8-row a, with 4-bit or fp8-row weights. */
+ * 16-bit, fp8-row or fp8-tensor a, with weights other than fp8-group and fp8-block. */
 typedef enum tilejit_precision { TILEJIT_PRECISION_FULL = 0, TILEJIT_PRECISION_FAST = 1 } tilejit_precision;
 
 typedef enum tilejit_gating {

@@ -3,8 +3,12 @@
 #include <math.h>
 
 /* A scale is below twice its row's peak. An FP4 element is at most 6, so in units of 2^-5 of the peak a weight is below
- * 384, and fits E4M3. An integer less its zero point is at most 15, so in units of 2^-3 it is below 240. */
-static int unit_exponent(tilejit_format format) { return tj_has_fp4_elements(format) ? -5 : -3; }
+ * 384, and fits E4M3. An integer less its zero point is at most 15, so in units of 2^-3 it is below 240. Elements of
+ * E4M3 have scales that are powers of two, so they fit in units of the peak itself. */
+static int unit_exponent(tilejit_format format) {
+    if (tj_element_bits(format) == 8) return 0;
+    return tj_has_fp4_elements(format) ? -5 : -3;
+}
 
 tj_problem tj_with_rounded_tokens(const tj_problem *problem) {
     tj_problem rounded = *problem;
@@ -37,7 +41,7 @@ uint8_t tj_row_peak(const tj_matrix *weights, int64_t row, int64_t k) {
         if (!isfinite(scale)) return TJ_E8M0_NAN;
         if (tj_element_bits(weights->format) == 8 && block_has(is_nan, weights, row, column)) return TJ_E8M0_NAN;
         if (scale == 0 || ilogb(scale) <= peak) continue;
-        if (!tj_has_fp4_elements(weights->format) || block_has(is_not_zero, weights, row, column)) peak = ilogb(scale);
+        if (integers || block_has(is_not_zero, weights, row, column)) peak = ilogb(scale);
     }
     return (uint8_t)(peak + TJ_E8M0_BIAS);
 }

@@ -4,9 +4,10 @@
 #include "format/matrix.h"
 #include "format/problem.h"
 
-/* Whether products of this a and b have a faster, less exact way. */
+/* Whether products of this a and b have a faster, less exact way, in which one sum runs through all of K. So a has no
+ * block scales, and those of b go into its elements as they are decoded. */
 static inline bool tj_has_fast_precision(tilejit_format a, tilejit_format b) {
-    return (tj_is_16_bit(a) || tj_has_row_scales(a)) && (tj_has_row_scales(b) || tj_element_bits(b) == 4);
+    return !tj_has_block_scales(a) && (!tj_has_block_scales(b) || tj_needs_decoding(b));
 }
 
 static inline bool tj_is_fast(const tj_problem *problem) {
@@ -21,8 +22,8 @@ static inline bool tj_rounds_weights(const tj_problem *problem) {
 tj_problem tj_with_rounded_tokens(const tj_problem *problem);
 
 /* A row's peak, as an E8M0 byte: the power of two of its largest scale, or NaN if a scale or an element is. An infinite
- * scale counts as NaN. FP4 blocks of zeros do not count, since quantizers give those any scale. Subnormal scales all
- * count as the largest subnormal. */
+ * scale counts as NaN. Blocks of floats that are all zero do not count, since quantizers give those any scale.
+ * Subnormal scales all count as the largest subnormal. */
 uint8_t tj_row_peak(const tj_matrix *weights, int64_t row, int64_t k);
 
 /* Rounds scaled weights of a row that has this peak. */

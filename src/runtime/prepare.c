@@ -56,8 +56,10 @@ static tj_prepare_parameters parameters_of(const tj_problem *problem, tj_directi
         .in_strips = tj_has_block_scales(problem->b),
         .inverse = direction == TJ_UNPREPARE,
     };
-    if (layout.peak_count)
+    if (layout.peak_count) {
         parameters.peaks = tj_peaks_parameters_of(&original, &weights, tj_at(args->prepared, layout.peaks));
+        parameters.peaks.marks_nan_elements = tj_element_bits(problem->b) == 8;
+    }
     return parameters;
 }
 

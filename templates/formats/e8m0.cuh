@@ -13,6 +13,12 @@ INLINE float e8m0_to_float(u32 byte) {
     return __fmaf_rn(power, 0, power);
 }
 
+// How far each of the two low bytes lies below a peak, from 0 to `most`, as two u16.
+INLINE u32 halvings_below(u32 peak, u32 bytes, u32 most) {
+    const u32 scales = permute(bytes, 0, 0x4140);
+    return __vminu2(__vmaxu2(scales, peak * 0x10001) - scales, most * 0x10001);
+}
+
 // Scales for elements that become bf16 too small by 2^LOST. A multiplier is the scale times that. Where this is too
 // large for bf16, its exponent runs on into the sign bit: the scale is wide.
 template <int LOST>

@@ -11,10 +11,10 @@
 // and if it has block scales of one byte:
 //   scales_to_floats(bytes)           two block scales as they are
 //   Raised                            if they are E8M0, how they scale prepared elements: see e8m0.cuh
-// and if it has FP4 elements, the last two for FAST tiles:
+//   over_peak(bytes, peak)            what a FAST tile's reader needs of two block scales, in 16 bits each
+// and if it has FP4 elements:
 //   scale<T, WIDE>(pair, multiplier)  a pair of elements times their multiplier
-//   RELATIVE_SCALES, relative_scale(i)  what a scale over its row's peak can be
-//   relative_offsets(bytes, peak)       for two block scales, eight times their i, as two u16
+//   RELATIVE_SCALES, relative_scale(i)  what a scale over its row's peak can be. over_peak gives eight times i
 #pragma once
 
 #include "formats/floats.cuh"

@@ -32,10 +32,7 @@ struct Scaled<E2M1, E8M0, 1, 32> : ScaledE2M1<E8M0, 32> {
 
     static INLINE float relative_scale(u32 index) { return e8m0_to_float(127 - index); }
 
-    static INLINE u32 relative_offsets(u32 bytes, u32 peak) {
-        const u32 scales = permute(bytes, 0, 0x4140), drops = __vmaxu2(scales, peak * 0x10001) - scales;
-        return 8 * __vminu2(drops, (RELATIVE_SCALES - 1) * 0x10001);
-    }
+    static INLINE u32 over_peak(u32 bytes, u32 peak) { return 8 * halvings_below(peak, bytes, RELATIVE_SCALES - 1); }
 };
 
 using MXFP4 = Scaled<E2M1, E8M0, 1, 32>;

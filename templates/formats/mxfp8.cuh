@@ -29,6 +29,13 @@ struct Scaled<E4M3, E8M0, 1, 32> : ScaledProperties<E4M3, E8M0, 1, 32> {
     enum : bool { MAY_BE_WIDE = PREPARED };
 
     static INLINE u32 wide_bits(u32 multipliers) { return PREPARED ? Raised::wide_bits(multipliers) : 0; }
+
+    // As f16. For prepared weights it is too large by the 2^8 that spread_interlaced_to_f16 loses. After 22 halvings
+    // every weight rounds to zero.
+    static INLINE u32 over_peak(u32 bytes, u32 peak) {
+        const u32 raised = ((15 + 8) * 0x10001 - halvings_below(peak, bytes, 22)) << F16::MANTISSA_BITS;
+        return PREPARED ? raised : F16::multiply(raised, 0x1C001C00); // 2^-8
+    }
 };
 
 using MXFP8 = Scaled<E4M3, E8M0, 1, 32>;

@@ -1,5 +1,5 @@
-// Finds the peak of each row of weights: the power of two of its largest scale, as E8M0, or NaN if an element or a
-// scale is not finite. FP4 blocks of zeros do not count, since quantizers give those any scale. Formats and layouts
+// Finds the peak of each row of weights: the power of two of its largest scale, as E8M0, or NaN if a scale is not
+// finite. Blocks of floats that are all zero do not count, since quantizers give those any scale. Formats and layouts
 // are parameters.
 #pragma once
 
@@ -29,8 +29,9 @@ INLINE i64 scale_offset(const tj_stored_array &scales, u32 row, u32 block) {
 
 INLINE bool is_block_of_zeros(const tj_peaks_parameters &p, u64 matrix, u32 row, u32 block) {
     const u8 *elements = p.elements.bytes + matrix * p.elements.matrix_stride;
+    const u32 magnitudes = p.element_bits == 4 ? 0x77 : 0x7F;
     for (u32 byte = block * p.block_bytes; byte < (block + 1) * p.block_bytes; ++byte)
-        if (elements[element_offset(p.elements, row, byte)] & 0x77) return false;
+        if (elements[element_offset(p.elements, row, byte)] & magnitudes) return false;
     return true;
 }
 
@@ -42,11 +43,10 @@ INLINE bool has_e4m3_nan(const tj_peaks_parameters &p, u64 matrix, u32 row) {
     return __any_sync(~0u, found);
 }
 
-// A warp takes a row. It looks at an FP4 block's elements only where its scale would raise the peak.
+// A warp takes a row. It looks at a block's elements only where its scale would raise the peak.
 INLINE void find_peaks(const tj_peaks_parameters &p) {
     constexpr u32 WARPS_OF_BLOCK = THREADS / 32;
     const bool integers = p.scale_type == TJ_PEAKS_OF_BF16 || p.scale_type == TJ_PEAKS_OF_F16;
-    const bool is_fp4 = p.element_bits == 4 && !integers;
     const u64 rows = u64(p.matrices) * p.n, warps = u64(gridDim.x) * WARPS_OF_BLOCK;
     for (u64 index = u64(blockIdx.x) * WARPS_OF_BLOCK + threadIdx.x / 32; index < rows; index += warps) {
         const u64 matrix = index / p.n;
@@ -57,10 +57,10 @@ INLINE void find_peaks(const tj_peaks_parameters &p) {
             const u8 *scale = scales + scale_offset(p.scales, row, integers ? 2 * block : block);
             const u32 own = peak_of_scale(p, integers ? *reinterpret_cast<const u16 *>(scale) : *scale);
             if (own <= peak) continue;
-            if (own == E8M0::NAN_BYTE || !is_fp4 || !is_block_of_zeros(p, matrix, row, block)) peak = own;
+            if (own == E8M0::NAN_BYTE || integers || !is_block_of_zeros(p, matrix, row, block)) peak = own;
         }
         peak = __reduce_max_sync(~0u, peak);
-        if (p.element_bits == 8 && has_e4m3_nan(p, matrix, row)) peak = E8M0::NAN_BYTE;
+        if (p.marks_nan_elements && has_e4m3_nan(p, matrix, row)) peak = E8M0::NAN_BYTE;
         if (lane_index() == 0) p.peaks[index] = peak;
     }
 }

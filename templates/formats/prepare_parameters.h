@@ -22,6 +22,7 @@ typedef struct tj_peaks_parameters {
     unsigned blocks, block_bytes; /* of a row */
     int scale_type; /* one of TJ_PEAKS_OF. Elements are floats under a scale of one byte, and otherwise integers */
     int element_bits;
+    int marks_nan_elements; /* an E4M3 NaN makes its row's peak NaN, since interlacing loses it */
 } tj_peaks_parameters;
 
 /* The elements, the scales or the zero points, in both forms. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ptx/bits.cuh"
+#include "ptx/registers.cuh"
 
 // ---- E4M3 elements ----
 //
@@ -14,6 +15,12 @@ enum : u32 { SPREAD_E4M3_BITS = 0x87F087F0 };
 
 // A NaN comes out as the number 480.
 INLINE u32 spread_interlaced(u32 word, int pair) { return (pair ? word << 4 ^ word >> 4 : word) & SPREAD_E4M3_BITS; }
+
+// The same as f16 that is too small by 2^8. The sign stays, and the other bits move up by three.
+INLINE u32 spread_interlaced_to_f16(u32 word, int pair) {
+    const u32 spread = opaque(spread_interlaced(word, pair)); // or each mask would need an instruction of its own
+    return spread + 7 * (spread & 0x07F007F0);
+}
 
 // Two pairs of bytes, the first in the low half.
 INLINE u32 interlace(u32 bytes) {

@@ -20,7 +20,10 @@ static_assert(!INTERLACED || has_elements<B, E4M3>, "prepared.cuh interlaces onl
 
 // Under FAST, weights with block scales are ROUNDED to E4M3, in a unit that is this share of their row's peak.
 enum : bool { ROUNDED = FAST && B::BLOCK > 0 };
-INLINE constexpr float rounded_unit() { return B::ANY_GROUP ? 0x1p-3f : 0x1p-5f; }
+INLINE constexpr float rounded_unit() {
+    if (B::BITS == 8) return 1;
+    return B::ANY_GROUP ? 0x1p-3f : 0x1p-5f;
+}
 
 // Prepared mxfp4 weights meet FP8 tokens in such a unit too, but exactly: see relate_to_peak. The unit stops growing at
 // a peak of HIGHEST_UNIT, since small sums would otherwise leave fp32's range.

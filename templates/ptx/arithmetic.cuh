@@ -24,7 +24,7 @@ INLINE u32 pack_bf16(float low, float high) {
     return pair;
 }
 
-// The next two need HAS_E4M3_CONVERSIONS, from types.cuh.
+// The next three need HAS_E4M3_CONVERSIONS, from types.cuh.
 
 // Two E4M3 bytes as a pair of f16.
 INLINE u32 unpack_e4m3(u16 bytes) {
@@ -37,6 +37,18 @@ INLINE u32 unpack_e4m3(u16 bytes) {
 INLINE u16 pack_e4m3(float low, float high) {
     u16 bytes;
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bytes) : "f"(high), "f"(low));
+    return bytes;
+}
+
+// The same for two pairs of f16. In one statement, ptxas merges the second conversion's bytes with the first's.
+INLINE u32 pack_pairs_to_e4m3(u32 low, u32 high) {
+    u32 bytes;
+    asm("{ .reg .b16 low, high;\n"
+        "cvt.rn.satfinite.e4m3x2.f16x2 low, %1;\n"
+        "cvt.rn.satfinite.e4m3x2.f16x2 high, %2;\n"
+        "mov.b32 %0, {low, high}; }"
+        : "=r"(bytes)
+        : "r"(low), "r"(high));
     return bytes;
 }
 

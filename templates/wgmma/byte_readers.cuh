@@ -1,4 +1,4 @@
-// The readers of E4M3 weights for the 16-bit tensor cores. See fragments.cuh.
+// The readers of E4M3 weights that have to be decoded. See fragments.cuh.
 #pragma once
 
 #include "wgmma/fragments.cuh"
@@ -35,18 +35,14 @@ struct NaturalByteReader : RowFactors {
     }
 };
 
-// For the same tokens, and interlaced bytes. A lane's words are what load_matrices gives it. They are loaded ahead of
-// the step where registers are plenty, and otherwise when they are read.
+// A step of mxfp8. A lane's words are what load_matrices gives it. They are loaded ahead of the step where registers
+// are plenty, and otherwise when they are read.
 template <class Format>
-struct InterlacedReader {
-    static_assert(has_elements<Format, E4M3> && same_type<Compute, BF16> && Format::BLOCK == 32);
+class LoadedBytes {
+    static_assert(has_elements<Format, E4M3> && Format::BLOCK == 32);
     enum : bool { AHEAD = RESIDENT == 1 && WARPS <= 8 && ROW_TILES == 1 };
 
-    const u8 *weights;
-    u32 first;       // as above
-    u32 words[4][4]; // of a quarter's first 16 bytes in both rows, then of its second
-    FourScales multipliers[2];
-
+  public:
     INLINE void load(const Rows &rows) {
         weights = rows.pipe.weights[0][0][0][0];
         first = opaque(u32(rows.fp8_matrix_row(0) - weights));
@@ -56,21 +52,43 @@ struct InterlacedReader {
         for (int half = 0; half < 2; ++half) multipliers[half] = rows.scales<FourScales>(half);
     }
 
+    // Of the quarter's first 16 bytes in both rows, then of its second.
+    INLINE const u32 *words_of(int quarter) {
+        if constexpr (!AHEAD) load_quarter(quarter);
+        return words[quarter];
+    }
+
+    INLINE u32 multiplier_of(int quarter, int half) const {
+        return half_twice((&multipliers[half].x)[quarter / 2], quarter % 2);
+    }
+
+  private:
+    const u8 *weights;
+    u32 first; // as above
+    u32 words[4][4];
+    FourScales multipliers[2];
+
+    INLINE void load_quarter(int quarter) { load_matrices(words[quarter], weights + (first ^ 32 * quarter)); }
+};
+
+// For tokens in their own order, and interlaced bytes.
+template <class Format>
+struct InterlacedReader : LoadedBytes<Format> {
+    static_assert(has_scales<Format, E8M0> && same_type<Compute, BF16>);
+
     template <bool WIDE>
     INLINE void read(int quarter, Quarter &fragments) {
-        if constexpr (!AHEAD) load_quarter(quarter);
+        const u32 *words = this->words_of(quarter);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            const u32 multiplier = half_twice((&multipliers[half].x)[quarter / 2], quarter % 2);
+            const u32 multiplier = this->multiplier_of(quarter, half);
             u32 pairs[4];
 #pragma unroll
             for (int j = 0; j < 4; ++j)
-                pairs[j] = decode_interlaced<WIDE, Format>(words[quarter][j / 2 * 2 + half], j % 2, multiplier);
+                pairs[j] = decode_interlaced<WIDE, Format>(words[j / 2 * 2 + half], j % 2, multiplier);
             set_fragments(fragments, half, pairs);
         }
     }
-
-    INLINE void load_quarter(int quarter) { load_matrices(words[quarter], weights + (first ^ 32 * quarter)); }
 };
 
 // For tokens that arrange.cu has reordered, and bytes as they are stored: lane t takes all of chunk t.

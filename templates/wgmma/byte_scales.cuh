@@ -10,7 +10,7 @@ enum : int { STAGE_SCALES = 4 * STAGE_WORDS }; // of a row
 template <class Format>
 INLINE FourScales decode_scales(u32 bytes, u32 peak, u32 &wide) {
     if constexpr (ROUNDED) {
-        return {Format::relative_offsets(bytes, peak), Format::relative_offsets(bytes >> 16, peak)};
+        return {Format::over_peak(bytes, peak), Format::over_peak(bytes >> 16, peak)};
     } else if constexpr (PEAK_UNITS) {
         return relate_to_peak(bytes, peak, wide);
     } else if constexpr (RELATIVE) {

@@ -14,6 +14,8 @@ template <class Format = B>
 INLINE auto make_reader() {
     if constexpr (ROUNDED && Format::ANY_GROUP)
         return Int4TableReader();
+    else if constexpr (ROUNDED && Format::BITS == 8)
+        return RescalingReader<Format>();
     else if constexpr (ROUNDED && (ARRANGE || REORDER))
         return ArrangedTableReader<Format>();
     else if constexpr (ROUNDED)

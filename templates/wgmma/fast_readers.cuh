@@ -1,7 +1,7 @@
 // The readers of FAST tiles, whose fragments are E4M3 and whose sums run through all of K. See fragments.cuh.
 #pragma once
 
-#include "wgmma/fragments.cuh"
+#include "wgmma/byte_readers.cuh"
 
 // The word of a lane's chunk that meets a quarter of the tokens. It has four elements of the chunk's first 16, and then
 // four of the others. With one scale to a chunk any order would do, and reorder.cuh takes the cheapest.
@@ -91,7 +91,27 @@ struct NaturalTableReader {
     }
 };
 
-// E4M3 weights. It loads each quarter only when it is read, since wgmma may still be reading the step before's.
+// mxfp8, for tokens that round_tokens.cu has written. A word of weights becomes a word of a fragment: each of its pairs
+// is scaled in f16, which holds exactly all that does not round to zero, and is then rounded.
+template <class Format>
+struct RescalingReader : LoadedBytes<Format> {
+    template <bool WIDE>
+    INLINE void read(int quarter, Quarter &fragments) {
+        const u32 *words = this->words_of(quarter);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const auto scaled = [&](int pair) {
+                const u32 elements =
+                    INTERLACED ? spread_interlaced_to_f16(words[i], pair) : unpack_e4m3(words[i] >> 16 * pair);
+                return F16::multiply(elements, this->multiplier_of(quarter, i % 2));
+            };
+            fragments[0][i] = pack_pairs_to_e4m3(scaled(0), scaled(1));
+        }
+    }
+};
+
+// E4M3 weights with no block scales. It loads each quarter only when it is read, since wgmma may still be reading the
+// step before's.
 template <class Format>
 struct LateFP8Reader {
     static_assert(has_elements<Format, E4M3> && Format::BLOCK == 0);

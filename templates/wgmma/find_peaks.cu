@@ -1,4 +1,4 @@
-// The pass before a FAST wgmma on FP4 weights that are not prepared. Prepared ones bring their peaks along.
+// The pass before a FAST wgmma that rounds weights which are not prepared. Prepared ones bring their peaks along.
 
 #include "formats/peaks.cuh"
 #include "ptx/sync.cuh"

@@ -30,11 +30,14 @@ INLINE Piece load_piece(const Product &p, const u8 *row, u32 index) {
     return {{load_octet<Unquantized>(from), load_octet<Unquantized>(from + sizeof(Piece) / 2)}};
 }
 
-// Piece 2t + h of a step is half h of chunk t. Its word q meets half h of the weights' word q, and so belongs at word t
-// of the step's piece 2q + h. A warp calls this together.
+// A piece meets one piece of 8-bit weights. With 4-bit ones, piece 2t + h of a step is half h of chunk t. Its word q
+// meets half h of the weights' word q, and so belongs at word t of the step's piece 2q + h. A warp calls this together.
 INLINE uint4 in_order_of_weights(const Piece &piece, float multiplier) {
     const uint2 front = quantize_8<Unquantized>(piece.octets[0].words, multiplier);
     const uint2 back = quantize_8<Unquantized>(piece.octets[1].words, multiplier);
+    if constexpr (INTERLACED) // word q has pair q of both octets
+        return {permute(front.x, back.x, 0x5410), permute(front.x, back.x, 0x7632), permute(front.y, back.y, 0x5410),
+                permute(front.y, back.y, 0x7632)};
     if constexpr (B::BITS == 8) return {front.x, front.y, back.x, back.y};
     u32 words[4] = {front.x, front.y, back.x, back.y};
     if constexpr (SHUFFLED) {

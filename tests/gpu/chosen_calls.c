@@ -1,6 +1,7 @@
 #include "chosen_calls.h"
 
 #include "cases.h"
+#include "format/rounding.h"
 #include "problems.h"
 #include "runtime/select.h"
 #include "support/parallel.h"
@@ -48,6 +49,7 @@ static void list_tiles(call_list *list, const char *words) {
     for (int family = 0; family < TJ_FAMILY_COUNT; ++family) {
         entry.tile = tj_tile_unset();
         entry.tile.kernel = family;
+        if (tj_is_fast(&entry.problem)) entry.tile.fast = true;
         if (tj_tile_try(&entry.problem, gpu, &entry.tile)) tj_buffer_append(&list->entries, &entry, sizeof entry);
         int64_t wanted = setting_or("TILEJIT_TEST_COUNT", listed.count);
         for (int i = 0; i < listed.count; ++i) {

@@ -24,5 +24,6 @@ typedef struct product_call {
     const product_data *data;
 } product_call;
 
-/* Runs each problem, or only number $TILEJIT_TEST_ONLY, under the default tile of each family that takes it. */
+/* Runs each problem, or only number $TILEJIT_TEST_ONLY, under the default tile of each family that takes it. With
+ * precision=fast, only tiles that round take it. */
 void assert_calls_pass(const chosen_calls *calls);

@@ -100,6 +100,10 @@ static layer_spec layers[] = {
      WGMMA("BLOCK_M: 40, fast: true, gather: true, stream_k: true")},
     {LAYER(50, 3, 2, 160, 144, BF16, FP8_ROW, .quantize_a = TILEJIT_FP8_ROW, FAST), 4, TILEJIT_F32, .calibrated = true,
      WGMMA("BLOCK_M: 48, fast: true, gather: true")},
+    {LAYER(50, 3, 2, 160, 144, BF16, FP8_TENSOR, .quantize_a = TILEJIT_FP8_TENSOR, FAST, PREPARED), 4, TILEJIT_F32,
+     .calibrated = true, WGMMA("BLOCK_M: 48, fast: true")},
+    {LAYER(60, 3, 2, 128, 160, BF16, MXFP8, FAST, PREPARED), 4, TILEJIT_F32, .ragged = true,
+     WGMMA("BLOCK_M: 64, fast: true, gather: true, shrink: true")},
 };
 
 static tilejit_context *context;

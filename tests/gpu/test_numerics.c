@@ -4,6 +4,8 @@
 #include "format/reference.h"
 #include "format/types.h"
 
+#include <stdio.h>
+
 /* A bias would widen the bound of a small sum. The limit on the norm needs a mean of zero, so it is dropped too. */
 static void judge_each_sum(product_data *data) {
     data->given.bias = data->args.bias = NULL;
@@ -103,6 +105,31 @@ START_TEST(every_mxfp8_code_decodes_under_small_and_large_scales) {
                                                    "a=f16 b=mxfp8 prepare=yes out=f32 m=16 n=512 k=416",
                                                    "a=bf16 b=mxfp8 out=f32 m=16 n=512 k=416"},
                                       .adjust = give_each_sum_one_code});
+}
+END_TEST
+
+/* The same sums, under scales from the row's peak down to where all rounds to zero. The last block has the largest
+ * scale, and no weights. */
+static bool give_each_sum_one_code_below_a_peak(product_data *data) {
+    enum { BLOCK = 32, DROPS = 41 };
+    static const int peaks[] = {-50, 0, 9, 100};
+    const tj_problem *problem = &data->spec.problem;
+    const int64_t last = problem->k / BLOCK - 1;
+    const bool has_no_global_scale = give_each_sum_one_code(data);
+    for (int64_t row = 0; row < problem->n; ++row) {
+        uint8_t *scales = row_of(data->args.b_scale, row, data->args.b_scale_row_stride);
+        for (int64_t block = 0; block < last; ++block)
+            scales[block] = (uint8_t)(TJ_E8M0_BIAS + peaks[row % TJ_COUNT(peaks)] - block * row % DROPS);
+        scales[last] = TJ_E8M0_NAN - 1;
+        memset(row_of(data->args.b, row, data->args.b_row_stride) + last * BLOCK, 0x80, BLOCK);
+    }
+    return has_no_global_scale;
+}
+
+START_TEST(every_mxfp8_code_is_rounded_as_the_reference_does) {
+    assert_calls_pass(&(chosen_calls){.problems = {"a=bf16 b=mxfp8 precision=fast prepare=yes out=f32 m=16 n=512 k=448",
+                                                   "a=bf16 b=mxfp8 precision=fast out=f32 m=16 n=512 k=448"},
+                                      .adjust = give_each_sum_one_code_below_a_peak});
 }
 END_TEST
 
@@ -224,6 +251,10 @@ Suite *test_suite(void) {
     TCase *wide = add_case(suite, "wide");
     tcase_add_test(wide, small_and_large_int4_scales_lose_nothing_to_bf16);
     tcase_add_test(wide, every_mxfp8_code_decodes_under_small_and_large_scales);
+    if (first_device().capability == 90)
+        tcase_add_test(wide, every_mxfp8_code_is_rounded_as_the_reference_does);
+    else
+        printf("SKIPPED the rounding of mxfp8: this GPU is not sm_90\n");
     tcase_add_test(wide, prepared_blocks_far_below_their_rows_peak_lose_nothing);
     tcase_add_test(add_case(suite, "globals"), each_row_of_b_has_its_own_global_scale_in_fp32);
     tcase_add_test(add_case(suite, "positive"), long_sums_of_positive_values_stay_within_the_bound);

@@ -89,7 +89,7 @@ static void check_fast_tile(survey *whole, int64_t index, const char *name, tj_r
 
 START_TEST(fast_tiles_round_as_the_reference_does) {
     survey whole = {.name = "fast", .check = check_fast_tile};
-    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", DEFAULT_COUNT));
+    run_survey(&whole, setting_or("TILEJIT_TEST_COUNT", 2 * DEFAULT_COUNT));
 }
 END_TEST
 

@@ -9,7 +9,7 @@ from folders import CHECKPOINTS, NAMES, load, logits
 from oracle import assert_close, decode, error, product, randn, swiglu, weights
 from tilejit import QTensor
 
-FP4 = ["nvfp4", "mxfp4"]
+IN_BLOCKS = ["nvfp4", "mxfp4", "mxfp8"]
 MOST_ERROR = 0.045  # against the exact product, on normal data
 MOST_ERROR_OF_SUMS = 2**-7  # against the product of the rounded operands
 
@@ -37,7 +37,7 @@ def rounded_weights(w):
 
 
 @pytest.mark.parametrize("prepared", [False, True])
-@pytest.mark.parametrize("format", FP4)
+@pytest.mark.parametrize("format", [*IN_BLOCKS, "fp8-tensor"])
 def test_fast_rounds_both_operands_to_fp8(device, format, prepared):
     x, w = randn(70, 1056, device=device), weights(200, 1056, device=device, format=format)
     y = fast_gemm(x, tilejit.prepare(w) if prepared else w)
@@ -45,19 +45,20 @@ def test_fast_rounds_both_operands_to_fp8(device, format, prepared):
     assert 0.01 < error(y, product(x, w)) <= MOST_ERROR
 
 
-@pytest.mark.parametrize("format", ["fp8-row", "mxfp4"])
-def test_fp8_tokens_are_not_rounded_again(device, format):
-    x, w = tilejit.quantize(randn(70, 1056), "fp8-row").to(device), weights(200, 1056, device=device, format=format)
+@pytest.mark.parametrize("format", ["fp8-row", "fp8-tensor", "mxfp4"])
+@pytest.mark.parametrize("tokens", ["fp8-row", "fp8-tensor"])
+def test_fp8_tokens_are_not_rounded_again(device, tokens, format):
+    x, w = tilejit.quantize(randn(70, 1056), tokens).to(device), weights(200, 1056, device=device, format=format)
     assert error(fast_gemm(x, w), product(x, w)) <= MOST_ERROR_OF_SUMS
 
 
 @pytest.mark.parametrize("prepared", [False, True])
-@pytest.mark.parametrize(("format", "halvings"), [("nvfp4", 14), ("mxfp4", 60)])
+@pytest.mark.parametrize(("format", "halvings"), [("nvfp4", 14), ("mxfp4", 60), ("mxfp8", 60)])
 def test_a_small_row_keeps_its_precision(device, format, halvings, prepared):
     sizes = 2.0 ** -torch.linspace(0, halvings, 64).round()
     w = tilejit.quantize(randn(64, 512) * sizes[:, None].bfloat16(), format)
     # Some quantizers give a block of zeros a scale of 1, and here it gets the largest.
-    w.data.view(torch.uint8)[:, :16] = 0
+    w.data.view(torch.uint8)[:, : 32 if format == "mxfp8" else 16] = 0
     w.scale.view(torch.uint8)[:, 0] = 0x7E if format == "nvfp4" else 254
     x, w = randn(256, 512, device=device), w.to(device)
     y, exact = fast_gemm(x, tilejit.prepare(w) if prepared else w), product(x, w)
@@ -79,13 +80,21 @@ def test_the_cpu_rounds_int4_in_each_rows_own_unit(dtype, prepared):
     assert 0.01 < error(y, product(x, w)) <= MOST_ERROR
 
 
+@pytest.mark.parametrize("format", ["mxfp4", "mxfp8"])
+@pytest.mark.parametrize("doublings", [-30, 120])
+def test_tokens_and_weights_of_opposite_sizes_give_ordinary_results(device, format, doublings):
+    x = (randn(70, 1056) * 2.0**doublings).to(device)
+    w = tilejit.quantize(randn(40, 1056) * 2.0**-doublings, format).to(device)
+    assert error(fast_gemm(x, tilejit.prepare(w)), product(x, w)) <= MOST_ERROR
+
+
 def test_a_negative_scale_negates_its_block(device):
     x, w = randn(70, 256, device=device), weights(40, 256, device=device)
     w.scale.view(torch.uint8)[::3, ::2] |= 0x80
     assert error(fast_gemm(x, w), rounded_tokens(x) @ rounded_weights(w).T) <= MOST_ERROR_OF_SUMS
 
 
-@pytest.mark.parametrize("format", FP4)
+@pytest.mark.parametrize("format", IN_BLOCKS)
 def test_a_nan_stays_in_its_row_or_column(device, format):
     x, w = randn(20, 256, device=device), weights(40, 256, device=device, format=format)
     clean = fast_gemm(x, tilejit.prepare(w))

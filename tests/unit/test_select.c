@@ -274,6 +274,44 @@ START_TEST(only_precision_fast_rounds_and_only_where_it_pays) {
 }
 END_TEST
 
+START_TEST(many_rows_are_rounded_unless_a_block_scale_must_multiply_sums) {
+    static const struct {
+        const char *pair;
+        bool rounds;
+    } cases[] = {{"a=bf16 b=mxfp8", true},
+                 {"a=f16 b=fp8-tensor", true},
+                 {"a=bf16 quantize_a=fp8-tensor b=fp8-tensor", true},
+                 {"a=bf16 quantize_a=fp8-tensor b=mxfp4", true},
+                 {"a=fp8-row b=fp8-tensor", true},
+                 {"a=bf16 b=fp8-block", false},
+                 {"a=fp8-group b=fp8-row", false}};
+    const tj_selector selector = selector_for("h100");
+    for (int i = 0; i < TJ_COUNT(cases); ++i) {
+        tj_buffer words = {0};
+        tj_buffer_printf(&words, "%s n=8192 k=8192 prepare=yes precision=fast m=1", cases[i].pair);
+        tj_selection chosen = select_rows(&selector, problem_of(tj_buffer_text(&words)), 4096, 4096);
+        ck_assert_msg(tj_is_fast_tile(tile_at(&chosen, 4096)) == cases[i].rounds, "%s", cases[i].pair);
+        tj_selection_free(&chosen);
+        tj_buffer_free(&words);
+    }
+}
+END_TEST
+
+/* The figure is in docs/embedding.md. */
+START_TEST(no_listed_tile_asks_for_more_than_41_mib_to_share_its_work) {
+    const tj_problem problem = problem_of("a=fp8-row b=fp8-row n=28672 k=8192 precision=fast m=8192");
+    tj_tiles listed = {0};
+    ASSERT_OK(tj_rank_tiles(&problem, selector_for("h100").gpu, NULL, &listed));
+    int64_t most = 0;
+    for (int i = 0; i < listed.count; ++i) {
+        const tj_workspace workspace = tj_workspace_of(&problem, &listed.tiles[i], problem.m);
+        most = tj_max(most, workspace.bytes - workspace.required_bytes);
+    }
+    ck_assert_int_eq(tj_ceil_div(most, 1 << 20), 41);
+    tj_tiles_free(&listed);
+}
+END_TEST
+
 START_TEST(a_record_for_full_precision_serves_fast_where_rounding_does_not_pay) {
     tj_selector selector = selector_for("h100");
     tj_problem problem = problem_of("a=bf16 b=nvfp4 n=8192 k=8192 prepare=yes m=16");
@@ -318,6 +356,8 @@ Suite *test_suite(void) {
                     a_tile_serves_as_many_rows_as_max_workspace_has_room_for,
                     many_rows_get_the_cheapest_tile_for_their_part_of_a_range,
                     many_groups_get_the_cheapest_tile_for_their_size, only_precision_fast_rounds_and_only_where_it_pays,
+                    many_rows_are_rounded_unless_a_block_scale_must_multiply_sums,
+                    no_listed_tile_asks_for_more_than_41_mib_to_share_its_work,
                     a_record_for_full_precision_serves_fast_where_rounding_does_not_pay,
                     only_quantize_a_cannot_do_without_a_workspace,
                     the_workspace_is_at_most_a_16_bit_copy_of_each_operand_and_has_room_for_the_fallback,

@@ -20,6 +20,8 @@ static double decode_int4_cycles(const tj_costs *costs, const tj_problem *proble
 static double decode_cycles(const tj_costs *costs, const tj_problem *problem, const tj_tile *tile) {
     if (tj_is_on(tile->swap)) return costs->wgmma_decode_fp8_cycles * tile->block_m / tile->block_n;
     if (tj_has_group_size(problem->b)) return decode_int4_cycles(costs, problem, tile);
+    if (tj_wgmma_rounds_weights(problem, tile) && tj_element_bits(problem->b) == 8)
+        return costs->wgmma_fast_decode_mxfp8_cycles;
     const bool is_shuffled = problem->prepare && tj_prepared_is_shuffled(problem->b);
     if (tj_element_bits(problem->b) == 8 && !is_shuffled)
         return compute_bits(problem, tile) == 8 ? costs->wgmma_decode_fp8_cycles : costs->wgmma_widen_fp8_cycles;

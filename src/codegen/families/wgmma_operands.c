@@ -49,10 +49,11 @@ bool tj_wgmma_check_expand(const tj_problem *given, const tj_tile *tile, tj_refu
     return true;
 }
 
-/* A fast tile's only pass over a is the one that quantizes it. FP8 weights leave that to a quantize_a, if there is one.
- */
+/* A fast tile's only pass over a is the one that quantizes it by rows. A quantize_a keeps its own quantizer, unless it
+ * is by rows too, and the pass can put the tokens in the order of weights that are decoded. */
 static bool may_round_tokens(const tj_problem *given) {
-    return tj_is_16_bit(given->a) && (tj_needs_decoding(given->b) || !given->quantize_a);
+    if (!given->quantize_a) return tj_is_16_bit(given->a);
+    return tj_has_row_scales(given->quantize_a) && tj_needs_decoding(given->b);
 }
 
 bool tj_wgmma_usually_arranges(const tj_problem *given, const tj_tile *tile) {

@@ -23,7 +23,7 @@ static inline bool tj_wgmma_arranges_in_fp8(const tj_problem *problem, const tj_
            tj_wgmma_compute_type(problem, tile) == TJ_E4M3;
 }
 
-/* Whether the main kernel looks weights up in a table of rounded ones. */
+/* Whether the main kernel rounds scaled weights to E4M3. */
 static inline bool tj_wgmma_rounds_weights(const tj_problem *problem, const tj_tile *tile) {
     return tj_is_fast_tile(tile) && tj_needs_decoding(problem->b);
 }

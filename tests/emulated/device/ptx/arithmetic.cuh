@@ -25,6 +25,11 @@ inline u16 pack_e4m3(float low, float high) {
     return emulator::encode(Number::E4M3, low) | emulator::encode(Number::E4M3, high) << 8;
 }
 
+inline u32 pack_pairs_to_e4m3(u32 low, u32 high) {
+    const auto pack = [](u32 pair) -> u32 { return pack_e4m3(f16_to_float(pair), f16_to_float(pair >> 16)); };
+    return pack(low) | pack(high) << 16;
+}
+
 // ---- Sums and products ----
 
 inline u32 add_f16(u32 a, u32 b) { return emulator::multiply_add(number_of<F16>, a, 0x3C003C00, b); }
