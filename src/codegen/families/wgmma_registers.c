@@ -84,9 +84,16 @@ static bool hoards_factors(const tj_problem *problem, const tj_tile *tile) {
     return tile->block_m / wgmma_m(problem, tile) + decodes_slowly + tj_is_on(tile->shrink) > 4;
 }
 
+/* fp32 results are stored from aligned pairs of registers, so many cannot take the place of their sums. Only fast tiles
+ * leave so little room that this counts. */
+static bool has_many_wide_results(const tj_problem *problem, const tj_tile *tile) {
+    return tj_is_fast_tile(tile) && !tj_is_16_bit(problem->out) && tile->block_m > 128;
+}
+
 /* What a consumer needs however small its tile is, where that is more than the estimate gives. */
 static int least_registers(const tj_problem *problem, const tj_tile *tile) {
     if (hoards_factors(problem, tile)) return MOST_TRADED_REGISTERS;
+    if (has_many_wide_results(problem, tile)) return 168;
     if (has_token_factors(problem) && tj_needs_decoding(problem->b)) return 128;
     if (tj_takes_parts_in_turn(problem, tile)) return 112;
     const bool has_switch =
