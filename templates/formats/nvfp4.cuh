@@ -42,8 +42,8 @@ struct Scaled<E2M1, E4M3, 1, 16> : ScaledE2M1<E4M3, 16>, OneRange {
     static INLINE float relative_scale(u32 index) { return F16::to_float(index << 7) * 0x1p-8f; }
 
     static INLINE u32 over_peak(u32 bytes, u32 peak) {
-        const u32 over_peak = (15 + 8 + 127 - peak) * 0x04000400; // times 2^8, which leaves no subnormal
-        return F16::multiply(e4m3_to_f16(bytes), over_peak) >> 4 & 0x0FF80FF8;
+        const u32 reciprocal = (15 + 8 + 127 - peak) * 0x04000400; // times 2^8, which leaves no subnormal
+        return F16::multiply(e4m3_to_f16(bytes), reciprocal) >> 4 & 0x0FF80FF8;
     }
 };
 

@@ -126,7 +126,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void tilejit_gemv(con
         return index * matrix_stride + result_row * (A_IS_VECTOR ? OUT_BYTES : row_stride);
     };
     const Column::Terms terms = column.terms(p);
-    float result = __fmaf_rn(sum * terms.a_global, terms.scale, terms.bias);
+    float result = terms.applied(sum, terms.a_global);
     if (RESIDUAL && p.residual)
         result += load_one(p.residual + offset(p.residual_matrix_stride, p.residual_row_stride));
     store_one(p.out + offset(p.out_matrix_stride, p.out_row_stride), result);

@@ -13,8 +13,8 @@
 
 using Product = tj_product;
 
-// Preparing puts block scales in strips. Elements that no tensor core takes as they are become SHUFFLED. Such bytes
-// decode a NaN as a number. It would reach all of its row's sums, so the row's peak brings it back.
+// Preparing puts block scales in strips, and elements that no tensor core takes as they are become SHUFFLED. Those of
+// 8 bits decode a NaN as a number. It would reach all of its row's sums, so the row's peak brings it back.
 enum : bool { INTERLACED = SHUFFLED && B::BITS == 8 };
 static_assert(!INTERLACED || has_elements<B, E4M3>, "prepared.cuh interlaces only E4M3");
 

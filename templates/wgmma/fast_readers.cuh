@@ -102,7 +102,7 @@ struct RescalingReader : LoadedBytes<Format> {
         for (int i = 0; i < 4; ++i) {
             const auto scaled = [&](int pair) {
                 const u32 elements =
-                    INTERLACED ? spread_interlaced_to_f16(words[i], pair) : unpack_e4m3(words[i] >> 16 * pair);
+                    INTERLACED ? spread_interlaced_to_f16(words[i], pair) : e4m3_to_f16(words[i] >> 16 * pair);
                 return F16::multiply(elements, this->multiplier_of(quarter, i % 2));
             };
             fragments[0][i] = pack_pairs_to_e4m3(scaled(0), scaled(1));

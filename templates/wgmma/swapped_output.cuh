@@ -91,7 +91,7 @@ class SwappedOutput {
             const int pair = i / 2, token = i % 2;
             const auto value = [&](int half) {
                 const float sum = sums[0][half * PAIRS / 2 + 4 * (run + pair / 2) + 2 * token + pair % 2];
-                return __fmaf_rn(sum * factor, terms[pair][half].scale, terms[pair][half].bias);
+                return terms[pair][half].applied(sum, factor);
             };
             const float2 activated = activate_pair(p, value(0), value(1));
             float *to = results[token][pair / 2] + pair % 2 * PER_PAIR;
